@@ -1,0 +1,63 @@
+"""Who may write to an array: read-only views for hooks, frozen copies, writable results."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+__all__ = ["Array", "freeze"]
+
+Array: TypeAlias = Any
+"""What hooks and transforms pass around: a NumPy array, or a Tensor that stands for one."""
+
+
+class _FrozenMemory(np.ndarray[Any, Any]):
+    """Owns memory that nothing writes to again. Only plain views of it are handed out."""
+
+
+def freeze(array: Any) -> Array:
+    """A copy of `array` that can never change, or `array` itself if it already is one.
+
+    The tape copies every other constant that it meets, so freezing a large one beforehand saves
+    a copy on each call. A broadcast array stays as small as it is.
+    """
+    array = np.asarray(array)
+    if is_frozen(array):
+        return array
+    if 0 in array.strides and array.size > 1:
+        distinct = array[tuple(slice(None if stride else 1) for stride in array.strides)]
+        if distinct.size < array.size:
+            return np.broadcast_to(freeze(distinct), array.shape)
+    memory = array.view(_FrozenMemory).copy("K")
+    memory.setflags(False)
+    return memory.view(np.ndarray)
+
+
+def is_frozen(array: Array) -> bool:
+    return type(memory_of(array)) is _FrozenMemory
+
+
+def memory_of(array: Array) -> Array:
+    """The outermost array of which `array` is a view."""
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array
+
+
+def read_only(value: Array) -> Array:
+    """A view that cannot be written through. Tensors and None pass as they are."""
+    if type(value) is np.ndarray:
+        value = value.view()
+        value.setflags(False)
+    return value
+
+
+def writable(value: Array) -> Array:
+    """A result that is the caller's to overwrite.
+
+    Whatever the engine holds or was lent is read-only, so a writable array is a fresh one.
+    """
+    if type(value) is np.ndarray and not value.flags.writeable:
+        return value.copy()
+    return value

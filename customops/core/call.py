@@ -1,0 +1,110 @@
+"""The one point at which every transform meets every op: its call."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from . import dims, hooks
+from .arrays import Array, read_only, writable
+from .context import Context
+from .errors import InputError, op_error
+from .spec import FLOATING
+from .tensor import Tensor, as_array, innermost_trace, symbolic
+
+if TYPE_CHECKING:
+    from .function import UserFunction
+
+__all__: list[str] = []
+
+_ndarray = np.ndarray
+_WEAK = (int, float, complex, dims.Dim)
+
+
+def call(op: UserFunction, /, *inputs: Any, **named: Any) -> Any:
+    """Apply the op to arrays, scalars or Tensors. Returns one array or a tuple, as `forward`."""
+    plan = op._plan
+    trace = None
+    ready = not named and plan.fewest <= len(inputs) <= plan.most
+    for x in inputs:
+        if isinstance(x, Tensor):
+            if trace is None or x._trace.level > trace.level:
+                trace = x._trace
+        elif type(x) is not _ndarray or x.dtype.kind not in FLOATING:
+            ready = False
+    # A differentiated Tensor is floating. Any other may be an integer that needs promoting.
+    if not ready or not (trace is None or trace.differentiates):
+        inputs = prepare(op, _positional(op, inputs, named) if named else inputs)
+        trace = innermost_trace(inputs)
+    if plan.fits_shapes:
+        plan.layout(op, tuple([x.shape for x in inputs]))
+
+    result = evaluate(op, inputs) if trace is None else trace.process(op, inputs)
+    if isinstance(result, Tensor):
+        return result
+    return tuple(map(writable, result)) if type(result) is tuple else writable(result)
+
+
+def bind(op: UserFunction, inputs: Sequence[Array]) -> Any:
+    """Apply an op to inputs that are already prepared. This is how a trace passes a call down.
+
+    The results may be read-only views of the inputs.
+    """
+    trace = innermost_trace(inputs)
+    return evaluate(op, inputs) if trace is None else trace.process(op, inputs)
+
+
+def evaluate(op: UserFunction, inputs: Sequence[Array]) -> Any:
+    """Run `forward` on plain arrays when no derivative is wanted."""
+    ctx = Context(op, tuple(map(read_only, inputs)), (False,) * len(inputs))
+    return hooks.run_forward(op, ctx)
+
+
+def prepare(op: UserFunction, inputs: Sequence[Any]) -> tuple[Array, ...]:
+    """Check the inputs' count, and make each an array or a Tensor of the dtype the op gets."""
+    plan = op._plan
+    plan.check_arity(op, len(inputs))
+    values = list(inputs)
+    weak, free = [], []  # `free`: the inputs that are not declared to be integers
+    for i, x in enumerate(inputs):
+        if not (plan.domains and plan.domain(i).is_integer):
+            free.append(i)
+        if type(x) in _WEAK:
+            weak.append(i)
+        elif not isinstance(x, Tensor):
+            try:
+                values[i] = as_array(x)
+            except InputError as error:
+                raise op_error(InputError, op, "", f"{plan.describe(i)} {error}") from None
+
+    dtypes = [values[i].dtype for i in free if i not in weak]
+    partners = [dtype for dtype in dtypes if dtype.kind in FLOATING] or dtypes
+    for i in weak:
+        x = values[i]
+        is_size = isinstance(x, dims.Dim)
+        dtype = np.result_type(*(partners if i in free else ()), 0 if is_size else type(x)(0))
+        try:
+            values[i] = symbolic(x, dtype) if is_size else np.array(x, dtype)
+        except OverflowError:
+            message = f"{plan.describe(i)} is {x}, which does not fit in {dtype}."
+            raise op_error(InputError, op, "", message) from None
+
+    if "infer_outputs" not in plan.hooks and all(v.dtype.kind not in FLOATING for v in values):
+        for i in free:
+            values[i] = values[i].astype(np.float64)
+    return tuple(values)
+
+
+def _positional(op: UserFunction, inputs: tuple[Any, ...], named: dict[str, Any]) -> list[Any]:
+    following = op._plan.names[len(inputs) :][: len(named)]
+    if named.keys() != set(following):
+        raise op_error(
+            InputError,
+            op,
+            "",
+            f"cannot take {list(named)} by keyword after {len(inputs)} positional; its inputs "
+            f"are {list(op._plan.names)}. Attributes go to the constructor.",
+        )
+    return [*inputs, *(named[name] for name in following)]

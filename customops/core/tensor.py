@@ -1,0 +1,412 @@
+"""Tensors, which stand for arrays inside a transform, and the traces that they belong to."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn, Self
+
+import numpy as np
+
+from . import dims
+from .arrays import Array
+from .dispatch import dispatch
+from .errors import InputError, ShapeError, TracingError, UnsupportedError
+from .spec import NUMERIC, Spec
+
+if TYPE_CHECKING:
+    from .function import UserFunction
+
+__all__ = ["Tensor", "Trace"]
+
+_levels = itertools.count(1)
+
+
+class Trace:
+    """One run of one transform. Used as a context manager, it is dead once the block ends.
+
+    A call goes to the trace of the highest level among its inputs. That trace unwraps its own
+    Tensors, passes the call down with `bind`, and wraps the results. A trace that starts later
+    lies inside the ones that are still running, so a counter orders them without any global
+    stack, and threads need no coordination.
+    """
+
+    differentiates = False
+
+    def __init__(self) -> None:
+        self.level: float = next(_levels)
+        self.alive = True
+
+    def process(self, op: UserFunction, inputs: Sequence[Array]) -> Any:
+        """Apply `op`. Returns one value or a tuple, as `forward` does."""
+        raise NotImplementedError
+
+    def owns(self, value: object) -> bool:
+        return isinstance(value, Tensor) and value._trace is self
+
+    def check_alive(self) -> None:
+        if not self.alive:
+            raise TracingError(
+                "A Tensor was used after its transform had returned. It escaped through a list, "
+                "a global or an attribute. Return it from the function instead (has_aux=True), "
+                "or keep co.stop_gradient(x)."
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: Any) -> None:
+        self.alive = False
+        # NumPy reports `array[i] = tensor` as a vague ValueError on top of our explanation.
+        if type(error) is ValueError and isinstance(error.__cause__, TracingError):
+            raise TracingError(*error.__cause__.args).with_traceback(traceback) from None
+
+
+class _Overwritten(Trace):
+    """Takes over the Tensors whose contents NumPy would have changed in place."""
+
+    def __init__(self) -> None:
+        self.level, self.alive = math.inf, False
+
+    def process(self, op: UserFunction, inputs: Sequence[Array]) -> Any:
+        self.check_alive()
+
+    def check_alive(self) -> None:
+        raise TracingError(
+            "A Tensor was used after an operator such as += was applied to it, or to a view of "
+            "it, under another name. In NumPy it would have changed; Tensors never do. Write "
+            "y = y + z in place of y += z."
+        )
+
+
+def at_set(x: Array, index: Any, values: Array) -> Array:
+    """The key under which `x.at[index].set(values)` is routed."""
+    return dispatch(at_set, x, index, values)
+
+
+def at_add(x: Array, index: Any, values: Array) -> Array:
+    """The key under which `x.at[index].add(values)` is routed."""
+    return dispatch(at_add, x, index, values)
+
+
+def symbolic(value: dims.Dim | Array, dtype: Any) -> Array:
+    """A symbolic size, or a constant array, as a Tensor in a graph. Graphs route this."""
+    return dispatch(symbolic, value, dtype)
+
+
+class At:
+    """Functional updates: `at(x)[i].set(v)` and `.add(v)` return a changed copy of `x`.
+
+    On a Tensor this is also `x.at[i]`. The function form takes plain arrays too, so one hook
+    serves both. `add` accumulates over repeated indices.
+    """
+
+    def __init__(self, x: Array, index: Any = ...) -> None:
+        self._x, self._index = x, index
+
+    def __getitem__(self, index: Any) -> At:
+        return At(self._x, index)
+
+    def set(self, values: Array) -> Array:
+        return at_set(self._x, self._index, values)
+
+    def add(self, values: Array) -> Array:
+        return at_add(self._x, self._index, values)
+
+
+def _method(function: Callable[..., Any]) -> Any:
+    def method(self: Tensor, /, *args: Any, **kwargs: Any) -> Any:
+        return self._apply(function, self, *args, **kwargs)
+
+    method.__name__ = function.__name__
+    method.__doc__ = f"As `numpy.{function.__name__}`."
+    return method
+
+
+def _operators(ufunc: Callable[..., Any]) -> tuple[Any, Any, Any]:
+    def direct(self: Tensor, other: Any) -> Any:
+        return self._apply(ufunc, self, other)
+
+    def reflected(self: Tensor, other: Any) -> Any:
+        return self._apply(ufunc, other, self)
+
+    def in_place(self: Tensor, other: Any) -> Any:
+        return self._replaced_by(self._apply(ufunc, self, other))
+
+    return direct, reflected, in_place
+
+
+def _equality(ufunc: np.ufunc) -> Any:
+    def compare(self: Tensor, other: Any) -> Any:
+        if other is None or isinstance(other, str) or other is Ellipsis:
+            return NotImplemented
+        return self._apply(ufunc, self, other)
+
+    return compare
+
+
+_VIEWS = frozenset(
+    {operator.getitem, np.reshape, np.ravel, np.transpose, np.matrix_transpose, np.swapaxes}
+    | {np.moveaxis, np.squeeze, np.expand_dims, np.flip, np.real, np.imag, np.split}
+)
+"""The functions whose result shares memory with their first argument in NumPy."""
+
+
+class Tensor:
+    """An array inside a transform or a graph. Use it with NumPy's own functions."""
+
+    __slots__ = ("__weakref__", "_aliases", "_trace", "_value")
+    __array_priority__ = 1000.0
+
+    _trace: Trace
+    _value: Any
+    """What the Tensor wraps: an array, or a Tensor of an enclosing transform."""
+    _aliases: list[weakref.ref[Tensor]]
+    """The Tensors that would share this one's memory in NumPy. Set by the first view."""
+
+    @property
+    def shape(self) -> dims.Shape:
+        return self._value.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._value.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> dims.Size:
+        return math.prod(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    def _concrete(self) -> Array:
+        """The array that this Tensor stands for. Raises where control flow must not see it."""
+        self._trace.check_alive()
+        return self._value._concrete() if isinstance(self._value, Tensor) else self._value
+
+    # NumPy's protocols.
+
+    def _apply(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Every operator, method and NumPy function on a Tensor comes through here."""
+        result = dispatch(function, *args, **kwargs)
+        if function in _VIEWS and not (function is operator.getitem and _is_fancy(args[1])):
+            for view in result if isinstance(result, list) else (result,):
+                self._add_alias(view)
+        return result
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        function = ufunc if method == "__call__" else getattr(ufunc, method)
+        return self._apply(function, *args, **kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return self._apply(function, *args, **kwargs)
+
+    __add__, __radd__, __iadd__ = _operators(np.add)
+    __sub__, __rsub__, __isub__ = _operators(np.subtract)
+    __mul__, __rmul__, __imul__ = _operators(np.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _operators(np.divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(np.floor_divide)
+    __mod__, __rmod__, __imod__ = _operators(np.remainder)
+    __pow__, __rpow__, __ipow__ = _operators(np.power)
+    __matmul__, __rmatmul__, __imatmul__ = _operators(np.matmul)
+    __and__, __rand__, __iand__ = _operators(np.bitwise_and)
+    __or__, __ror__, __ior__ = _operators(np.bitwise_or)
+    __xor__, __rxor__, __ixor__ = _operators(np.bitwise_xor)
+    __lshift__, __rlshift__, __ilshift__ = _operators(np.left_shift)
+    __rshift__, __rrshift__, __irshift__ = _operators(np.right_shift)
+    __divmod__, __rdivmod__ = _operators(np.divmod)[:2]
+    __lt__, __le__ = _method(np.less), _method(np.less_equal)
+    __gt__, __ge__ = _method(np.greater), _method(np.greater_equal)
+    __eq__, __ne__ = _equality(np.equal), _equality(np.not_equal)
+    __hash__ = object.__hash__
+    __neg__, __pos__ = _method(np.negative), _method(np.positive)
+    __abs__, __invert__ = _method(np.absolute), _method(np.invert)
+    __getitem__ = _method(operator.getitem)
+    __round__ = round = _method(np.round)
+
+    all, any, nonzero = _method(np.all), _method(np.any), _method(np.nonzero)
+    sum, prod, mean = _method(np.sum), _method(np.prod), _method(np.mean)
+    max, min, var, std = _method(np.max), _method(np.min), _method(np.var), _method(np.std)
+    argmax, argmin, argsort = _method(np.argmax), _method(np.argmin), _method(np.argsort)
+    cumsum, cumprod = _method(np.cumsum), _method(np.cumprod)
+    dot, trace, diagonal = _method(np.dot), _method(np.trace), _method(np.diagonal)
+    ravel, squeeze, swapaxes = _method(np.ravel), _method(np.squeeze), _method(np.swapaxes)
+    take, repeat, copy = _method(np.take), _method(np.repeat), _method(np.copy)
+    searchsorted = _method(np.searchsorted)
+    conj = conjugate = _method(np.conjugate)
+    T, mT = property(_method(np.transpose)), property(_method(np.matrix_transpose))
+    real, imag = property(_method(np.real)), property(_method(np.imag))
+
+    @property
+    def at(self) -> At:
+        """`x.at[i].set(v)` and `x.at[i].add(v)` return an updated copy."""
+        return At(self)
+
+    def astype(self, dtype: Any, *, copy: bool = True) -> Any:
+        return self._apply(np.astype, self, dtype, copy=copy)
+
+    def reshape(self, *shape: Any, **options: Any) -> Any:
+        return self._apply(np.reshape, self, shape[0] if len(shape) == 1 else shape, **options)
+
+    def transpose(self, *axes: Any) -> Any:
+        return self._apply(np.transpose, self, axes[0] if len(axes) == 1 else axes or None)
+
+    def flatten(self, order: str = "C") -> Any:
+        return self.copy().ravel(order)
+
+    def clip(self, min: Any = None, max: Any = None) -> Any:
+        return self._apply(np.clip, self, min, max)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of a 0-d Tensor")
+        return operator.index(self.shape[0])
+
+    def __iter__(self) -> Iterator[Any]:
+        rows = self._apply(np.unstack, self) if len(self) else ()
+        for row in rows:
+            self._add_alias(row)
+        return iter(rows)
+
+    def __copy__(self) -> Any:
+        return self.copy()
+
+    def __deepcopy__(self, memo: object) -> Any:
+        return self.copy()
+
+    def __bool__(self) -> bool:
+        return bool(self._concrete())
+
+    def __format__(self, format_spec: str) -> str:
+        return format(self._concrete(), format_spec) if format_spec else repr(self)
+
+    def __repr__(self) -> str:
+        try:
+            return f"Tensor({np.array2string(self._concrete(), prefix='Tensor(')}, {self.dtype})"
+        except TracingError:
+            return f"Tensor(shape={self.shape}, {self.dtype})"
+
+    # `y += z` makes a new Tensor. That equals NumPy's result unless the old contents are read
+    # again, under another name or through a view, so exactly that is made an error.
+
+    def _add_alias(self, view: object) -> None:
+        if isinstance(view, Tensor) and view is not self and view.shape:
+            if not hasattr(self, "_aliases"):
+                self._aliases = [weakref.ref(self)]
+            self._aliases.append(weakref.ref(view))
+            view._aliases = self._aliases
+
+    def _replaced_by(self, result: Array) -> Array:
+        if not self.shape:  # NumPy's scalars are immutable too
+            return result
+        if not dims.compatible(result.shape, self.shape):
+            raise ShapeError(f"An in-place operator cannot turn {self.shape} into {result.shape}.")
+        if result.dtype != self.dtype:
+            if not np.can_cast(result.dtype, self.dtype, "same_kind"):
+                raise InputError(f"An in-place operator cannot put {result.dtype} in {self.dtype}.")
+            result = result.astype(self.dtype)
+        for reference in getattr(self, "_aliases", None) or [weakref.ref(self)]:
+            if (alias := reference()) is not None and alias is not result:
+                alias._trace = _Overwritten()
+        return result
+
+    # Everything that would drop the derivative.
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
+        self._trace.check_alive()
+        raise TracingError(
+            "A Tensor cannot become a NumPy array: that would drop its derivative. In place of "
+            "np.array([a, b]) use np.stack; of array.dot(t), array @ t; of table[t], np.take; of "
+            "array[i] = t, co.at(array)[i].set(t); and leave out np.asarray. Make SciPy, sparse "
+            "or C code an op (co.UserFunction). For a constant, use co.stop_gradient(t)."
+        )
+
+    def _not_a_number(self, *_: object) -> NoReturn:
+        self._trace.check_alive()
+        raise TracingError(
+            "A Tensor cannot become a Python number: that would drop its derivative. Use NumPy's "
+            "functions in place of float() and math.*, and np.stack or co.at(array)[i].set(t) in "
+            "place of writing into an array. For the value alone, use co.stop_gradient(t)."
+        )
+
+    __float__ = __int__ = __complex__ = __index__ = item = tolist = _not_a_number
+
+    def __setitem__(self, index: Any, value: Any) -> NoReturn:
+        raise TracingError(
+            "A Tensor cannot be written to. x = x.at[i].set(v) and x = x.at[i].add(v) give an "
+            "updated copy with the right derivative."
+        )
+
+    def sort(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise UnsupportedError("A Tensor cannot be sorted in place. Use x = np.sort(x).")
+
+    def fill(self, value: Any) -> NoReturn:
+        raise UnsupportedError("A Tensor cannot be filled in place. Use np.full_like(x, value).")
+
+    def __reduce__(self) -> NoReturn:
+        raise TracingError("A Tensor cannot be pickled: its derivative cannot follow it.")
+
+
+def _is_fancy(index: Any) -> bool:
+    items = index if isinstance(index, tuple) else (index,)
+    return any(isinstance(item, list | np.ndarray | Tensor) for item in items)
+
+
+def innermost_trace(values: Iterable[object]) -> Trace | None:
+    trace = None
+    for value in values:
+        if isinstance(value, Tensor) and (trace is None or value._trace.level > trace.level):
+            trace = value._trace
+    return trace
+
+
+def as_array(value: Any) -> Array:
+    """`value` as a plain numeric array. The error continues a sentence that names the value."""
+    if type(value) is np.ndarray and value.dtype.kind in NUMERIC:
+        return value
+    kind = type(value)
+    if isinstance(value, np.ndarray) and hasattr(value, "mask"):
+        raise InputError("is a masked array, whose mask would be lost. Use its filled().")
+    try:
+        array = np.asarray(value)
+    except TracingError:
+        raise
+    except (TypeError, ValueError, RuntimeError) as error:
+        framework = kind.__module__.partition(".")[0]
+        fix = f" Use co.to_{framework}(op)." if framework in ("jax", "torch") else ""
+        raise InputError(f"is a {kind.__name__} that is not an array: {error}{fix}") from None
+    if array.dtype.kind not in NUMERIC:
+        what = f"an array of {array.dtype}" if kind is np.ndarray else f"a {kind.__name__}"
+        fix = " Make a sparse matrix an attribute of an op." if hasattr(value, "nnz") else ""
+        raise InputError(f"is {'None' if value is None else what}, expected numbers.{fix}")
+    return array
+
+
+def as_value(value: Any, what: str = "The argument") -> Array:
+    """A Tensor as it is, and anything else as a numeric array: `np.asarray` for wrappers."""
+    if isinstance(value, Tensor):
+        return value
+    try:
+        return as_array(value)
+    except InputError as error:
+        raise InputError(f"{what} {error}") from None
+
+
+def broadcast_to(value: Array, shape: dims.Shape) -> Array:
+    """`np.broadcast_to`, which also takes a plain array to a symbolic shape."""
+    if not isinstance(value, Tensor) and not dims.is_static(shape):
+        value = symbolic(value, value.dtype)
+    return np.broadcast_to(value, shape)
+
+
+def full(spec: Spec, value: int) -> Array:
+    """A read-only constant that takes no memory. Its shape may be symbolic."""
+    return broadcast_to(np.array(value, spec.dtype), spec.shape)
