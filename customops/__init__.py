@@ -1,0 +1,120 @@
+"""Write an op once in NumPy. Prove its gradient. Use it in NumPy, JAX, PyTorch and saved graphs."""
+
+import importlib as _importlib
+import typing as _typing
+
+from .core import dims, domains, errors
+from .core import providers as _providers
+from .core.arrays import Array, freeze
+from .core.checks import Checks
+from .core.context import Context
+from .core.dispatch import function_name, implements, supported_functions
+from .core.errors import (
+    CustomOpsError,
+    DefinitionError,
+    HookError,
+    ImmutableError,
+    IndexingError,
+    InputError,
+    LinAlgError,
+    MissingExtraError,
+    NotDifferentiableError,
+    PluginError,
+    SerializationError,
+    ShapeError,
+    TracingError,
+    UnknownOpError,
+    UnsupportedError,
+    VerificationError,
+)
+from .core.function import UserFunction
+from .core.registry import create, get, list_ops, register
+from .core.serialization import from_dict, to_dict
+from .core.spec import Spec
+from .core.tensor import At as at
+from .core.tensor import Tensor, as_value, broadcast_to
+from .grad import hessian, jacobian, jvp, stop_gradient, value_and_grad, vjp, vmap
+from .grad.primitives import sum_to
+
+if _typing.TYPE_CHECKING:
+    from . import ops
+    from .grad import grad  # at run time this is the callable subpackage
+
+__version__ = "0.1.0"
+
+# Loaded on first use, so that `import customops` costs little more than `import numpy`.
+_LAZY: dict[str, tuple[str, ...]] = {
+    ".ops": ("ops",),
+    ".checks": ("Finding", "Report", "check", "check_function", "verify"),
+    ".graph": (
+        *("Graph", "assign", "cond", "constant", "load", "named"),
+        *("parameter", "read_value", "save", "scan", "trace"),
+    ),
+    ".bridges": ("from_onnx", "onnx_converter", "to_jax", "to_onnx", "to_torch"),
+}
+_providers.builtin_modules += ["customops.ops", "customops.graph"]
+
+__all__ = [
+    "Array",
+    "Checks",
+    "Context",
+    "CustomOpsError",
+    "DefinitionError",
+    "HookError",
+    "ImmutableError",
+    "IndexingError",
+    "InputError",
+    "LinAlgError",
+    "MissingExtraError",
+    "NotDifferentiableError",
+    "PluginError",
+    "SerializationError",
+    "ShapeError",
+    "Spec",
+    "Tensor",
+    "TracingError",
+    "UnknownOpError",
+    "UnsupportedError",
+    "UserFunction",
+    "VerificationError",
+    "as_value",
+    "at",
+    "broadcast_to",
+    "create",
+    "dims",
+    "domains",
+    "errors",
+    "freeze",
+    "from_dict",
+    "function_name",
+    "get",
+    "grad",
+    "hessian",
+    "implements",
+    "jacobian",
+    "jvp",
+    "list_ops",
+    "ops",
+    "register",
+    "stop_gradient",
+    "sum_to",
+    "supported_functions",
+    "to_dict",
+    "value_and_grad",
+    "vjp",
+    "vmap",
+]
+
+if not _typing.TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for path, names in _LAZY.items():
+            if name in names:
+                module = _importlib.import_module(path, __name__)
+                globals()[name] = module if path == f".{name}" else getattr(module, name)
+                return globals()[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, *globals()})

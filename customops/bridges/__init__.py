@@ -1,0 +1,1 @@
+"""The same op in JAX, PyTorch and ONNX."""

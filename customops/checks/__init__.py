@@ -1,0 +1,1 @@
+"""Verification: input generation, the three witnesses, diagnosis and reports."""

@@ -1,0 +1,33 @@
+"""The tape and the transforms. The module itself is callable: `co.grad(f)` is `grad(f)`."""
+
+import importlib
+import sys
+from types import ModuleType
+from typing import Any
+
+from .batching import vmap
+from .forward import jvp
+from .jacobians import hessian, jacobian
+from .primitives import stop_gradient
+from .reverse import grad, value_and_grad, vjp
+
+__all__ = [
+    "grad",
+    "hessian",
+    "jacobian",
+    "jvp",
+    "stop_gradient",
+    "value_and_grad",
+    "vjp",
+    "vmap",
+]
+
+
+class _CallableModule(ModuleType):
+    __call__ = staticmethod(grad)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return importlib.import_module, (self.__name__,)
+
+
+sys.modules[__name__].__class__ = _CallableModule

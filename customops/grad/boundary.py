@@ -1,0 +1,109 @@
+"""What enters and leaves a transform."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from ..core import dims
+from ..core.arrays import Array, memory_of, read_only
+from ..core.errors import InputError, ShapeError
+from ..core.spec import FLOATING, Spec
+from ..core.tensor import Tensor, Trace, as_array, full
+from .trees import Tree
+
+__all__: list[str] = []
+
+Describe = Callable[[int], str]
+"""Names a leaf, given its index. It runs only when there is an error to report."""
+
+
+def describing(what: str, tree: Tree) -> Describe:
+    return lambda index: f"{what}{tree.path(index)}"
+
+
+def wraps(function: Callable[..., Any], transform: str) -> Callable[[Any], Any]:
+    """Give a transformed function the name and documentation of the original."""
+    check_callable(function, transform)
+    return functools.wraps(function, updated=())
+
+
+def check_callable(function: object, transform: str) -> None:
+    if not callable(function):
+        raise InputError(f"{transform}: expected a function, got {type(function).__name__}.")
+
+
+def values(leaves: Iterable[Any], describe: Describe) -> list[Array]:
+    """Each leaf as a live Tensor or a read-only array."""
+    converted = []
+    for index, leaf in enumerate(leaves):
+        if isinstance(leaf, Tensor):
+            leaf._trace.check_alive()
+            converted.append(leaf)
+            continue
+        try:
+            converted.append(read_only(as_array(leaf)))
+        except InputError as error:
+            raise InputError(f"{describe(index)} {error}") from None
+    return converted
+
+
+def directions(leaves: list[Any], specs: list[Spec], describe: Describe) -> list[Array | None]:
+    """A caller's tangents or cotangents, checked and cast. None is zero, as are integers'."""
+    checked: list[Array | None] = []
+    for index, (leaf, spec) in enumerate(zip(leaves, specs, strict=True)):
+        if leaf is None or spec.dtype.kind not in FLOATING:
+            checked.append(None)
+            continue
+        (value,) = values([leaf], lambda _, index=index: describe(index))  # type: ignore[misc]
+        if not dims.compatible(value.shape, spec.shape):
+            raise ShapeError(f"{describe(index)} has shape {value.shape}, expected {spec.shape}.")
+        if value.dtype.kind == "c" and spec.dtype.kind != "c":
+            raise InputError(f"{describe(index)} is {value.dtype}, expected {spec.dtype}.")
+        checked.append(value if value.dtype == spec.dtype else value.astype(spec.dtype))
+    return checked
+
+
+def results(computed: Iterable[Array | None]) -> list[Array | None]:
+    """Ordinary writable arrays that share memory with nothing, nor with each other."""
+    seen = set()
+    released = []
+    for value in computed:
+        if isinstance(value, np.ndarray):
+            memory = memory_of(value)
+            fresh = value.flags.carray and value.nbytes == memory.nbytes and memory.flags.owndata
+            if not fresh or id(memory) in seen:
+                value = value.copy()
+            seen.add(id(memory))
+        released.append(value)
+    return released
+
+
+def derivatives(computed: Iterable[Array | None], specs: Iterable[Spec]) -> list[Array | None]:
+    """`results` for derivatives: a missing one is zeros, or None where there is no derivative."""
+    return results(
+        full(spec, 0) if value is None and spec.dtype.kind in FLOATING else value
+        for value, spec in zip(computed, specs, strict=True)
+    )
+
+
+def unwrapped(trace: Trace, value: Any) -> Any:
+    return value._value if trace.owns(value) else value
+
+
+def split_aux(trace: Trace, result: Any, transform: str) -> tuple[Any, Any]:
+    """Take `(output, aux)` apart. Aux may hold anything; its Tensors become arrays."""
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        raise InputError(
+            f"{transform}: with has_aux=True the function must return a pair (output, aux), "
+            f"got {type(result).__name__}."
+        )
+    aux = Tree(result[1])
+    for leaf in aux.leaves:
+        if isinstance(leaf, Tensor):
+            leaf._trace.check_alive()
+    leaves = (results([read_only(x._value)])[0] if trace.owns(x) else x for x in aux.leaves)
+    return result[0], aux.rebuild(leaves)

@@ -1,0 +1,103 @@
+"""Forward mode: each value travels with its tangent."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ..core.arrays import Array, read_only
+from ..core.context import Context
+from ..core.errors import InputError, NotDifferentiableError
+from ..core.function import UserFunction
+from ..core.hooks import as_tuple
+from ..core.spec import Spec
+from ..core.tensor import Tensor, Trace
+from . import boundary, derivatives
+from .trees import Tree
+
+__all__ = ["jvp"]
+
+Tangent = Array | NotDifferentiableError | None
+"""None is zero. An error stands for a tangent that does not exist, and is raised only if it
+reaches the result: as in reverse mode, a value that nothing depends on needs no derivative."""
+
+
+class Dual(Tensor):
+    """A floating value and its tangent."""
+
+    __slots__ = ("_tangent",)
+
+    def __init__(self, trace: Duals, value: Array, tangent: Tangent) -> None:
+        self._trace, self._value, self._tangent = trace, value, tangent
+
+
+class Duals(Trace):
+    """Pushes tangents through each call as it is made."""
+
+    differentiates = True
+
+    def wrap(self, value: Array, tangent: Tangent) -> Array:
+        return value if tangent is None else Dual(self, value, read_only(tangent))
+
+    def tangent(self, value: Array) -> Array | None:
+        """The tangent of a result. Raises if it does not exist."""
+        tangent = value._tangent if self.owns(value) else None
+        if isinstance(tangent, NotDifferentiableError):
+            raise tangent
+        return tangent
+
+    def process(self, op: UserFunction, inputs: Sequence[Array]) -> Any:
+        self.check_alive()
+        if op._plan.composite:
+            return op.expand(*inputs)  # type: ignore[attr-defined]
+        given = [x._tangent if self.owns(x) else None for x in inputs]
+        values = [boundary.unwrapped(self, x) for x in inputs]
+        result, ctx = derivatives.record(op, values, tuple([t is not None for t in given]))
+        tangents = _tangents(op, ctx, given, derivatives.floating(ctx))
+        outputs = tuple(map(self.wrap, as_tuple(result), tangents))
+        return outputs if type(result) is tuple else outputs[0]
+
+
+def _tangents(
+    op: UserFunction, ctx: Context, given: list[Tangent], wanted: tuple[bool, ...]
+) -> Sequence[Tangent]:
+    missing = next((t for t in given if isinstance(t, NotDifferentiableError)), None)
+    if missing is None and any(wanted):
+        try:
+            return derivatives.push(op, ctx, given, wanted)
+        except NotDifferentiableError as error:
+            missing = error
+        if sum(wanted) > 1:  # some outputs may have a derivative although others have none
+            alone = [tuple(w and i == j for j, w in enumerate(wanted)) for i in range(len(wanted))]
+            return [_tangents(op, ctx, given, only)[i] for i, only in enumerate(alone)]
+    return [missing if want else None for want in wanted]
+
+
+def jvp(
+    f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
+) -> tuple[Any, ...]:
+    """Evaluate `f(*primals)` and its derivative along `tangents`.
+
+    Returns `(out, tangent)`, or `(out, tangent, aux)`. An integer array's tangent is None.
+    """
+    boundary.check_callable(f, "jvp")
+    if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
+        raise InputError(
+            "jvp: primals and tangents must be tuples with an entry for each argument, got "
+            f"{type(primals).__name__} and {type(tangents).__name__}. Write jvp(f, (x,), (v,))."
+        )
+    arguments = Tree(primals)
+    values = boundary.values(arguments.leaves, boundary.describing("jvp: primals", arguments))
+    describe = boundary.describing("jvp: tangents", arguments)
+    leaves = arguments.match(tangents, "jvp: tangents")
+    directions = boundary.directions(leaves, [Spec.of(value) for value in values], describe)
+
+    with Duals() as trace:
+        result = f(*arguments.rebuild(map(trace.wrap, values, directions)))
+        if has_aux:
+            result, aux = boundary.split_aux(trace, result, "jvp")
+        tree = Tree(result)
+        outputs = boundary.values(tree.leaves, boundary.describing("jvp: the result", tree))
+    out = tree.rebuild(boundary.results(boundary.unwrapped(trace, y) for y in outputs))
+    tangent = tree.rebuild(boundary.derivatives(map(trace.tangent, outputs), map(Spec.of, outputs)))
+    return (out, tangent, aux) if has_aux else (out, tangent)

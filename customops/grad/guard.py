@@ -1,0 +1,47 @@
+"""Keeps Python control flow away from the cotangents of a `backward` that is being traced.
+
+Tracing follows one path through the code. If that path depends on the cotangent, as in an adjoint
+loop that stops at once on a zero residual, the trace is not the linear map that it stands for,
+and its derivative would be silently wrong.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from ..core.arrays import Array
+from ..core.call import bind
+from ..core.errors import TracingError
+from ..core.function import UserFunction
+from ..core.tensor import Tensor, Trace
+from .boundary import unwrapped
+
+__all__: list[str] = []
+
+
+class Guarded(Tensor):
+    """A value that comes from a cotangent or a tangent."""
+
+    __slots__ = ()
+
+    def __init__(self, trace: Guard, value: Array) -> None:
+        self._trace, self._value = trace, value
+
+    def _concrete(self) -> NoReturn:
+        raise TracingError(
+            "Python control flow (if, while, bool) depends on a value that comes from a "
+            "cotangent, so the rule cannot be differentiated. Make that part, such as an adjoint "
+            "loop with a stopping test, an op of its own, or use np.where."
+        )
+
+
+class Guard(Trace):
+    """Marks everything that is computed from its Tensors, booleans included."""
+
+    def process(self, op: UserFunction, inputs: Sequence[Array]) -> Any:
+        self.check_alive()
+        result = bind(op, [unwrapped(self, x) for x in inputs])
+        if type(result) is tuple:
+            return tuple([Guarded(self, y) for y in result])
+        return Guarded(self, result)

@@ -1,0 +1,183 @@
+"""`vjp`, `grad` and `value_and_grad`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import Array, freeze
+from ..core.errors import InputError, ShapeError
+from ..core.spec import FLOATING, Spec
+from ..core.tensor import Tensor
+from . import boundary, tape
+from .rules import Derivatives
+from .trees import Tree
+
+__all__ = ["grad", "value_and_grad", "vjp"]
+
+ArgNums = int | Sequence[int]
+
+
+class Recording:
+    """One run of a function on a tape. Integer arguments are passed as they are."""
+
+    def __init__(
+        self,
+        transform: str,
+        function: Callable[..., Any],
+        arguments: Tree,
+        has_aux: bool,
+        describe: boundary.Describe,
+    ) -> None:
+        self.arguments = arguments
+        values = boundary.values(arguments.leaves, describe)
+        self.input_specs = [Spec.of(value) for value in values]
+        with tape.Tape() as trace:
+            inputs = [
+                trace.watch(x if isinstance(x, Tensor) else freeze(x))
+                if x.dtype.kind in FLOATING
+                else leaf
+                for x, leaf in zip(values, arguments.leaves, strict=True)
+            ]
+            # The sweep needs only the slots, and `x += 1` in the function retires its Tensor.
+            self._inputs = [x._marker() if trace.owns(x) else None for x in inputs]
+            result = function(*arguments.rebuild(inputs))
+            del inputs
+            self.aux = None
+            if has_aux:
+                result, self.aux = boundary.split_aux(trace, result, transform)
+            self.result = Tree(result)
+            name = boundary.describing(f"{transform}: the function's result", self.result)
+            self._outputs = boundary.values(self.result.leaves, name)
+        self._tape = trace
+        self.output_specs = [Spec.of(output) for output in self._outputs]
+
+    def value(self) -> Any:
+        outputs = (boundary.unwrapped(self._tape, output) for output in self._outputs)
+        return self.result.rebuild(boundary.results(outputs))
+
+    def gradients(self, seeds: Derivatives, release: bool = False) -> list[Array | None]:
+        """The gradient of each argument leaf, given the cotangent of each result leaf."""
+        gradients = self._tape.sweep(self._outputs, seeds, self._inputs, release)
+        return boundary.derivatives(gradients, self.input_specs)
+
+
+def vjp(f: Callable[..., Any], *args: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """Evaluate `f(*args)`, and return `(out, pullback)`, or `(out, pullback, aux)`.
+
+    `pullback(cotangent)` takes a cotangent of `out`'s structure and returns a tuple with the
+    gradient of each argument. It may be called many times. An integer array's gradient is None.
+    """
+    boundary.check_callable(f, "vjp")
+    arguments = Tree(args)
+    run = Recording("vjp", f, arguments, has_aux, boundary.describing("vjp: args", arguments))
+
+    def pullback(cotangent: Any) -> tuple[Any, ...]:
+        what = "pullback: the cotangent"
+        leaves = run.result.match(cotangent, what)
+        seeds = boundary.directions(leaves, run.output_specs, boundary.describing(what, run.result))
+        return arguments.rebuild(run.gradients(seeds))
+
+    return (run.value(), pullback, run.aux) if has_aux else (run.value(), pullback)
+
+
+def value_and_grad(
+    f: Callable[..., Any], argnums: ArgNums = 0, has_aux: bool = False
+) -> Callable[..., Any]:
+    """Like `grad`, but the function returns `(value, gradient)`, or `((value, aux), gradient)`."""
+    return _value_and_grad("value_and_grad", f, argnums, has_aux)
+
+
+def grad(f: Callable[..., Any], argnums: ArgNums = 0, has_aux: bool = False) -> Callable[..., Any]:
+    """The function that gives the gradient of `f`, whose result must be a real scalar.
+
+    The gradient is by the positional argument `argnums`, an array or nested tuples, lists and
+    dicts of arrays; a tuple of argnums gives a tuple of gradients. With `has_aux`, `f` returns
+    `(value, aux)` and the new function `(gradient, aux)`.
+    """
+    both = _value_and_grad("grad", f, argnums, has_aux)
+
+    @boundary.wraps(f, "grad")
+    def gradient(*args: Any, **kwargs: Any) -> Any:
+        value, result = both(*args, **kwargs)
+        return (result, value[1]) if has_aux else result
+
+    return gradient
+
+
+def _value_and_grad(
+    transform: str, f: Callable[..., Any], argnums: ArgNums, has_aux: bool
+) -> Callable[..., Any]:
+    selection = Selection(transform, argnums)
+
+    @boundary.wraps(f, transform)
+    def value_and_gradient(*args: Any, **kwargs: Any) -> Any:
+        run = selection.record(f, args, kwargs, has_aux)
+        value = run.value()
+        _check_real_scalar(transform, value)
+        gradients = run.gradients([np.ones((), value.dtype)], release=True)
+        return (value, run.aux) if has_aux else value, selection.rebuild(run, gradients)
+
+    return value_and_gradient
+
+
+class Selection:
+    """The positional arguments that `argnums` picks for differentiation."""
+
+    def __init__(self, transform: str, argnums: ArgNums) -> None:
+        self._transform = transform
+        self._single = not isinstance(argnums, Sequence)
+        self._numbers = list(argnums) if isinstance(argnums, Sequence) else [argnums]
+        if not all(isinstance(n, int | np.integer) and type(n) is not bool for n in self._numbers):
+            raise InputError(f"{transform}: argnums must be an int or ints, got {argnums!r}.")
+
+    def record(
+        self, f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], has_aux: bool
+    ) -> Recording:
+        transform = self._transform
+        if not all(-len(args) <= n < len(args) for n in self._numbers):
+            raise InputError(
+                f"{transform}: argnums is {self._numbers}, but the call has {len(args)} "
+                "positional arguments. Pass the differentiated arguments by position."
+            )
+        chosen = {n % len(args): args[n] for n in self._numbers}
+        if len(chosen) < len(self._numbers):
+            raise InputError(f"{transform}: argnums {self._numbers} names an argument twice.")
+        arguments = Tree(tuple(chosen.values()))
+
+        def describe(index: int) -> str:
+            return f"{transform}: args{Tree(chosen).path(index)}"
+
+        for index, value in enumerate(boundary.values(arguments.leaves, describe)):
+            if value.dtype.kind not in FLOATING:
+                raise InputError(
+                    f"{describe(index)} has dtype {value.dtype}, and only floating and complex "
+                    "values have derivatives. Convert it (3.0 for 3), or leave it out of argnums."
+                )
+
+        def partial(*watched: Any) -> Any:
+            replaced = dict(enumerate(args)) | dict(zip(chosen, watched, strict=True))
+            return f(*replaced.values(), **kwargs)
+
+        return Recording(transform, partial, arguments, has_aux, describe)
+
+    def rebuild(self, run: Recording, leaves: Sequence[Any]) -> Any:
+        """One value for each leaf of the chosen arguments, in the structure that argnums asks."""
+        results = run.arguments.rebuild(leaves)
+        return results[0] if self._single else results
+
+
+def _check_real_scalar(transform: str, value: Any) -> None:
+    start = f"{transform}: the function must return a real floating scalar, got"
+    if not isinstance(value, np.ndarray | Tensor):
+        got = "None" if value is None else f"a {type(value).__name__}"
+        raise InputError(f"{start} {got}. To return more than the loss, pass has_aux=True.")
+    if value.shape != ():
+        raise ShapeError(
+            f"{start} shape {value.shape}. Reduce it with np.sum, or use co.jacobian or co.vjp."
+        )
+    if value.dtype.kind != "f":
+        fix = "Take np.real or np.abs of it." if value.dtype.kind == "c" else "It has no gradient."
+        raise InputError(f"{start} dtype {value.dtype}. {fix}")

@@ -1,0 +1,186 @@
+"""Derivative rules as ops, so that `vmap`, graphs and bridges treat them like any other call."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import Array
+from ..core.call import bind
+from ..core.checks import Checks
+from ..core.context import Context
+from ..core.errors import SerializationError, label
+from ..core.function import UserFunction
+from ..core.registry import create, register
+from ..core.spec import Spec
+from ..core.tensor import full
+from . import batching, derivatives, forward, tape
+from .rules import Derivatives, select, spread
+
+__all__: list[str] = []
+
+
+class Composite(UserFunction):
+    """An op that is made of other ops. To differentiate it is to differentiate its `expand`."""
+
+    keeps = ("inputs",)
+    _composite = True
+
+    def expand(self, /, *inputs: Any, **_: Any) -> tuple[Array, ...]:
+        """The outputs, computed with NumPy functions and ops from arrays or Tensors."""
+        raise NotImplementedError
+
+    def forward(self, ctx: Context, *inputs: Array) -> tuple[Array, ...]:
+        return self.expand(*inputs)
+
+    def backward(self, ctx: Context, *cotangents: Array) -> tuple[Array | None, ...]:
+        with tape.Tape() as trace:
+            pairs = zip(ctx.inputs, ctx.needs_grad, strict=True)
+            inputs = [trace.watch(x) if needed else x for x, needed in pairs]
+            outputs = self.expand(*inputs)
+        seeds = spread(select(cotangents, ctx.has_grad), ctx.has_grad)
+        return tuple(trace.sweep(outputs, seeds, inputs, release=True))
+
+    def jvp(self, ctx: Context, *tangents: Array) -> tuple[Array | None, ...]:
+        with forward.Duals() as trace:
+            given = spread(select(tangents, ctx.needs_grad), ctx.needs_grad)
+            outputs = self.expand(*map(trace.wrap, ctx.inputs, given))
+        wanted = select(outputs, ctx.has_grad)
+        return tuple(spread([trace.tangent(y) for y in wanted], ctx.has_grad))
+
+
+class Rule(Composite):
+    """A derivative rule of `op`, as an op.
+
+    Its inputs are the call's inputs, then the call's outputs, then the directions that `takes`
+    marks. Its outputs are the derivatives that `produces` marks.
+    """
+
+    op: UserFunction
+    needs_grad: tuple[bool, ...]
+    has_grad: tuple[bool, ...]
+    held: Context | None = None
+    """The ctx of the call, if it is still at hand. Without it, state is computed again."""
+
+    checks = Checks(order=2)
+
+    @property
+    def takes(self) -> tuple[bool, ...]:
+        raise NotImplementedError
+
+    @property
+    def produces(self) -> tuple[bool, ...]:
+        raise NotImplementedError
+
+    def sides(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+        """Of facts about the call's inputs and outputs, those of the directions and results."""
+        raise NotImplementedError
+
+    def run(self, ctx: Context, directions: Derivatives) -> Derivatives:
+        raise NotImplementedError
+
+    def split(self, values: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any], Sequence[Any]]:
+        """This op's inputs as the call's inputs, its outputs and the directions."""
+        n, m = len(self.needs_grad), len(self.has_grad)
+        return values[:n], values[n : n + m], values[n + m :]
+
+    def infer_outputs(self, *specs: Spec) -> tuple[Spec, ...]:
+        return tuple(self.sides(*self.split(specs)[:2])[1])
+
+    def expand(self, *values: Array) -> tuple[Array, ...]:
+        inputs, outputs, directions = self.split(values)
+        ctx = derivatives.context(self.op, inputs, outputs, self.needs_grad)
+        if self.held is not None and not derivatives.is_traced(ctx):
+            ctx.state = self.held.state
+        results = select(self.run(ctx, spread(directions, self.takes)), self.produces)
+        likes = self.sides(inputs, outputs)[1]
+        return tuple(
+            full(Spec.of(like), 0) if result is None else result
+            for result, like in zip(results, likes, strict=True)
+        )
+
+    def batch(self, in_axes: tuple[int | None, ...], *values: Array) -> Any:
+        stateless = self.held is None or self.held.state is None
+        if stateless and (outputs := self._over_leading_axes(in_axes, values)) is not None:
+            return outputs, 0
+        try:
+            return batching.vmap(self.expand, in_axes)(*values), 0
+        except Exception:  # the rule cannot be traced: a loop runs it, and reports a real fault
+            return NotImplemented
+
+    def _over_leading_axes(
+        self, in_axes: tuple[int | None, ...], values: Sequence[Array]
+    ) -> tuple[Array, ...] | None:
+        """One call with the batch as a leading axis, if the op's signature allows that."""
+        shapes = [batching.example_shape(*pair) for pair in zip(values, in_axes, strict=True)]
+        input_shapes, output_shapes, _ = self.split(shapes)
+        layout = batching.layout_for_batching(self.op, input_shapes)
+        if layout is None or self.op._plan.loops:
+            return None
+        size = values[in_axes.index(0)].shape[0]
+        ranks = [*layout.input_ranks, *layout.output_ranks]
+        ranks += self.sides(layout.input_ranks, layout.output_ranks)[0]
+        # A differentiated input takes the batch axis too, so that its gradient is not summed.
+        full_size = [*self.needs_grad, *[True] * (len(values) - len(self.needs_grad))]
+        aligned = [
+            batching.align(value, axis, len(layout.leading) + rank, size if widen else None)
+            for value, axis, rank, widen in zip(values, in_axes, ranks, full_size, strict=True)
+        ]
+        result_shapes = self.sides(input_shapes, output_shapes)[1]
+        results = zip(bind(self, aligned), result_shapes, strict=True)
+        return tuple(result.reshape(size, *shape) for result, shape in results)
+
+    def serialize(self) -> dict[str, Any]:
+        if self.held is not None and self.held.state is not None and self.held._inputs is None:
+            raise SerializationError(
+                f"the state of {label(self.op)} cannot be computed again, since it keeps no inputs."
+            )
+        return {"op": self.op, "needs_grad": self.needs_grad, "has_grad": self.has_grad}
+
+    def examples(self, rng: np.random.Generator) -> Iterator[tuple[Array, ...]]:
+        count = len(self.needs_grad) + len(self.has_grad) + sum(self.takes)
+        yield tuple(rng.normal(size=(count, 2, 3)))
+
+    @classmethod
+    def variants(cls) -> Iterator[Rule]:
+        yield cls(create("multiply"), (True, True), (True,))
+
+
+@register("pullback")
+class Pullback(Rule):
+    """The `backward` of an op: from the cotangents in `has_grad` to the needed gradients."""
+
+    @property
+    def takes(self) -> tuple[bool, ...]:
+        return self.has_grad
+
+    @property
+    def produces(self) -> tuple[bool, ...]:
+        return self.needs_grad
+
+    def sides(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+        return select(outputs, self.has_grad), select(inputs, self.needs_grad)
+
+    def run(self, ctx: Context, directions: Derivatives) -> Derivatives:
+        return derivatives.pull_inline(self.op, ctx, directions)
+
+
+@register("pushforward")
+class Pushforward(Rule):
+    """The `jvp` of an op: from the tangents in `needs_grad` to those in `has_grad`."""
+
+    @property
+    def takes(self) -> tuple[bool, ...]:
+        return self.needs_grad
+
+    @property
+    def produces(self) -> tuple[bool, ...]:
+        return self.has_grad
+
+    def sides(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+        return select(inputs, self.needs_grad), select(outputs, self.has_grad)
+
+    def run(self, ctx: Context, directions: Derivatives) -> Derivatives:
+        return derivatives.push_inline(self.op, ctx, directions, self.has_grad)

@@ -1,0 +1,231 @@
+"""Running `backward` and `jvp`, and holding them to their contracts: once, for every op."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core import dims
+from ..core.arrays import Array, read_only
+from ..core.context import Context, Types
+from ..core.errors import (
+    CustomOpsError,
+    NotDifferentiableError,
+    count,
+    hook_error,
+    locate,
+    op_error,
+)
+from ..core.function import UserFunction
+from ..core.hooks import plain_result
+from ..core.spec import FLOATING, Spec
+from ..core.tensor import Tensor, full
+from .boundary import unwrapped
+from .guard import Guard, Guarded
+from .primitives import unbroadcast
+
+__all__: list[str] = []
+
+Derivatives = Sequence[Array | None]
+"""One tangent or cotangent for each of several values. None is zero."""
+
+_TRACING_HINT = (
+    "The hook is being traced, for forward mode or a higher derivative, so it gets Tensors. "
+    "Write it with NumPy functions and other ops; for forward mode, a jvp hook also serves."
+)
+
+
+def spread(values: Sequence[Array], mask: Sequence[bool]) -> list[Array | None]:
+    """`values` at the places where `mask` is true, and None at the others."""
+    remaining = iter(values)
+    return [next(remaining) if flag else None for flag in mask]
+
+
+def select(values: Sequence[Any], mask: Sequence[bool]) -> list[Any]:
+    """The inverse of `spread`."""
+    return [value for value, flag in zip(values, mask, strict=True) if flag]
+
+
+def run_backward(op: UserFunction, ctx: Context, cotangents: Derivatives) -> list[Array | None]:
+    """The checked gradient of each input that needs one, from the op's `backward`."""
+    check_differentiable(op, ctx.needs_grad)
+    ctx.has_grad = tuple([g is not None for g in cotangents])
+    result = _call(op, "backward", ctx, cotangents, ctx._output_types)
+    return checked_gradients(op, ctx, result)
+
+
+def run_jvp(op: UserFunction, ctx: Context, tangents: Derivatives) -> list[Array | None]:
+    """The checked tangent of each output in `ctx.has_grad`, from the op's own `jvp`."""
+    result = _call(op, "jvp", ctx, tangents, ctx._input_types)
+    checked: list[Array | None] = []
+    for i, tangent in enumerate(_one_each(op, "jvp", result, len(ctx._output_types))):
+        if tangent is None or not ctx.has_grad[i]:
+            checked.append(None)
+            continue
+        what = f"tangent for output {i}"
+        shape, dtype = ctx._output_types[i]
+        tangent = _as_value(op, "jvp", ctx, what, tangent)
+        if tangent.shape != shape:
+            if not _spreads(op, ctx, i, tangent.shape):
+                message = f"{what} has shape {tangent.shape}, expected {shape}."
+                raise hook_error(op, "jvp", message, "shape")
+            tangent = np.broadcast_to(tangent, shape)
+        checked.append(_cast(tangent, dtype))
+    return checked
+
+
+def check_differentiable(op: UserFunction, needs_grad: Sequence[bool]) -> None:
+    plan = op._plan
+    for i, needed in enumerate(needs_grad if plan.nondifferentiable else ()):
+        if needed and plan.name(i) in plan.nondifferentiable:
+            raise op_error(
+                NotDifferentiableError,
+                op,
+                "",
+                f"{plan.describe(i)} is declared nondifferentiable, but its derivative is "
+                "needed. If it is meant as a constant, pass it through co.stop_gradient.",
+            )
+
+
+def checked_gradients(op: UserFunction, ctx: Context, result: Any) -> list[Array | None]:
+    """What `backward` returned, with each needed gradient in its input's shape and dtype."""
+    types = ctx._input_types
+    if type(result) is not tuple or len(result) != len(types):
+        result = _one_each(op, "backward", result, len(types))
+    gradients: list[Array | None] = []
+    for g, needed, (shape, dtype) in zip(result, ctx.needs_grad, types, strict=True):
+        if g is None or not needed:
+            g = None
+        elif type(g) is not np.ndarray or g.shape != shape or g.dtype != dtype:
+            g = _cast(_fitted(op, ctx, len(gradients), g), dtype)
+        gradients.append(g)
+    return gradients
+
+
+def _call(op: UserFunction, hook: str, ctx: Context, given: Derivatives, types: Types) -> Any:
+    """Call a hook on tangents or cotangents, with zeros for the floating ones that are missing."""
+    arguments = [
+        full(Spec(shape, dtype), 0)
+        if value is None and dtype.kind in FLOATING
+        else read_only(value)
+        for value, (shape, dtype) in zip(given, types, strict=True)
+    ]
+    if op._plan.copies:
+        ctx = ctx._clone()
+        ctx._inputs = ctx._inputs and tuple(map(_private, ctx._inputs))
+        ctx._outputs = ctx._outputs and tuple(map(_private, ctx._outputs))
+        arguments = list(map(_private, arguments))
+    try:
+        if not ctx.higher_order:
+            return getattr(op, hook)(ctx, *arguments)
+        with Guard() as guard:
+            guarded = [None if value is None else Guarded(guard, value) for value in arguments]
+            result = getattr(op, hook)(ctx, *guarded)
+            if isinstance(result, tuple | list):
+                return tuple([_unguarded(guard, value) for value in result])
+            return _unguarded(guard, result)
+    except Exception as error:
+        if ctx.higher_order and _comes_from_tracing(error):
+            message = f"{type(error).__name__}: {error}\n{_TRACING_HINT}"
+            raise op_error(NotDifferentiableError, op, hook, message) from error
+        locate(error, op, hook)
+        if ctx.higher_order and _TRACING_HINT not in getattr(error, "__notes__", ()):
+            error.add_note(_TRACING_HINT)
+        raise
+
+
+def _unguarded(guard: Guard, value: Any) -> Any:
+    if isinstance(value, Tensor):
+        value._trace.check_alive()
+    return unwrapped(guard, value)
+
+
+def _comes_from_tracing(error: Exception) -> bool:
+    """Whether foreign code failed because it got a Tensor where it needs an array."""
+    if isinstance(error, CustomOpsError):
+        return False
+    return (
+        isinstance(error, TypeError | AttributeError)
+        or type(error).__module__ == "ctypes"
+        or isinstance(error.__cause__ or error.__context__, NotDifferentiableError)
+    )
+
+
+def _private(value: Array | None) -> Array | None:
+    if value is None:
+        return None
+    return value.copy() if isinstance(value, Tensor) else np.array(value, order="C")
+
+
+def _one_each(op: UserFunction, hook: str, result: Any, expected: int) -> Sequence[Any]:
+    noun, per = ("gradient", "input") if hook == "backward" else ("tangent", "output")
+    if result is None:
+        message = f"returned None. Is a return missing? For a zero {noun}, put None in a tuple."
+        raise hook_error(op, hook, message, "shape")
+    results = result if isinstance(result, tuple | list) else (result,)
+    if len(results) != expected:
+        raise hook_error(
+            op,
+            hook,
+            f"returned {count(len(results), noun)}, expected {expected}. Return a tuple with one "
+            f"{noun} for each {per}, and None for an integer {per} or a zero {noun}.",
+            "shape",
+        )
+    return results
+
+
+def _as_value(op: UserFunction, hook: str, ctx: Context, what: str, value: Any) -> Array:
+    if ctx.higher_order and isinstance(value, Tensor):
+        return value
+    return plain_result(op, hook, what, value)
+
+
+def _fitted(op: UserFunction, ctx: Context, index: int, g: Any) -> Array:
+    """A gradient in its input's shape. Only an op with a signature may leave a sum to us."""
+    plan = op._plan
+    what = f"gradient for {plan.describe(index)}"
+    g = _as_value(op, "backward", ctx, what, g)
+    shape = expected = ctx._input_types[index][0]
+    if g.shape == shape:
+        return g
+    if plan.signature is not None:
+        layout = plan.layout(op, tuple([shape for shape, _ in ctx._input_types]))
+        expected = layout.leading + shape[len(shape) - layout.input_ranks[index] :]
+        if g.shape == expected or dims.compatible(g.shape, expected):
+            return unbroadcast(g, shape)
+    if dims.compatible(g.shape, shape):  # they differ only in how a symbolic size is written
+        return g.reshape(shape)
+    alternative = f" or the broadcast shape {expected}" if expected != shape else ""
+    message = f"{what} has shape {g.shape}, expected {shape}{alternative}. {_fix(g.shape, shape)}"
+    raise hook_error(op, "backward", message, "shape")
+
+
+def _fix(got: dims.Shape, expected: dims.Shape) -> str:
+    extra = len(got) - len(expected)
+    if extra >= 0 and all(size in (1, got[extra + i]) for i, size in enumerate(expected)):
+        axes = [i for i, size in enumerate(got) if i < extra or expected[i - extra] != size]
+        return f"Sum over broadcast {'axis' if len(axes) == 1 else 'axes'} {str(axes)[1:-1]}."
+    if extra == 0 and sorted(got, key=str) == sorted(expected, key=str):
+        return "Is a transpose missing, or are the gradients in the wrong order?"
+    return "Return the gradients in the order of the inputs, each in its input's shape."
+
+
+def _spreads(op: UserFunction, ctx: Context, index: int, shape: dims.Shape) -> bool:
+    """Whether a tangent lacks only leading axes, which a signature lets it broadcast over."""
+    expected = ctx._output_types[index][0]
+    if op._plan.signature is None:
+        return dims.compatible(shape, expected)
+    layout = op._plan.layout(op, tuple([shape for shape, _ in ctx._input_types]))
+    core = expected[len(layout.leading) :]
+    return any(
+        dims.compatible(shape, given[: len(given) - rank] + core)
+        for (given, _), rank in zip(ctx._input_types, layout.input_ranks, strict=True)
+    ) or dims.compatible(shape, expected)
+
+
+def _cast(value: Array, dtype: np.dtype[Any]) -> Array:
+    if value.dtype.kind == "c" and dtype.kind != "c":
+        value = np.real(value)
+    return value if value.dtype == dtype else value.astype(dtype)

@@ -1,0 +1,200 @@
+"""Reverse mode: a list of calls, recorded forward and swept backward."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import Array, freeze, is_frozen
+from ..core.context import Context
+from ..core.errors import locate
+from ..core.function import UserFunction
+from ..core.hooks import as_tuple, kept_result, run_forward
+from ..core.spec import FLOATING
+from ..core.tensor import Tensor, Trace
+from . import derivatives, rules
+from .rules import Derivatives
+
+__all__: list[str] = []
+
+_ndarray: Any = np.ndarray
+_SHARED_COPY_BYTES = 4096
+
+Slot = int | None
+"""Where a value's cotangent accumulates. None for a constant."""
+
+
+class Taped(Tensor):
+    """A floating value whose gradient the tape can give. Integers are never wrapped."""
+
+    __slots__ = ("_slot",)
+
+    def __init__(self, trace: Trace, value: Array, slot: int) -> None:
+        self._trace = trace
+        self._value = value
+        self._slot = slot
+
+    def _marker(self) -> Taped:
+        """Names this Tensor to `sweep` without keeping its value alive."""
+        return Taped(self._trace, None, self._slot)
+
+
+class Tape(Trace):
+    """Records each call as its ctx and the slots of its inputs and outputs.
+
+    The record refers to values only through the ctx, so whatever an op does not keep is freed as
+    soon as the program drops it. Every array on the tape is read-only.
+    """
+
+    differentiates = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._calls: list[tuple[Context, list[Slot], Sequence[Slot]]] = []
+        self._slots = itertools.count()
+        self._copies: weakref.WeakValueDictionary[Any, Array] | None = None
+        self._nested = False
+        """Whether a Tensor of another transform has been seen."""
+
+    def watch(self, value: Array) -> Taped:
+        """A Tensor for an argument, which must not change while the tape lives."""
+        self._nested |= isinstance(value, Tensor)
+        return Taped(self, value, next(self._slots))
+
+    def process(self, op: UserFunction, inputs: Sequence[Array]) -> Any:
+        if not self.alive:
+            self.check_alive()
+        plan = op._plan
+        if plan.composite:
+            return op.expand(*inputs)  # type: ignore[attr-defined]
+
+        values: list[Array] = []
+        sources: list[Slot] = []
+        needs_grad, types = [], []
+        plain = True
+        for x in inputs:
+            if type(x) is Taped and x._trace is self:
+                sources.append(x._slot)
+                needs_grad.append(True)
+                x = x._value
+            else:
+                sources.append(None)
+                needs_grad.append(False)
+                if type(x) is _ndarray:
+                    x = self._snapshot(x)
+            if type(x) is not _ndarray:
+                plain = False
+            values.append(x)
+            types.append((x.shape, x.dtype))
+
+        if not plain:
+            self._nested = True
+            result, ctx = derivatives.record(op, values, tuple(needs_grad))
+            return self._append(ctx, sources, result)
+
+        # What follows is `derivatives.record`, written out for the commonest call.
+        ctx = Context(op, tuple(values), tuple(needs_grad), types)
+        result = run_forward(op, ctx)
+        if type(result) is _ndarray and (dtype := result.dtype).kind in FLOATING:
+            result = result.view()
+            result.setflags(False)
+            ctx._output_types = ((result.shape, dtype),)
+            if plan.keeps_outputs:
+                ctx._outputs = (result,)
+            if not plan.keeps_inputs:
+                ctx._inputs = None
+            slot = next(self._slots)
+            self._calls.append((ctx, sources, (slot,)))
+            return Taped(self, result, slot)
+        return self._append(ctx, sources, kept_result(ctx, result))
+
+    def _append(self, ctx: Context, sources: list[Slot], result: Any) -> Any:
+        slots = [next(self._slots) if wanted else None for wanted in derivatives.floating(ctx)]
+        if any(slot is not None for slot in slots):
+            self._calls.append((ctx, sources, slots))
+        outputs = tuple(
+            y if slot is None else Taped(self, y, slot)
+            for y, slot in zip(as_tuple(result), slots, strict=True)
+        )
+        return outputs if type(result) is tuple else outputs[0]
+
+    def _snapshot(self, array: Array) -> Array:
+        """A copy of a caller's array. A large one that a loop uses unchanged is copied once."""
+        if array.nbytes < _SHARED_COPY_BYTES or 0 in array.strides or is_frozen(array):
+            return freeze(array)
+        if self._copies is None:
+            self._copies = weakref.WeakValueDictionary()
+        key = array.__array_interface__["data"][0], array.shape, array.strides, array.dtype
+        copy = self._copies.get(key)
+        if copy is None or not _same_bits(array, copy):
+            copy = self._copies[key] = freeze(array)
+        return copy
+
+    def sweep(
+        self, outputs: Sequence[Any], seeds: Derivatives, inputs: Sequence[Any], release: bool
+    ) -> list[Array | None]:
+        """The cotangents of `inputs`, given those of `outputs`. None is zero.
+
+        With `release`, each call is dropped once it is passed, and the tape cannot be used again.
+        """
+        cotangents: dict[Slot, Array] = {}
+        for output, seed in zip(outputs, seeds, strict=True):
+            if seed is not None and (slot := self._slot_of(output)) is not None:
+                cotangents[slot] = cotangents[slot] + seed if slot in cotangents else seed
+        plain = not self._nested and not any(isinstance(seed, Tensor) for seed in seeds)
+
+        calls = self._calls if release else self._calls.copy()
+        while calls:
+            ctx, sources, slots = calls.pop()
+            op = ctx._op
+            if len(slots) == 1:
+                g = cotangents.pop(slots[0], None)
+                if g is None:
+                    continue
+                if plain and op._plan.plain_backward:
+                    # `derivatives.pull`, written out for the commonest call.
+                    g = g.view() if type(g) is _ndarray else _as_array(g)
+                    g.setflags(False)
+                    try:
+                        gradients = op.backward(ctx, g)
+                    except Exception as error:
+                        locate(error, op, "backward")
+                        raise
+                    if (
+                        type(gradients) is _ndarray
+                        and len(sources) == 1
+                        and (gradients.shape, gradients.dtype) == ctx._input_types[0]
+                    ):
+                        g = cotangents.get(sources[0])
+                        cotangents[sources[0]] = gradients if g is None else g + gradients
+                        continue
+                    gradients = rules.checked_gradients(op, ctx, gradients)
+                else:
+                    gradients = derivatives.pull(op, ctx, [_as_array(g)])
+            else:
+                given = [_as_array(cotangents.pop(slot, None)) for slot in slots]
+                if all(g is None for g in given):
+                    continue
+                gradients = derivatives.pull(op, ctx, given)
+            for slot, g in zip(sources, gradients, strict=True):
+                if g is not None:
+                    cotangents[slot] = cotangents[slot] + g if slot in cotangents else g
+        return [_as_array(cotangents.get(self._slot_of(x))) for x in inputs]
+
+    def _slot_of(self, value: object) -> Slot:
+        return value._slot if isinstance(value, Taped) and value._trace is self else None
+
+
+def _as_array(value: Any) -> Any:
+    """The sum of two 0-d arrays is a NumPy scalar."""
+    return np.array(value) if isinstance(value, np.generic) else value
+
+
+def _same_bits(a: Array, b: Array) -> bool:
+    if a.itemsize > 8:
+        return bool(a.tobytes("A") == b.tobytes("A")) and a.flags.fnc == b.flags.fnc
+    return bool(np.array_equal(a.view(f"u{a.itemsize}"), b.view(f"u{a.itemsize}")))

@@ -1,0 +1,1 @@
+"""Graphs: symbolic Tensors, control flow, state, editing, compiling and the file format."""

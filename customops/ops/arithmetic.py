@@ -1,0 +1,132 @@
+"""Sums, products and quotients, and the parts of a complex number.
+
+For a holomorphic f the gradient is `g * conj(f'(x))`. The engine sums over broadcast axes and
+takes the real part for a real input.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+import customops as co
+from customops import Array
+
+from ._common import ALL_DTYPES, COMPLEX, Binary, Unary, conj, numpy_ufunc
+
+__all__: list[str] = []
+
+
+@numpy_ufunc(np.add)
+class Add(Binary):
+    """x + y."""
+
+    keeps = ()
+
+    def backward(self, ctx: co.Context, g: Array) -> tuple[Array, Array]:
+        return g, g
+
+
+@numpy_ufunc(np.subtract)
+class Subtract(Binary):
+    """x - y."""
+
+    keeps = ()
+
+    def backward(self, ctx: co.Context, g: Array) -> tuple[Array, Array]:
+        return g, -g if ctx.needs_grad[1] else None
+
+
+@numpy_ufunc(np.multiply)
+class Multiply(Binary):
+    """x * y."""
+
+    keeps = ("inputs",)
+
+    def backward(self, ctx: co.Context, g: Array) -> tuple[Array, Array]:
+        (x, y), (needs_x, needs_y) = ctx.inputs, ctx.needs_grad
+        return g * conj(y) if needs_x else None, g * conj(x) if needs_y else None
+
+
+@numpy_ufunc(np.divide)
+class Divide(Binary):
+    """z = x / y. The slope by y is -z / y, which does not overflow where y**2 would."""
+
+    checks = co.Checks(domain={"y": co.domains.positive}, dtypes=ALL_DTYPES, order=2)
+
+    def backward(self, ctx: co.Context, g: Array) -> tuple[Array, Array]:
+        (_, y), (z,) = ctx.inputs, ctx.outputs
+        grad_x = g / conj(y)
+        return grad_x, -grad_x * conj(z) if ctx.needs_grad[1] else None
+
+
+@numpy_ufunc(np.negative)
+class Negative(Unary):
+    """-x."""
+
+    keeps = ()
+
+    def backward(self, ctx: co.Context, g: Array) -> Array:
+        return -g
+
+
+@numpy_ufunc(np.square)
+class Square(Unary):
+    """x * x."""
+
+    keeps = ("inputs",)
+
+    def backward(self, ctx: co.Context, g: Array) -> Array:
+        return 2 * conj(ctx.inputs[0]) * g
+
+
+@numpy_ufunc(np.conjugate)
+class Conjugate(Unary):
+    """The complex conjugate, which is its own transpose."""
+
+    keeps = ()
+
+    def backward(self, ctx: co.Context, g: Array) -> Array:
+        return conj(g)
+
+
+class _Part(co.UserFunction):
+    signature = "()->()"
+    keeps = ()
+    checks = COMPLEX
+
+    def infer_outputs(self, x: co.Spec) -> co.Spec:
+        return co.Spec(x.shape, np.empty(0, x.dtype).real.dtype)
+
+
+@co.register("real")
+class Real(_Part):
+    """The real part."""
+
+    def forward(self, ctx: co.Context, x: Array) -> Any:
+        return np.real(x)
+
+    def backward(self, ctx: co.Context, g: Array) -> Array:
+        return g
+
+
+@co.register("imag")
+class Imag(_Part):
+    """The imaginary part."""
+
+    def forward(self, ctx: co.Context, x: Array) -> Any:
+        return np.imag(x)
+
+    def backward(self, ctx: co.Context, g: Array) -> tuple[Array]:
+        return (1j * g if ctx.specs[0].dtype.kind == "c" else None,)
+
+
+@co.implements(np.real)
+def _real(val: Array) -> Array:
+    return Real()(val) if val.dtype.kind == "c" else val
+
+
+@co.implements(np.imag)
+def _imag(val: Array) -> Array:
+    return Imag()(val)

@@ -1,0 +1,192 @@
+"""The matrix product, for every rank and broadcast that `np.matmul` takes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+import customops as co
+from customops import Array
+from customops.core.dims import Shape
+
+from ._common import ALL_DTYPES, InAxes, conj
+
+__all__ = ["user_matmul"]
+
+
+@co.register("user_matmul")
+class UserMatmul(co.UserFunction):
+    """`left @ right`.
+
+    Forward:  C = A B, where a vector A is one row and a vector B one column
+    Backward: dA = G B^H and dB = A^H G, each summed over the axes it was broadcast along
+    Source:   differentiate C = A B
+
+    The sums happen inside the products, so no broadcast gradient is ever formed.
+    """
+
+    shape: Any = None
+    """The trailing axes of the result, to be checked. None or -1 stands for any size."""
+    stop_gradients: bool = False
+    """Whether both inputs are constants."""
+    name: str = ""
+    """A label, shown in errors."""
+
+    signature = "(m?,k),(k,n?)->(m?,n?)"
+    vectorized = True
+    keeps = ("inputs",)
+
+    @property
+    def checks(self) -> co.Checks:
+        return co.Checks(dtypes=ALL_DTYPES, order=2, surrogate=self.stop_gradients)
+
+    def __post_init__(self) -> None:
+        if self.shape is not None:
+            sizes = self.shape if np.iterable(self.shape) else (self.shape,)
+            self.shape = tuple(
+                None if size is None or size == -1 else co.Spec((size,)).shape[0] for size in sizes
+            )
+
+    def infer_outputs(self, left: co.Spec, right: co.Spec) -> co.Spec:
+        shape = super().infer_outputs(left, right).shape
+        self._check_declared(shape)
+        return co.Spec(shape, np.result_type(left.dtype, right.dtype))
+
+    def forward(self, ctx: co.Context, left: Array, right: Array) -> Array:
+        if left.ndim <= 2 and right.ndim <= 2:
+            result = np.matmul(left, right)
+        else:
+            a, b = _as_matrices(left, right)
+            result = _product(a, b, co.dims.broadcast_shapes(a.shape[:-2], b.shape[:-2]))
+            result = _without_vector_axes(result, left.ndim, right.ndim)
+        self._check_declared(result.shape)
+        return result
+
+    def backward(self, ctx: co.Context, g: Array) -> tuple[Array, Array]:
+        if self.stop_gradients:
+            return None, None
+        left, right = ctx.inputs
+        a, b = _as_matrices(left, right)
+        if right.ndim == 1:
+            g = g.reshape(*g.shape, 1)
+        if left.ndim == 1:
+            g = g.reshape(*g.shape[:-1], 1, g.shape[-1])
+        needs_left, needs_right = ctx.needs_grad
+        return (
+            _product(g, conj(b).mT, a.shape[:-2]).reshape(left.shape) if needs_left else None,
+            _product(conj(a).mT, g, b.shape[:-2]).reshape(right.shape) if needs_right else None,
+        )
+
+    def batch(self, in_axes: InAxes, left: Array, right: Array) -> tuple[Array, int]:
+        pairs = zip((left, right), in_axes, strict=True)
+        p, q = (x.shape if axis is None else x.shape[1:] for x, axis in pairs)
+        shape = self.infer_outputs(co.Spec(p, left.dtype), co.Spec(q, right.dtype)).shape
+        rank = max(len(p), len(q), 2)
+
+        def aligned(x: Array, axis: int | None, own: Shape) -> Array:
+            return x.reshape(1 if axis is None else x.shape[0], *[1] * (rank - len(own)), *own)
+
+        product = UserMatmul(None, self.stop_gradients, self.name)(
+            aligned(left, in_axes[0], p), aligned(right, in_axes[1], (*q, 1) if len(q) == 1 else q)
+        )
+        return product.reshape(product.shape[0], *shape), 0
+
+    def _check_declared(self, shape: Shape) -> None:
+        if self.shape is None:
+            return
+        pairs = zip(reversed(self.shape), reversed(shape), strict=False)
+        if len(self.shape) > len(shape) or not all(
+            declared is None or co.dims.compatible(declared, size) for declared, size in pairs
+        ):
+            which = f" of {self.name!r}" if self.name else ""
+            raise co.ShapeError(
+                f"the result{which} has shape {shape}, which does not end in the declared "
+                f"shape {self.shape}. Correct the shape argument, or leave it out."
+            )
+
+    def reference(self, left: Array, right: Array) -> Array:
+        import jax
+
+        product = jax.numpy.matmul(left, right, precision="highest")
+        return jax.lax.stop_gradient(product) if self.stop_gradients else product
+
+    @classmethod
+    def variants(cls) -> Iterator[UserMatmul]:
+        yield from (cls(), cls(stop_gradients=True, name="frozen"))
+
+
+def user_matmul(
+    left: Array, right: Array, shape: Any = None, stop_gradients: bool = False, name: str = ""
+) -> Array:
+    """`np.matmul(left, right)`, with no broadcast gradient ever formed.
+
+    `shape` declares the trailing axes of the result and is checked. `stop_gradients=True` makes
+    both inputs constants. `name` labels the op in errors and saved graphs.
+    """
+    return UserMatmul(shape, stop_gradients, name)(left, right)
+
+
+co.implements(np.matmul, np.linalg.matmul)(UserMatmul())
+
+
+def _as_matrices(left: Array, right: Array) -> tuple[Array, Array]:
+    return (
+        left.reshape(1, *left.shape) if left.ndim == 1 else left,
+        right.reshape(*right.shape, 1) if right.ndim == 1 else right,
+    )
+
+
+def _without_vector_axes(product: Array, left_rank: int, right_rank: int) -> Array:
+    *leading, m, n = product.shape
+    return product.reshape([*leading, *[m][: left_rank - 1], *[n][: right_rank - 1]])
+
+
+def _product(a: Array, b: Array, leading: Shape) -> Array:
+    """`a @ b` summed down to the leading axes `leading`, as one batched product.
+
+    A leading axis that only `a` has joins its rows, one that only `b` has joins its columns, and
+    one that is summed joins the contracted axis. What is left is a true batch axis.
+    """
+    if a.ndim == b.ndim == 2:
+        return np.matmul(a, b)
+    rank = max(a.ndim, b.ndim) - 2
+    (m, k), n = a.shape[-2:], b.shape[-1]
+    of_a, of_b, target = (
+        (1,) * (rank - len(shape)) + shape for shape in (a.shape[:-2], b.shape[:-2], leading)
+    )
+    shared, rows, columns, summed, idle = [], [], [], [], []
+    for axis, (p, q, size) in enumerate(zip(of_a, of_b, target, strict=True)):
+        if p == q == size == 1:
+            idle.append(axis)
+        elif p == q == size:
+            shared.append(axis)
+        elif (p, q) == (size, 1):
+            rows.append(axis)
+        elif (p, q) == (1, size):
+            columns.append(axis)
+        elif p == q and size == 1:
+            summed.append(axis)
+        else:  # symbolic sizes, whose broadcasting is settled only when the graph runs
+            return co.sum_to(np.matmul(a, b), (*leading, m, n))
+    if not (rows or columns or summed):
+        return np.matmul(a, b).reshape(*leading, m, n)
+
+    def size_of(axes: list[int], shape: Shape) -> Any:
+        return math.prod(shape[axis] for axis in axes)
+
+    batch, depth = [target[axis] for axis in shared], size_of(summed, of_a) * k
+    a = a.reshape(*of_a, m, k).transpose([*shared, *rows, rank, *summed, rank + 1, *columns, *idle])
+    b = b.reshape(*of_b, k, n).transpose([*shared, *summed, rank, *columns, rank + 1, *rows, *idle])
+    product = np.matmul(
+        a.reshape(*batch, size_of(rows, of_a) * m, depth),
+        b.reshape(*batch, depth, size_of(columns, of_b) * n),
+    )
+    order = [*shared, *rows, rank, *columns, rank + 1, *summed, *idle]
+    sizes = (*target, m, n)
+    product = product.reshape([sizes[axis] for axis in order])
+    return product.transpose([order.index(axis) for axis in range(rank + 2)]).reshape(
+        *leading, m, n
+    )

@@ -1,0 +1,336 @@
+"""Ops that move or convert elements without changing them. Each backward undoes its forward."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+import customops as co
+from customops import Array
+from customops.core.dims import Shape
+
+from ._common import (
+    COMPLEX,
+    Examples,
+    InAxes,
+    Rng,
+    as_shape,
+    checked_axes,
+    checked_axis,
+    only_default,
+    with_batch_axis,
+)
+
+__all__ = ["reshape"]
+
+
+class Rearrangement(co.UserFunction):
+    """A linear op of one input that needs only shapes to go backward."""
+
+    keeps = ()
+    checks = COMPLEX
+
+    def examples(self, rng: Rng) -> Examples:
+        yield (rng.normal(size=(2, 3, 4)),)
+
+
+@co.register("reshape")
+class Reshape(Rearrangement):
+    """The same elements in C order. One size may be -1; with `special_zero`, 0 copies an axis."""
+
+    shape: Shape = (-1,)
+    special_zero: bool = False
+
+    def resolved(self, given: Shape) -> Shape:
+        """The output's shape for an input of shape `given`."""
+        problem = f"cannot reshape {given} into {self.shape}"
+        sizes = list(self.shape)
+        if self.special_zero:
+            if 0 in sizes[len(given) :]:
+                raise co.ShapeError(f"{problem}: a 0 has no input axis to copy.")
+            sizes = [given[i] if size == 0 else size for i, size in enumerate(sizes)]
+        total = math.prod(given)
+        free = [i for i, size in enumerate(sizes) if isinstance(size, int) and size < 0]
+        if free:
+            known = math.prod(size for i, size in enumerate(sizes) if i not in free)
+            if len(free) > 1 or known == 0:
+                raise co.ShapeError(f"{problem}: the size of -1 is ambiguous.")
+            sizes[free[0]] = total // known
+        if not co.dims.compatible(math.prod(sizes), total):
+            raise co.ShapeError(f"{problem}: the numbers of elements differ.")
+        return tuple(sizes)
+
+    def infer_outputs(self, x: co.Spec) -> co.Spec:
+        return co.Spec(self.resolved(x.shape), x.dtype)
+
+    def forward(self, ctx: co.Context, x: Array) -> Array:
+        return x.reshape(self.resolved(x.shape))
+
+    def backward(self, ctx: co.Context, g: Array) -> Array:
+        return g.reshape(ctx.specs[0].shape)
+
+    def batch(self, in_axes: InAxes, x: Array) -> tuple[Array, int]:
+        return x.reshape(x.shape[0], *self.resolved(x.shape[1:])), 0
+
+    @classmethod
+    def variants(cls) -> Iterator[Reshape]:
+        yield from (cls((4, 6)), cls((0, -1), special_zero=True))
+
+
+def reshape(x: Array, shape: Any, special_zero: bool = False) -> Array:
+    """`x` in another shape. One size may be -1. With `special_zero`, 0 copies the input's axis."""
+    return Reshape(as_shape(shape, "reshape"), bool(special_zero))(x)
+
+
+@co.implements(np.reshape)
+def _reshape(a: Array, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> Array:
+    only_default("numpy.reshape", copy=(copy, None))
+    if order == "F":
+        return reshape(a.T, as_shape(shape, "reshape")[::-1]).T
+    only_default("numpy.reshape", order=(order, "C"))
+    return reshape(a, shape)
+
+
+@co.register("transpose")
+class Transpose(Rearrangement):
+    """The input's axes in the order `axes`."""
+
+    axes: tuple[int, ...] = (1, 0)
+
+    def infer_outputs(self, x: co.Spec) -> co.Spec:
+        if sorted(self.axes) != list(range(x.ndim)):
+            raise co.ShapeError(f"{self.axes} is not an order of the {x.ndim} axes of {x.shape}.")
+        return co.Spec([x.shape[axis] for axis in self.axes], x.dtype)
+
+    def forward(self, ctx: co.Context, x: Array) -> Array:
+        return x.transpose(self.axes)
+
+    def backward(self, ctx: co.Context, g: Array) -> Array:
+        return g.transpose([self.axes.index(axis) for axis in range(len(self.axes))])
+
+    def batch(self, in_axes: InAxes, x: Array) -> tuple[Array, int]:
+        return x.transpose([0, *(axis + 1 for axis in self.axes)]), 0
+
+    @classmethod
+    def variants(cls) -> Iterator[Transpose]:
+        yield cls((1, 2, 0))
+
+
+@co.implements(np.transpose)
+def _transpose(a: Array, axes: Any = None) -> Array:
+    order = range(a.ndim)[::-1] if axes is None else checked_axes(axes, a.ndim, "transpose")
+    if len(order) != a.ndim:
+        raise co.ShapeError(f"transpose: {axes} is not an order of the axes of shape {a.shape}.")
+    return Transpose(tuple(order))(a)
+
+
+@co.implements(np.moveaxis)
+def _moveaxis(a: Array, source: Any, destination: Any) -> Array:
+    sources = checked_axes(source, a.ndim, "moveaxis")
+    destinations = checked_axes(destination, a.ndim, "moveaxis")
+    if len(sources) != len(destinations):
+        raise co.ShapeError(f"moveaxis: {source} and {destination} differ in length.")
+    order = [axis for axis in range(a.ndim) if axis not in sources]
+    for place, axis in sorted(zip(destinations, sources, strict=True)):
+        order.insert(place, axis)
+    return _transpose(a, order)
+
+
+@co.implements(np.swapaxes)
+def _swapaxes(a: Array, axis1: int, axis2: int) -> Array:
+    order = list(range(a.ndim))
+    first, second = (checked_axis(axis, a.ndim, "swapaxes") for axis in (axis1, axis2))
+    order[first], order[second] = second, first
+    return _transpose(a, order)
+
+
+@co.implements(np.matrix_transpose, np.linalg.matrix_transpose)
+def _matrix_transpose(x: Array, /) -> Array:
+    return _swapaxes(x, -1, -2)
+
+
+@co.implements(np.ravel)
+def _ravel(a: Array, order: str = "C") -> Array:
+    return _reshape(a, -1, order)
+
+
+@co.implements(np.expand_dims)
+def _expand_dims(a: Array, axis: Any) -> Array:
+    ndim = a.ndim + (len(axis) if isinstance(axis, tuple | list) else 1)
+    axes, sizes = checked_axes(axis, ndim, "expand_dims"), iter(a.shape)
+    return reshape(a, [1 if i in axes else next(sizes) for i in range(ndim)])
+
+
+@co.implements(np.squeeze)
+def _squeeze(a: Array, axis: Any = None) -> Array:
+    axes = checked_axes(axis, a.ndim, "squeeze")
+    if axis is None:
+        axes = tuple(i for i in axes if a.shape[i] == 1)
+    if not all(co.dims.compatible(a.shape[i], 1) for i in axes):
+        raise co.ShapeError(f"squeeze: axis {axis} of shape {a.shape} does not have size 1.")
+    return reshape(a, [size for i, size in enumerate(a.shape) if i not in axes])
+
+
+@co.register("broadcast_to")
+class BroadcastTo(Rearrangement):
+    """The input, repeated along new and size-1 axes. The gradient sums over them."""
+
+    shape: Shape = ()
+
+    def infer_outputs(self, x: co.Spec) -> co.Spec:
+        if not co.dims.compatible(co.dims.broadcast_shapes(x.shape, self.shape), self.shape):
+            raise co.ShapeError(f"cannot broadcast {x.shape} to {self.shape}.")
+        return co.Spec(self.shape, x.dtype)
+
+    def forward(self, ctx: co.Context, x: Array) -> Array:
+        try:
+            return np.broadcast_to(x, self.shape)
+        except ValueError:
+            raise co.ShapeError(f"cannot broadcast {x.shape} to {self.shape}.") from None
+
+    def backward(self, ctx: co.Context, g: Array) -> Array:
+        return co.sum_to(g, ctx.specs[0].shape)
+
+    def batch(self, in_axes: InAxes, x: Array) -> tuple[Array, int]:
+        size, *own = x.shape
+        self.infer_outputs(co.Spec(own, x.dtype))
+        padded = x.reshape(size, *[1] * (len(self.shape) - len(own)), *own)
+        return np.broadcast_to(padded, (size, *self.shape)), 0
+
+    def examples(self, rng: Rng) -> Examples:
+        yield from ((rng.normal(size=shape),) for shape in [(3, 1), (), (2, 3, 4)])
+
+    @classmethod
+    def variants(cls) -> Iterator[BroadcastTo]:
+        yield cls((2, 3, 4))
+
+
+@co.implements(np.broadcast_to)
+def _broadcast_to(array: Array, shape: Any) -> Array:
+    sizes = as_shape(shape, "broadcast_to")
+    return array if array.shape == sizes else BroadcastTo(sizes)(array)
+
+
+@co.register("astype")
+class Astype(Rearrangement):
+    """A cast. The engine casts the gradient back, and an integer result has none."""
+
+    dtype: str = "float64"
+    signature = "()->()"
+
+    def infer_outputs(self, x: co.Spec) -> co.Spec:
+        return co.Spec(x.shape, self.dtype)
+
+    def forward(self, ctx: co.Context, x: Array) -> Array:
+        if x.dtype.kind == "c" and np.dtype(self.dtype).kind not in "cb":
+            x = np.real(x)
+        return x.astype(self.dtype, copy=False)
+
+    def backward(self, ctx: co.Context, g: Array) -> Array:
+        return g
+
+    @classmethod
+    def variants(cls) -> Iterator[Astype]:
+        yield from (cls("float64"), cls("complex128"))
+
+
+@co.implements(np.astype)
+def _astype(x: Array, dtype: Any, /, *, copy: bool = True) -> Array:
+    target = co.Spec((), dtype).dtype
+    return x if x.dtype == target and not copy else Astype(target.name)(x)
+
+
+@co.implements(np.copy)
+def _copy(a: Array, order: str = "K") -> Array:  # a Tensor has no memory order to observe
+    return _astype(a, a.dtype)
+
+
+@co.register("stack")
+class Stack(co.UserFunction):
+    """Inputs of one shape, along a new axis."""
+
+    axis: int = 0
+    keeps = ()
+    checks = COMPLEX
+
+    def infer_outputs(self, *xs: co.Spec) -> co.Spec:
+        shape = list(_common_shape(xs))
+        shape.insert(self.axis, len(xs))
+        return co.Spec(shape, np.result_type(*{x.dtype for x in xs}))
+
+    def forward(self, ctx: co.Context, *xs: Array) -> Array:
+        _common_shape(xs)
+        return np.stack(xs, self.axis)
+
+    def backward(self, ctx: co.Context, g: Array) -> tuple[Array, ...]:
+        return np.unstack(g, axis=self.axis)
+
+    def batch(self, in_axes: InAxes, *xs: Array) -> tuple[Array, int]:
+        return np.stack(with_batch_axis(in_axes, *xs), self.axis + 1), 0
+
+    def examples(self, rng: Rng) -> Examples:
+        yield tuple(rng.normal(size=(3, 2, 4)))
+
+    @classmethod
+    def variants(cls) -> Iterator[Stack]:
+        yield from (cls(0), cls(2))
+
+
+def _common_shape(xs: Sequence[Any]) -> Shape:
+    shape: Shape = xs[0].shape
+    for i, x in enumerate(xs):
+        if x.shape != shape:
+            if not co.dims.compatible(x.shape, shape):
+                raise co.ShapeError(f"input {i} has shape {x.shape}, but input 0 has {shape}.")
+            shape = tuple(map(co.dims.unify, shape, x.shape))
+    return shape
+
+
+@co.implements(np.stack)
+def _stack(arrays: Sequence[Array], axis: int = 0, *, dtype: Any = None) -> Array:
+    values = [co.as_value(array, "stack: an entry") for array in arrays]
+    stacked = Stack(checked_axis(axis, values[0].ndim + 1, "stack"))(*values)
+    return stacked if dtype is None else stacked.astype(dtype, copy=False)
+
+
+@co.register("unstack")
+class Unstack(Rearrangement):
+    """The slices along an axis of known size, one output each."""
+
+    axis: int = 0
+
+    def infer_outputs(self, x: co.Spec) -> tuple[co.Spec, ...]:
+        row = co.Spec(x.shape[: self.axis] + x.shape[self.axis + 1 :], x.dtype)
+        return tuple(row for _ in range(x.shape[self.axis]))
+
+    def forward(self, ctx: co.Context, x: Array) -> tuple[Array, ...]:
+        return np.unstack(x, axis=self.axis)
+
+    def backward(self, ctx: co.Context, *gs: Array) -> Array:
+        return np.stack(gs, self.axis)
+
+    def batch(self, in_axes: InAxes, x: Array) -> tuple[tuple[Array, ...], int]:
+        return np.unstack(x, axis=self.axis + 1), 0
+
+    @classmethod
+    def variants(cls) -> Iterator[Unstack]:
+        yield from (cls(0), cls(1))
+
+
+@co.implements(np.unstack)
+def _unstack(x: Array, /, *, axis: int = 0) -> Any:
+    axis = checked_axis(axis, x.ndim, "unstack")
+    return () if x.shape[axis] == 0 else Unstack(axis)(x)
+
+
+@co.implements(np.shape)
+def _shape(a: Array) -> Any:
+    return a.shape
+
+
+@co.implements(np.ndim)
+def _ndim(a: Array) -> Any:
+    return a.ndim
