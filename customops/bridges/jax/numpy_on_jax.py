@@ -1,0 +1,284 @@
+"""Running hooks that are written in NumPy on JAX values.
+
+The hook gets Tensors that send each NumPy function straight to `jax.numpy`, so what comes out
+owes nothing to this package's own ops and rules.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import operator
+import os
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ...core import hooks, tensor
+from ...core.arrays import Array
+from ...core.context import Context
+from ...core.dispatch import dispatch, function_name
+from ...core.errors import TracingError, UnsupportedError, op_error
+from ...core.function import UserFunction
+from ...core.tensor import Tensor, Trace, at_add, at_set
+from ...grad.loops import Mapped
+from .functions import cast, counterpart
+
+__all__ = ["run_on_jax"]
+
+_VIEWS = tensor._VIEWS | {
+    *(np.array_split, np.hsplit, np.vsplit, np.dsplit, np.unstack, np.rollaxis, np.einsum),
+    *(np.atleast_1d, np.atleast_2d, np.atleast_3d, np.fliplr, np.flipud, np.rot90),
+    *(np.broadcast_to, np.diag, np.diagonal, np.linalg.diagonal, np.linalg.matrix_transpose),
+}
+"""The functions whose result may share memory with an argument in NumPy."""
+_WRITERS = frozenset({np.fill_diagonal, np.put, np.put_along_axis})
+
+
+class OnJax(Tensor):
+    """A JAX value that looks like a NumPy array.
+
+    Writing to it replaces the value, and that of the array it was sliced from. Other views would
+    not see the change, so they raise when they are next used.
+    """
+
+    __slots__ = ("_slice_of",)
+    _slice_of: tuple[OnJax, Any]
+
+    def __init__(self, trace: Trace, value: Array) -> None:
+        self._trace, self._value = trace, value
+
+    def _apply(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        tensors = list(_tensors((args, kwargs)))
+        for x in tensors:
+            x._trace.check_alive()
+        if not all(isinstance(x, OnJax) for x in tensors):  # a transform inside the hook
+            return dispatch(function, *args, **kwargs)
+        if function == np.add.at:
+            return _writable(args[0])._write(self._apply(at_add, *args))
+        if function in _WRITERS and "inplace" not in kwargs:
+            return _writable(args[0])._write(self._apply(function, *args, **kwargs, inplace=False))
+        out = kwargs.pop("out", None)
+        target = out[0] if isinstance(out, tuple) and len(out) == 1 else out
+        mask = kwargs.pop("where", True) if isinstance(function, np.ufunc) else True
+        if mask is not True and target is None:
+            raise UnsupportedError(f"{function_name(function)} has where= but no out=.")
+
+        result = counterpart(function)(*_unwrapped(args), **_unwrapped(kwargs))
+        result = jax.tree.map(self._like, result)
+        if target is not None:
+            _writable(target)._write(result if mask is True else np.where(mask, result, target))
+            return target
+        if function is np.astype and not kwargs.get("copy", True) and result.dtype == self.dtype:
+            return self
+        if function is operator.getitem:
+            if result.shape and not tensor._is_fancy(args[1]):
+                result._slice_of = self, args[1]
+                self._add_alias(result)
+        elif function in _VIEWS and len(tensors) == 1:
+            for view in _tensors(result):
+                self._add_alias(view)
+        return result
+
+    def _like(self, value: Any) -> Any:
+        return OnJax(self._trace, value) if isinstance(value, jax.Array) else value
+
+    def _write(self, contents: OnJax) -> None:
+        self._value = jnp.broadcast_to(cast(contents._value, self.dtype), self.shape)
+        current = [part := self]
+        while hasattr(part, "_slice_of"):
+            whole, index = part._slice_of
+            whole._value = counterpart(at_set)(whole._value, index, part._value)
+            current.append(part := whole)
+        for reference in getattr(self, "_aliases", ()):
+            if (alias := reference()) is not None and not any(alias is x for x in current):
+                alias._trace = tensor._Overwritten()
+
+    def _replaced_by(self, result: Array) -> Array:
+        if not self.shape or not isinstance(result, OnJax):
+            return super()._replaced_by(result)
+        self._write(result)
+        return self
+
+    def __setitem__(self, index: Any, value: Any) -> None:  # type: ignore[override]
+        updated = self._apply(at_set, self, index, value)
+        if not isinstance(updated, OnJax):
+            super().__setitem__(index, value)
+        self._write(updated)
+
+    def __index__(self) -> int:  # type: ignore[override]
+        return operator.index(self._concrete())
+
+    def __repr__(self) -> str:
+        return f"Tensor({self._value!r})"
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
+        raise TracingError(
+            "It needs a real NumPy array, as np.asarray, most of SciPy, C code and writing into "
+            "np.zeros(shape) do (np.zeros_like(x) can be written to)."
+        )
+
+    def _not_a_number(self, *_: object) -> NoReturn:
+        raise TracingError("It needs a Python number, as float() and math.* do.")
+
+    __float__ = __int__ = __complex__ = item = tolist = _not_a_number
+
+
+def _writable(value: Any) -> OnJax:
+    if not isinstance(value, OnJax):
+        raise TracingError("It writes into a NumPy array. Make that array with np.zeros_like(x).")
+    return value
+
+
+def _tensors(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, tuple | list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _tensors(item)
+
+
+def _unwrapped(value: Any) -> Any:
+    if isinstance(value, OnJax):
+        value._trace.check_alive()
+        return value._value
+    if isinstance(value, tuple | list):
+        return (list if isinstance(value, list) else tuple)(map(_unwrapped, value))
+    if isinstance(value, dict):
+        return {name: _unwrapped(item) for name, item in value.items()}
+    return value
+
+
+class JaxTrace(Trace):
+    """Runs one hook on JAX values. An op that the hook calls is run on them too."""
+
+    def wrap(self, value: Array) -> OnJax:
+        return OnJax(self, cast(value, value.dtype))
+
+    def unwrap(self, op: UserFunction, hook: str, value: Any) -> Array:
+        """A result of the hook as a JAX value."""
+        if isinstance(value, OnJax):
+            return _unwrapped(value)
+        constant = hooks.plain_result(op, hook, "a result", value)
+        return cast(constant, constant.dtype)
+
+    def process(self, op: UserFunction, inputs: Sequence[Array]) -> Any:
+        self.check_alive()
+        result = self.call(op, [self.unwrap(op, "", x) for x in inputs])
+        return each(self.wrap, result)
+
+    def call(self, op: UserFunction, values: Sequence[Array]) -> Any:
+        """Apply an op to JAX values, through its `reference` if it has one."""
+        if "reference" in op._plan.hooks:
+            return by_reference(op, values)
+        return self.forward(op, values)
+
+    def forward(self, op: UserFunction, values: Sequence[Array]) -> Any:
+        if isinstance(op, Mapped):
+            in_axes = tuple(0 if batched else None for batched in op.batched)
+            return jax.vmap(lambda *row: self.call(op.op, row), in_axes)(*values)
+        if op._plan.loops and (layout := _layout(op, values)).leading:
+            return over_rows(
+                lambda *row: self.forward(op, row), values, layout.input_ranks, layout.leading
+            )
+        result, _ = self.recorded_forward(op, values, (False,) * len(values))
+        with naming_the_call(op, "forward"):
+            return each(lambda y: self.unwrap(op, "forward", y), result)
+
+    def recorded_forward(
+        self, op: UserFunction, values: Sequence[Array], needs_grad: tuple[bool, ...]
+    ) -> tuple[Any, Context]:
+        """What one core call of `forward` returns, and its ctx."""
+        ctx = Context(op, tuple(map(self.wrap, values)), needs_grad)
+        with naming_the_call(op, "forward"):
+            return op.forward(ctx, *map(self.wrap, values)), ctx
+
+
+def run_on_jax(op: UserFunction, *values: Array) -> Any:
+    """Run an op's NumPy `forward` on JAX values. Returns one JAX value or a tuple, as it does.
+
+    JAX can differentiate and compile the result. Where `forward` leaves what JAX can follow, a
+    TracingError names the call.
+    """
+    with JaxTrace() as trace:
+        return trace.forward(op, [jnp.asarray(value) for value in values])
+
+
+def by_reference(op: UserFunction, values: Sequence[Array]) -> Any:
+    """An op's `reference`, which like its other hooks need not handle leading axes."""
+    if op._plan.loops and (layout := _layout(op, values)).leading:
+        return over_rows(
+            lambda *row: by_reference(op, row), values, layout.input_ranks, layout.leading
+        )
+    with naming_the_call(op, "reference"):
+        return each(jnp.asarray, op.reference(*values))
+
+
+def each(function: Callable[[Any], Any], result: Any) -> Any:
+    """Apply a function to a hook's one result, or to each of its several."""
+    return tuple(map(function, result)) if isinstance(result, tuple | list) else function(result)
+
+
+def _layout(op: UserFunction, values: Sequence[Array]) -> Any:
+    return op._plan.layout(op, tuple(value.shape for value in values))
+
+
+def over_rows(
+    core: Callable[..., Any],
+    values: Sequence[Array],
+    ranks: Sequence[int],
+    leading: tuple[int, ...],
+) -> Any:
+    """Map a function of core arrays, of `ranks` axes each, over their broadcast leading axes."""
+    shapes = [x.shape[x.ndim - rank :] for x, rank in zip(values, ranks, strict=True)]
+    rows = [
+        jnp.broadcast_to(x, leading + shape).reshape(math.prod(leading), *shape)
+        for x, shape in zip(values, shapes, strict=True)
+    ]
+    return each(lambda y: y.reshape(leading + y.shape[1:]), jax.vmap(core)(*rows))
+
+
+@contextlib.contextmanager
+def naming_the_call(op: UserFunction, hook: str) -> Iterator[None]:
+    """Turn whatever stops a hook into a TracingError that quotes the hook's line."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, TracingError) and hasattr(error, "_quotes_the_call"):
+            raise
+        cause = error
+        while isinstance(cause.__cause__, TracingError):  # NumPy or the engine reworded it
+            cause = cause.__cause__
+        reason = str(cause).strip().partition("\n")[0]
+        if isinstance(cause, jax.errors.ConcretizationTypeError):
+            reason = "Python control flow or a shape depends on the values in an array."
+        elif not isinstance(cause, TracingError):
+            reason = f"{type(cause).__name__}: {reason}"
+        message = f"cannot run on JAX values: it stopped{_place(error)}. {reason}"
+        stopped = op_error(TracingError, op, hook, message)
+        stopped._quotes_the_call = True  # type: ignore[attr-defined]
+        raise stopped from error
+
+
+_ENGINE = tuple(
+    os.path.join(os.path.dirname(os.path.dirname(tensor.__file__)), part, "")
+    for part in ("core", "grad", "bridges")
+)
+
+
+def _place(error: BaseException) -> str:
+    """The hook's own last line in a traceback: the last in the file where it leaves the engine."""
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if not frame.filename.startswith(_ENGINE) and frame.filename != contextlib.__file__
+    ]
+    if not frames:
+        return _place(error.__cause__) if error.__cause__ else ""
+    frame = [frame for frame in frames if frame.filename == frames[0].filename][-1]
+    line = f"at `{frame.line}` " if frame.line else f"in {frame.name} "
+    return f" {line}({os.path.basename(frame.filename)}, line {frame.lineno})"
