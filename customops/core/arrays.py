@@ -59,5 +59,11 @@ def writable(value: Array) -> Array:
     Whatever the engine holds or was lent is read-only, so a writable array is a fresh one.
     """
     if type(value) is np.ndarray and not value.flags.writeable:
-        return value.copy()
+        return owned_copy(value)
     return value
+
+
+def owned_copy(array: Array) -> Array:
+    """A copy that keeps the order of the axes in memory, unless the array is broadcast."""
+    pairs = zip(array.strides, array.shape, strict=True)
+    return array.copy("C" if any(not stride and size > 1 for stride, size in pairs) else "K")

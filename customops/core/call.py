@@ -26,6 +26,12 @@ _WEAK = (int, float, complex, dims.Dim)
 def call(op: UserFunction, /, *inputs: Any, **named: Any) -> Any:
     """Apply the op to arrays, scalars or Tensors. Returns one array or a tuple, as `forward`."""
     plan = op._plan
+    if plan.unary and len(inputs) == 1 and not named:  # the commonest call needs no preparation
+        x = inputs[0]
+        if isinstance(x, Tensor) and x._trace.differentiates:
+            result = x._trace.process(op, inputs)
+            return result if isinstance(result, Tensor) else _released(result)
+
     trace = None
     ready = not named and plan.fewest <= len(inputs) <= plan.most
     for x in inputs:
@@ -42,8 +48,10 @@ def call(op: UserFunction, /, *inputs: Any, **named: Any) -> Any:
         plan.layout(op, tuple([x.shape for x in inputs]))
 
     result = evaluate(op, inputs) if trace is None else trace.process(op, inputs)
-    if isinstance(result, Tensor):
-        return result
+    return result if isinstance(result, Tensor) else _released(result)
+
+
+def _released(result: Any) -> Any:
     return tuple(map(writable, result)) if type(result) is tuple else writable(result)
 
 

@@ -72,6 +72,9 @@ class Plan:
             vectorized = self.signature.elementwise if op.vectorized is None else op.vectorized
             self.loops = not vectorized
 
+        self.unary = self.fewest <= 1 <= self.most and not self.fits_shapes
+        """Whether one input of any shape makes a valid call."""
+
         keeps = kept(op.keeps)
         self.keeps_inputs = "inputs" in keeps
         self.keeps_outputs = "outputs" in keeps

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..core import dims
-from ..core.arrays import Array, memory_of, read_only
+from ..core.arrays import Array, memory_of, owned_copy, read_only
 from ..core.errors import InputError, ShapeError
 from ..core.spec import FLOATING, Spec
 from ..core.tensor import Tensor, Trace, as_array, full
@@ -74,9 +74,9 @@ def results(computed: Iterable[Array | None]) -> list[Array | None]:
     for value in computed:
         if isinstance(value, np.ndarray):
             memory = memory_of(value)
-            fresh = value.flags.carray and value.nbytes == memory.nbytes and memory.flags.owndata
-            if not fresh or id(memory) in seen:
-                value = value.copy()
+            whole = value.nbytes == memory.nbytes and memory.flags.owndata
+            if not (value.flags.writeable and whole) or id(memory) in seen:
+                value = owned_copy(value)
             seen.add(id(memory))
         released.append(value)
     return released

@@ -54,7 +54,7 @@ class Tape(Trace):
 
     def __init__(self) -> None:
         super().__init__()
-        self._calls: list[tuple[Context, list[Slot], Sequence[Slot]]] = []
+        self._calls: list[tuple[Context, Sequence[Slot], int | list[Slot]]] = []
         self._slots = itertools.count()
         self._copies: weakref.WeakValueDictionary[Any, Array] | None = None
         self._nested = False
@@ -72,9 +72,39 @@ class Tape(Trace):
         if plan.composite:
             return op.expand(*inputs)  # type: ignore[attr-defined]
 
-        values: list[Array] = []
+        sources: Sequence[Slot]
+        if len(inputs) == 1 and type(x := inputs[0]._value) is _ndarray:
+            sources = (inputs[0]._slot,)
+            ctx = Context(op, (x,), (True,), ((x.shape, x.dtype),))
+        else:
+            values, sources, needs_grad, plain = self._unwrap(inputs)
+            if not plain:
+                self._nested = True
+                result, ctx = derivatives.record(op, values, needs_grad)
+                return self._append(ctx, sources, result)
+            ctx = Context(op, values, needs_grad)
+
+        result = run_forward(op, ctx)
+        if type(result) is not _ndarray or (dtype := result.dtype).kind not in FLOATING:
+            return self._append(ctx, sources, kept_result(ctx, result))
+        # The line above, written out for one floating output: the tape's speed is decided here.
+        result = result.view()
+        result.setflags(False)
+        ctx._output_types = ((result.shape, dtype),)
+        if plan.keeps_outputs:
+            ctx._outputs = (result,)
+        if not plan.keeps_inputs:
+            ctx._inputs = None
+        slot = next(self._slots)
+        self._calls.append((ctx, sources, slot))
+        return Taped(self, result, slot)
+
+    def _unwrap(
+        self, inputs: Sequence[Array]
+    ) -> tuple[tuple[Array, ...], list[Slot], tuple[bool, ...], bool]:
+        """The inputs' values, their slots, which have one, and whether all values are arrays."""
+        values, needs_grad = [], []
         sources: list[Slot] = []
-        needs_grad, types = [], []
         plain = True
         for x in inputs:
             if type(x) is Taped and x._trace is self:
@@ -89,30 +119,9 @@ class Tape(Trace):
             if type(x) is not _ndarray:
                 plain = False
             values.append(x)
-            types.append((x.shape, x.dtype))
+        return tuple(values), sources, tuple(needs_grad), plain
 
-        if not plain:
-            self._nested = True
-            result, ctx = derivatives.record(op, values, tuple(needs_grad))
-            return self._append(ctx, sources, result)
-
-        # What follows is `derivatives.record`, written out for the commonest call.
-        ctx = Context(op, tuple(values), tuple(needs_grad), types)
-        result = run_forward(op, ctx)
-        if type(result) is _ndarray and (dtype := result.dtype).kind in FLOATING:
-            result = result.view()
-            result.setflags(False)
-            ctx._output_types = ((result.shape, dtype),)
-            if plan.keeps_outputs:
-                ctx._outputs = (result,)
-            if not plan.keeps_inputs:
-                ctx._inputs = None
-            slot = next(self._slots)
-            self._calls.append((ctx, sources, (slot,)))
-            return Taped(self, result, slot)
-        return self._append(ctx, sources, kept_result(ctx, result))
-
-    def _append(self, ctx: Context, sources: list[Slot], result: Any) -> Any:
+    def _append(self, ctx: Context, sources: Sequence[Slot], result: Any) -> Any:
         slots = [next(self._slots) if wanted else None for wanted in derivatives.floating(ctx)]
         if any(slot is not None for slot in slots):
             self._calls.append((ctx, sources, slots))
@@ -151,32 +160,30 @@ class Tape(Trace):
         while calls:
             ctx, sources, slots = calls.pop()
             op = ctx._op
-            if len(slots) == 1:
-                g = cotangents.pop(slots[0], None)
+            if type(slots) is int and plain and op._plan.plain_backward:
+                # `derivatives.pull`, written out for one output and plain arrays.
+                g = cotangents.pop(slots, None)
                 if g is None:
                     continue
-                if plain and op._plan.plain_backward:
-                    # `derivatives.pull`, written out for the commonest call.
-                    g = g.view() if type(g) is _ndarray else _as_array(g)
-                    g.setflags(False)
-                    try:
-                        gradients = op.backward(ctx, g)
-                    except Exception as error:
-                        locate(error, op, "backward")
-                        raise
-                    if (
-                        type(gradients) is _ndarray
-                        and len(sources) == 1
-                        and (gradients.shape, gradients.dtype) == ctx._input_types[0]
-                    ):
-                        g = cotangents.get(sources[0])
-                        cotangents[sources[0]] = gradients if g is None else g + gradients
-                        continue
-                    gradients = rules.checked_gradients(op, ctx, gradients)
-                else:
-                    gradients = derivatives.pull(op, ctx, [_as_array(g)])
+                g = g.view() if type(g) is _ndarray else _as_array(g)
+                g.setflags(False)
+                try:
+                    gradients = op.backward(ctx, g)
+                except Exception as error:
+                    locate(error, op, "backward")
+                    raise
+                if type(gradients) is _ndarray and ctx._input_types == (
+                    (gradients.shape, gradients.dtype),
+                ):
+                    slot = sources[0]
+                    cotangents[slot] = (
+                        cotangents[slot] + gradients if slot in cotangents else gradients
+                    )
+                    continue
+                gradients = rules.checked_gradients(op, ctx, gradients)
             else:
-                given = [_as_array(cotangents.pop(slot, None)) for slot in slots]
+                each: Sequence[Slot] = (slots,) if isinstance(slots, int) else slots
+                given = [_as_array(cotangents.pop(slot, None)) for slot in each]
                 if all(g is None for g in given):
                     continue
                 gradients = derivatives.pull(op, ctx, given)

@@ -180,13 +180,42 @@ def _product(a: Array, b: Array, leading: Shape) -> Array:
     batch, depth = [target[axis] for axis in shared], size_of(summed, of_a) * k
     a = a.reshape(*of_a, m, k).transpose([*shared, *rows, rank, *summed, rank + 1, *columns, *idle])
     b = b.reshape(*of_b, k, n).transpose([*shared, *summed, rank, *columns, rank + 1, *rows, *idle])
-    product = np.matmul(
-        a.reshape(*batch, size_of(rows, of_a) * m, depth),
-        b.reshape(*batch, depth, size_of(columns, of_b) * n),
-    )
+    a = a.reshape(*batch, size_of(rows, of_a) * m, depth)
+    b = b.reshape(*batch, depth, size_of(columns, of_b) * n)
     order = [*shared, *rows, rank, *columns, rank + 1, *summed, *idle]
     sizes = (*target, m, n)
-    product = product.reshape([sizes[axis] for axis in order])
-    return product.transpose([order.index(axis) for axis in range(rank + 2)]).reshape(
-        *leading, m, n
-    )
+    if not isinstance(a, co.Tensor) and not isinstance(b, co.Tensor):
+        a, b = _dense_matrices(a), _dense_matrices(b)
+        result = np.empty(sizes, np.result_type(a, b))
+        if _multiply_into(result.transpose(order), a, b):
+            return result.reshape(*leading, m, n)
+    product = np.matmul(a, b).reshape([sizes[axis] for axis in order])
+    restored = product.transpose([order.index(axis) for axis in range(rank + 2)])
+    return restored.reshape(*leading, m, n)
+
+
+def _dense_matrices(x: Array) -> Array:
+    """`x` with no broadcasting inside its matrices, which BLAS cannot take.
+
+    The cotangent of a sum is such an array. One matrix is filled for all that are equal.
+    """
+    pairs = zip(x.strides[-2:], x.shape[-2:], strict=True)
+    if not any(stride == 0 and size > 1 for stride, size in pairs):
+        return x
+    distinct = x[tuple(slice(None if stride else 1) for stride in x.strides[:-2])]
+    return np.broadcast_to(np.ascontiguousarray(distinct), x.shape)
+
+
+def _multiply_into(result: Array, a: Array, b: Array) -> bool:
+    """Write `a @ b` straight into a transposed view, if BLAS can. This saves a strided copy."""
+    try:
+        out = result.reshape((*a.shape[:-1], b.shape[-1]), copy=False)
+    except ValueError:
+        return False
+    if out.strides[-1] == out.itemsize:
+        np.matmul(a, b, out=out)
+    elif out.strides[-2] == out.itemsize:
+        np.matmul(b.mT, a.mT, out=out.mT)
+    else:
+        return False
+    return True
