@@ -12,7 +12,7 @@ from .arrays import Array, read_only, writable
 from .context import Context
 from .errors import InputError, op_error
 from .spec import FLOATING
-from .tensor import Tensor, as_array, innermost_trace, symbolic
+from .tensor import Tensor, as_array, innermost_trace, stages, symbolic
 
 if TYPE_CHECKING:
     from .function import UserFunction
@@ -26,14 +26,14 @@ _WEAK = (int, float, complex, dims.Dim)
 def call(op: UserFunction, /, *inputs: Any, **named: Any) -> Any:
     """Apply the op to arrays, scalars or Tensors. Returns one array or a tuple, as `forward`."""
     plan = op._plan
-    if plan.unary and len(inputs) == 1 and not named:  # the commonest call needs no preparation
-        x = inputs[0]
+    if plan.unary and len(inputs) == 1 and not (named or stages):
+        x = inputs[0]  # the commonest call needs no preparation
         if isinstance(x, Tensor) and x._trace.differentiates:
             result = x._trace.process(op, inputs)
             return result if isinstance(result, Tensor) else _released(result)
 
     trace = None
-    ready = not named and plan.fewest <= len(inputs) <= plan.most
+    ready = not (named or stages) and plan.fewest <= len(inputs) <= plan.most
     for x in inputs:
         if isinstance(x, Tensor):
             if trace is None or x._trace.level > trace.level:

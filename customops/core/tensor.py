@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import operator
+import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, Self
@@ -63,6 +64,14 @@ class Trace:
         # NumPy reports `array[i] = tensor` as a vague ValueError on top of our explanation.
         if type(error) is ValueError and isinstance(error.__cause__, TracingError):
             raise TracingError(*error.__cause__.args).with_traceback(traceback) from None
+
+
+stages: dict[int, Trace] = {}
+"""By thread: the trace that is recording a function's body, such as a branch of `cond`.
+
+It also takes the calls on Tensors of older traces that the body closes over, which must be
+recorded and not run.
+"""
 
 
 class _Overwritten(Trace):
@@ -365,6 +374,9 @@ def innermost_trace(values: Iterable[object]) -> Trace | None:
     for value in values:
         if isinstance(value, Tensor) and (trace is None or value._trace.level > trace.level):
             trace = value._trace
+    if stages and trace is not None:
+        stage = stages.get(threading.get_ident(), trace)
+        return stage if stage.level > trace.level else trace
     return trace
 
 
