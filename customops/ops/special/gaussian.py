@@ -1,0 +1,107 @@
+"""The error function and the normal distribution."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+import customops as co
+from customops import Array
+
+from .._common import ALL_DTYPES, REAL, Examples, Rng, Unary, conj
+from ._scipy import scipy_special, scipy_ufunc
+
+__all__ = ["erf", "erfc", "erfinv", "log_ndtr", "ndtr"]
+
+_ERF_SLOPE = 2 / math.sqrt(math.pi)
+_DENSITY = 1 / math.sqrt(2 * math.pi)
+_TAIL = 12.0
+_FRACTION_DEPTH = 16
+
+
+@scipy_ufunc("erf")
+class Erf(Unary):
+    """erf(x), with slope 2 exp(-x**2) / sqrt(pi)."""
+
+    keeps = ("inputs",)
+
+    def backward(self, ctx: co.Context, g: Array) -> Array:
+        return g * (_ERF_SLOPE * conj(np.exp(-np.square(ctx.inputs[0]))))
+
+
+@scipy_ufunc("erfc")
+class Erfc(Erf):
+    """1 - erf(x)."""
+
+    def backward(self, ctx: co.Context, g: Array) -> Array:
+        return -super().backward(ctx, g)
+
+
+@scipy_ufunc("erfinv")
+class Erfinv(Unary):
+    """y = erfinv(x), with slope 1 / erf'(y), which is infinite at -1 and 1."""
+
+    keeps = ("outputs",)
+    checks = co.Checks({"x": co.domains.interval(-1, 1)}, order=2)
+
+    def backward(self, ctx: co.Context, g: Array) -> Array:
+        return g * (np.exp(np.square(ctx.outputs[0])) / _ERF_SLOPE)
+
+
+@scipy_ufunc("ndtr")
+class Ndtr(Unary):
+    """The standard normal distribution function. Its slope is the density."""
+
+    keeps = ("inputs",)
+
+    def backward(self, ctx: co.Context, g: Array) -> Array:
+        return g * (_DENSITY * conj(np.exp(-0.5 * np.square(ctx.inputs[0]))))
+
+
+@scipy_ufunc("log_ndtr")
+class LogNdtr(Unary):
+    """log(ndtr(x)). Its slope is density / ndtr, both of which underflow in the lower tail."""
+
+    keeps = ("inputs",)
+    checks = REAL
+
+    def backward(self, ctx: co.Context, g: Array) -> Array:
+        return g * conj(_MILLS(ctx.inputs[0])[0])
+
+
+@co.register("special.mills_ratio")
+class MillsRatio(co.UserFunction):
+    """The inverse Mills ratio r = density(x) / ndtr(x), and h = x + r.
+
+    Forward:  r = sqrt(2 / pi) / erfcx(-x / sqrt(2)). In the lower tail x + r cancels, and there
+              h = 1 / (z + 2 / (z + 3 / (z + ...))) with z = -x.
+    Backward: r' = -r h, by the quotient rule with density' = -x density; h' = 1 - r h
+    """
+
+    signature = "()->(),()"
+    keeps = ("outputs",)
+    checks = co.Checks(dtypes=ALL_DTYPES, order=2)
+
+    def forward(self, ctx: co.Context, x: Array) -> tuple[Array, Array]:
+        wide = x.astype(np.result_type(x.dtype, np.float64))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            ratio = 2 * _DENSITY / scipy_special().erfcx(-wide / math.sqrt(2))
+            excess = np.array(wide + ratio)
+        tail = wide.real < -_TAIL
+        fraction = z = -wide[tail]
+        for level in range(_FRACTION_DEPTH, 1, -1):
+            fraction = z + level / fraction
+        excess[tail] = 1 / fraction
+        return ratio.astype(x.dtype), excess.astype(x.dtype)
+
+    def backward(self, ctx: co.Context, g_ratio: Array, g_excess: Array) -> Array:
+        ratio, excess = ctx.outputs
+        return g_excess - (g_ratio + g_excess) * conj(ratio * excess)
+
+    def examples(self, rng: Rng) -> Examples:
+        yield (np.array([-14.0, -3.0, 0.0, 0.5, 4.0]),)
+
+
+_MILLS = MillsRatio()
+erf, erfc, erfinv, ndtr, log_ndtr = Erf(), Erfc(), Erfinv(), Ndtr(), LogNdtr()
