@@ -1,0 +1,87 @@
+"""Dtypes, argument checks and masking, shared by the layers."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import operator
+from typing import Any
+
+import numpy as np
+
+import customops as co
+from customops import Array
+
+__all__: list[str] = []
+
+
+def floating_dtype(*values: Any) -> np.dtype[Any]:
+    """The promoted dtype of the floating arrays or Specs, or float64 if there are none."""
+    return np.result_type(*[v.dtype for v in values if v.dtype.kind in "fc"] or [np.float64])
+
+
+def real_dtype(*values: Any) -> np.dtype[Any]:
+    """`floating_dtype` for an op that has no meaning for complex numbers."""
+    dtype = floating_dtype(*values)
+    if dtype.kind == "c":
+        raise co.InputError(f"expected real inputs, got {dtype}.")
+    return dtype
+
+
+def widened(dtype: np.dtype[Any], *arrays: Array) -> list[Array]:
+    """The arrays in the dtype that a result of `dtype` is computed in: at least float32."""
+    return [x.astype(np.promote_types(dtype, np.float32), copy=False) for x in arrays]
+
+
+def checked_int(value: Any, name: str, least: float = -math.inf) -> co.dims.Size:
+    """An int of at least `least`, or a symbolic size."""
+    if isinstance(value, co.dims.Dim):
+        return value
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise co.InputError(f"{name} must be an int, got {value!r}.") from None
+    if number < least:
+        raise co.InputError(f"{name} must be at least {least}, got {number}.")
+    return number
+
+
+def checked_float(value: Any, name: str, most: float = math.inf) -> float:
+    """A number from 0 to `most`."""
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) <= most:
+        raise co.InputError(f"{name} must be a number from 0 to {most}, got {value!r}.")
+    return float(value)
+
+
+def check_shape(name: str, got: co.dims.Shape, expected: co.dims.Shape, meaning: str) -> None:
+    if got != expected and not co.dims.compatible(got, expected):
+        raise co.ShapeError(f"{name} has shape {got}, expected {expected}: {meaning}.")
+
+
+def check_integers(name: str, value: Any) -> None:
+    if value.dtype.kind not in "iu":
+        raise co.InputError(f"{name} must be integers, got {value.dtype}. Use .astype(int).")
+
+
+def check_range(name: str, indices: Array, size: int, meaning: str) -> None:
+    if indices.size and not (indices.min() >= 0 and indices.max() < size):
+        where = np.argwhere((indices < 0) | (indices >= size))[0].tolist()
+        raise co.IndexingError(
+            f"{name}{where or ''} is {indices[tuple(where)]}, which is out of range for {size} "
+            f"{meaning}: expected 0 to {size - 1}."
+        )
+
+
+def masked(mask: Array, x: Array, out: Array = None) -> Array:
+    """`np.where(mask, x, 0)` on plain arrays, without a branch for each element.
+
+    The bits are multiplied as integers, since a floating product would turn inf into NaN.
+    """
+    if x.itemsize > 8:
+        if out is None:
+            return np.where(mask, x, 0)
+        out[...] = np.where(mask, x, 0)
+        return out
+    bits = f"i{x.itemsize}"
+    product = np.multiply(x.view(bits), mask, out=None if out is None else out.view(bits))
+    return product.view(x.dtype)

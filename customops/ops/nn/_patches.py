@@ -1,0 +1,187 @@
+"""Convolution and its two transposes on plain arrays, as matrix products over blocks of patches.
+
+The kernels see an array as `(outer, channels, *spatial, inner)`, with the batch either outermost
+or innermost and the other of the two axes of size 1. Innermost, every copy moves long runs and one
+product serves the whole batch; results keep that order in memory, so the next layer finds it.
+Large images stay outermost, where no array needs reordering. Either way the patches are built a
+block at a time, which bounds their memory and keeps them in cache.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from customops import Array
+from customops.core.dims import Shape
+
+from ._windows import Window
+
+__all__: list[str] = []
+
+_BLOCK_BYTES = 4 << 20
+"""The size of one block of patches."""
+_REORDER_BYTES = 32 << 20
+"""Up to this size of input and output together, moving the batch innermost pays."""
+_WIDE = 256
+"""The number of columns from which a matrix product runs at full speed."""
+
+
+def correlate(x: Array, w: Array, bias: Array, window: Window, groups: int, counts: Shape) -> Array:
+    """y[n, o, p] = bias[o] + the sum over c and k of w[o, c, k] x[n, c, tap k of window p]."""
+    shape = (len(x), len(w), *counts)
+    if not (x.size and w.size):
+        y = np.zeros(shape, x.dtype)
+        return y if bias is None else y + bias.reshape(-1, *[1] * len(counts))
+    innermost = _batch_goes_innermost(x.shape, shape, x.itemsize)
+    x = _arranged(x, innermost)
+    y = np.empty((len(x), len(w), *counts, x.shape[-1]), x.dtype)
+    filters = w.swapaxes(1, 2).reshape(groups, 1, len(w) // groups, -1)
+    for block, patches in _patches(x, window, groups, counts):
+        target = _matrices(y[block], groups, patches.shape[2])
+        np.matmul(filters, patches, out=target)
+        if bias is not None:
+            target += bias.reshape(groups, 1, -1, 1)
+    return _restored(y, innermost)
+
+
+def weight_gradient(x: Array, g: Array, window: Window, groups: int) -> Array:
+    """dw[o, c, k] = the sum over n and p of g[n, o, p] x[n, c, tap k of window p]."""
+    outputs, channels, (first, *rest) = g.shape[1], x.shape[1] // groups, window.kernel
+    if not (x.size and g.size):
+        return np.zeros((outputs, channels, *window.kernel), x.dtype)
+    innermost, counts = _batch_goes_innermost(x.shape, g.shape, x.itemsize), g.shape[2:]
+    x, g = _arranged(x, innermost), _arranged(g, innermost)
+    total: Array = 0
+    for block, patches in _patches(x, window, groups, counts, outputs):
+        products = patches @ _matrices(_dense(g[block]), groups, patches.shape[2]).mT
+        total = total + products.sum((0, 2))
+    dw = total.mT.reshape(outputs, first, channels, *rest).swapaxes(1, 2)
+    return np.ascontiguousarray(dw)
+
+
+def spread(g: Array, w: Array, window: Window, groups: int, sizes: Shape) -> Array:
+    """dx[n, c, tap k of window p] += the sum over o of w[o, c, k] g[n, o, p]."""
+    channels, counts = w.shape[1] * groups, g.shape[2:]
+    shape = (len(g), channels, *sizes)
+    if not (g.size and w.size):
+        return np.zeros(shape, g.dtype)
+    filters = w.reshape(groups, -1, *w.shape[1:])
+    if (mirror := _mirrored(window, g.shape, shape)) is not None:
+        flipped = np.flip(filters.swapaxes(1, 2), tuple(range(3, filters.ndim)))
+        flipped = flipped.reshape(channels, -1, *window.kernel)
+        return correlate(g, flipped, None, mirror, groups, sizes)
+
+    innermost = _batch_goes_innermost(shape, g.shape, g.itemsize)
+    g = _arranged(g, innermost)
+    filters = filters.reshape(groups, 1, filters.shape[1], -1).mT
+    # Room for the padding and for the data, of which a stride may leave the end uncovered.
+    data = [slice(p, p + size) for (p, _), size in zip(window.padding, sizes, strict=True)]
+    room = [max(span, part.stop) for span, part in zip(window.spans(counts), data, strict=True)]
+    dx = np.zeros((len(g), channels, *room, g.shape[-1]), g.dtype)
+    view = window.view(dx, counts, writeable=True)
+    row_bytes = view[0].nbytes // counts[0]
+    for images, blocks in _blocks(len(g), counts[0], row_bytes):
+        for rows in blocks:
+            target = view[images, :, *[slice(None)] * len(counts), rows]
+            patches = filters @ _matrices(_dense(g[images, :, rows]), groups, 1)
+            patches = patches.reshape(target.shape)
+            for tap in itertools.product(*map(range, window.kernel)):
+                part = target[:, :, *tap]
+                part += patches[:, :, *tap]
+    return _restored(dx[:, :, *data], innermost)
+
+
+def _mirrored(window: Window, given: Shape, result: Shape) -> Window | None:
+    """The window with which `spread` is itself a correlation, where that is the cheaper way."""
+    padding = tuple(
+        (extent - 1 - before, extent - 1 - after)
+        for extent, (before, after) in zip(window.extent, window.padding, strict=True)
+    )
+    possible = max(window.stride) == 1 and min(before for before, _ in padding) >= 0
+    cheaper = math.prod(result[2:]) <= 1.5 * math.prod(given[2:]) and given[1] <= 2 * result[1]
+    return window._replace(padding=padding) if possible and cheaper else None
+
+
+def _batch_goes_innermost(x: Shape, y: Shape, itemsize: int) -> bool:
+    fits = (math.prod(x) + math.prod(y)) * itemsize <= _REORDER_BYTES
+    return math.prod(y[2:]) < _WIDE or (x[0] >= 8 and fits)
+
+
+def _arranged(x: Array, innermost: bool) -> Array:
+    return x.transpose(*range(1, x.ndim), 0)[None] if innermost else x[..., None]
+
+
+def _restored(x: Array, innermost: bool) -> Array:
+    return x[0].transpose(-1, *range(x.ndim - 2)) if innermost else x[..., 0]
+
+
+def _dense(block: Array) -> Array:
+    """The block with each channel in one piece, as a matrix product needs it."""
+    whole = block[0, 0].flags.c_contiguous and min(block.strides[:2]) >= 0
+    apart = block.shape[1] == 1 or block.strides[1] >= block[0, 0].nbytes
+    return block if whole and apart else np.ascontiguousarray(block)
+
+
+def _matrices(block: Array, groups: int, rows: int) -> Array:
+    """A view of a dense block as `(outer, groups, rows, channels of a group, columns)`."""
+    return block.reshape(len(block), groups, block.shape[1] // groups, rows, -1).swapaxes(2, 3)
+
+
+def _blocks(outer: int, rows: int, row_bytes: int) -> Iterator[tuple[slice, list[slice]]]:
+    """Ranges of the outer axis, each with the ranges of rows that cut it into blocks."""
+    fitting = max(1, _BLOCK_BYTES // row_bytes)
+    step = math.ceil(rows / math.ceil(rows / fitting))
+    images = max(1, fitting // rows)
+    blocks = [slice(start, min(start + step, rows)) for start in range(0, rows, step)]
+    return ((slice(start, start + images), blocks) for start in range(0, outer, images))
+
+
+def _patches(
+    x: Array, window: Window, groups: int, counts: Shape, outputs: int = 0
+) -> Iterator[tuple[Any, Array]]:
+    """Each block's index in the output, and its patches as `(outer, groups, rows, taps, columns)`.
+
+    The taps run over the first kernel axis, then the channels, then the other kernel axes. With
+    that order, where one row of the output makes a wide enough product, the matrices of
+    neighbouring rows overlap in memory and the first kernel axis is never copied out. Otherwise
+    the block is one matrix. With `outputs`, a block leaves room for a weight gradient for each
+    of its matrices.
+    """
+    rank, height, stride = len(counts), window.kernel[0], window.stride[0]
+    columns = math.prod(counts[1:]) * x.shape[-1]
+    taps = x.shape[1] // groups * math.prod(window.kernel)
+    overlapping = columns >= _WIDE and window.dilation[0] == 1 and stride < height
+    if overlapping:
+        row_size = taps // height * groups * columns * stride + taps * outputs
+        lowering = window._replace(kernel=(1, *window.kernel[1:]), stride=(1, *window.stride[1:]))
+        lowered = (window.spans(counts)[0], *counts[1:])
+        order = (0, 1, 3 + rank, 3, 2, *range(4, 3 + rank), *range(4 + rank, 4 + 2 * rank))
+    else:
+        row_size = taps * (groups * columns + outputs // counts[0])
+        lowering, lowered = window, counts
+        order = (0, 1, 3, 2, *range(4, 4 + 2 * rank))
+    padded = any(p > 0 for pair in window.reach(x.shape[2:-1], counts) for p in pair)
+
+    for images, blocks in _blocks(len(x), counts[0], row_size * x.itemsize):
+        source = window.covered(x[images], counts) if padded else _dense(x[images])
+        view = lowering.view(source, lowered)
+        view = view.reshape(len(view), groups, -1, *view.shape[2:])
+        for rows in blocks:
+            read = rows
+            if overlapping:
+                read = slice(rows.start * stride, (rows.stop - 1) * stride + height)
+            block = view[*[slice(None)] * (3 + rank), read].transpose(order)
+            if overlapping:
+                block = np.ascontiguousarray(block)
+                shape = (len(block), groups, rows.stop - rows.start, taps, columns)
+                row = block[0, 0, 0].nbytes
+                steps = (block[0].nbytes, block[0, 0].nbytes, row * stride, row * height // taps)
+                patches = np.ndarray(shape, block.dtype, block, 0, (*steps, block.itemsize))
+            else:
+                patches = block.reshape(len(block), groups, 1, taps, -1)
+            yield (images, slice(None), rows), patches

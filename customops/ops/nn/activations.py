@@ -1,0 +1,144 @@
+"""ReLU, softmax and log-softmax."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Self
+
+import numpy as np
+
+import customops as co
+from customops import Array
+
+from .._common import REAL, Examples, InAxes, Rng, checked_axis
+from ._numbers import checked_int, masked, real_dtype, widened
+
+__all__ = ["log_softmax", "relu", "softmax"]
+
+
+@co.register("nn.relu")
+class Relu(co.UserFunction):
+    """max(x, 0).
+
+    Backward: the cotangent, with zeros where x <= 0. It is selected, not multiplied
+    Edges:    the slope at 0 is 0; NaN stays NaN, and passes its cotangent on, as in PyTorch
+    """
+
+    signature = "()->()"
+    keeps = ("outputs",)
+    checks = REAL
+
+    def infer_outputs(self, x: co.Spec) -> co.Spec:
+        real_dtype(x)
+        return x
+
+    def forward(self, ctx: co.Context, x: Array) -> Array:
+        real_dtype(x)
+        return np.maximum(x, x.dtype.type(0))
+
+    def backward(self, ctx: co.Context, g: Array) -> Array:
+        passes = ctx.outputs[0] != 0
+        return np.where(passes, g, 0) if ctx.higher_order else masked(passes, g)
+
+    def reference(self, x: Array) -> Array:
+        import jax
+
+        return jax.nn.relu(x).astype(x.dtype)
+
+
+class _AlongAxis(co.UserFunction):
+    axis: int = -1
+
+    keeps = ("outputs",)
+    checks = REAL
+
+    def __post_init__(self) -> None:
+        self.axis = checked_int(self.axis, "axis")
+
+    def infer_outputs(self, x: co.Spec) -> co.Spec:
+        checked_axis(self.axis, x.ndim, "x")
+        return co.Spec(x.shape, real_dtype(x))
+
+    def batch(self, in_axes: InAxes, x: Array) -> tuple[Array, int]:
+        return type(self)(checked_axis(self.axis, x.ndim - 1, "x") + 1)(x), 0
+
+    def examples(self, rng: Rng) -> Examples:
+        yield (3 * rng.normal(size=(2, 3, 4)),)
+
+    @classmethod
+    def variants(cls) -> Iterator[Self]:
+        yield from (cls(), cls(0))
+
+
+@co.register("nn.softmax")
+class Softmax(_AlongAxis):
+    """y = exp(x) / sum(exp(x)) along `axis`.
+
+    Backward: dx = y * (g - sum(g * y))
+    Edges:    an entry of -inf gets probability and gradient 0; if all are -inf, the result is NaN
+    """
+
+    def forward(self, ctx: co.Context, x: Array) -> Array:
+        dtype = self.infer_outputs(x).dtype
+        y = shifted(x, self.axis)
+        np.exp(y, out=y)
+        y /= y.sum(self.axis, keepdims=True)
+        return y.astype(dtype, copy=False)
+
+    def backward(self, ctx: co.Context, g: Array) -> Array:
+        (y,) = ctx.outputs
+        return y * (g - np.sum(g * y, axis=self.axis, keepdims=True))
+
+    def reference(self, x: Array) -> Array:
+        import jax
+
+        return jax.nn.softmax(x.astype(real_dtype(x)), self.axis)
+
+
+@co.register("nn.log_softmax")
+class LogSoftmax(_AlongAxis):
+    """y = x - log(sum(exp(x))) along `axis`.
+
+    Backward: dx = g - exp(y) * sum(g)
+    Edges:    an entry of -inf stays -inf; if all are -inf, the result is NaN
+    """
+
+    def forward(self, ctx: co.Context, x: Array) -> Array:
+        dtype = self.infer_outputs(x).dtype
+        y = shifted(x, self.axis)
+        if y.size:
+            y -= np.log(np.exp(y).sum(self.axis, keepdims=True))
+        return y.astype(dtype, copy=False)
+
+    def backward(self, ctx: co.Context, g: Array) -> Array:
+        return g - np.exp(ctx.outputs[0]) * np.sum(g, axis=self.axis, keepdims=True)
+
+    def reference(self, x: Array) -> Array:
+        import jax
+
+        return jax.nn.log_softmax(x.astype(real_dtype(x)), self.axis)
+
+
+_RELU = Relu()
+
+
+def relu(x: Array) -> Array:
+    """`max(x, 0)`, with slope 0 at 0."""
+    return _RELU(x)
+
+
+def softmax(x: Array, axis: int = -1) -> Array:
+    """`exp(x) / sum(exp(x))` along `axis`, at any magnitude. Mask an entry with -inf."""
+    return Softmax(axis)(x)
+
+
+def log_softmax(x: Array, axis: int = -1) -> Array:
+    """`log(softmax(x))`, finite even where the probability underflows."""
+    return LogSoftmax(axis)(x)
+
+
+def shifted(x: Array, axis: int) -> Array:
+    """A new array of `x` less its maximum along `axis`, so that no exponential overflows."""
+    (x,) = widened(real_dtype(x), x)
+    with np.errstate(over="ignore", invalid="ignore"):
+        return x - x.max(axis, keepdims=True, initial=-np.inf)
