@@ -13,7 +13,7 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from ._common import ALL_DTYPES, COMPLEX, Binary, Unary, conj, numpy_ufunc
+from ._common import COMPLEX, Binary, Unary, checks_on, conj, numpy_ufunc
 
 __all__: list[str] = []
 
@@ -53,7 +53,7 @@ class Multiply(Binary):
 class Divide(Binary):
     """z = x / y. The slope by y is -z / y, which does not overflow where y**2 would."""
 
-    checks = co.Checks(domain={"y": co.domains.positive}, dtypes=ALL_DTYPES, order=2)
+    checks = checks_on(y=co.domains.positive)
 
     def backward(self, ctx: co.Context, g: Array) -> tuple[Array, Array]:
         (_, y), (z,) = ctx.inputs, ctx.outputs
@@ -69,6 +69,28 @@ class Negative(Unary):
 
     def backward(self, ctx: co.Context, g: Array) -> Array:
         return -g
+
+
+@numpy_ufunc(np.positive)
+class Positive(Unary):
+    """+x."""
+
+    keeps = ()
+
+    def backward(self, ctx: co.Context, g: Array) -> Array:
+        return g
+
+
+@numpy_ufunc(np.reciprocal)
+class Reciprocal(Unary):
+    """y = 1 / x, with slope -y**2."""
+
+    keeps = ("outputs",)
+    checks = checks_on(x=co.domains.positive)
+
+    def backward(self, ctx: co.Context, g: Array) -> Array:
+        y = conj(ctx.outputs[0])
+        return -g * y * y
 
 
 @numpy_ufunc(np.square)
@@ -130,3 +152,9 @@ def _real(val: Array) -> Array:
 @co.implements(np.imag)
 def _imag(val: Array) -> Array:
     return Imag()(val)
+
+
+@co.implements(np.angle)
+def _angle(z: Array, deg: bool = False) -> Array:
+    radians = np.arctan2(z.imag if z.dtype.kind == "c" else 0, z.real)
+    return radians * (180 / np.pi) if deg else radians

@@ -1,7 +1,8 @@
-"""Comparisons, boolean operators and `where`."""
+"""Comparisons, boolean and bitwise operators, and choosing between values by a condition."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,25 +10,22 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from ._common import COMPLEX, REAL, Binary, Unary, numpy_ufunc
+from ._common import cast, checks_on, floating, is_weak, stepwise
 
 __all__: list[str] = []
 
 
-def _predicate(ufunc: Any) -> None:
-    """Define the op of a ufunc whose result is boolean, and so needs no `backward`."""
-    body = {"__module__": __name__, "__doc__": f"numpy.{ufunc.__name__}.", "keeps": ()}
-    name = ufunc.__name__.title().replace("_", "")
-    cls: Any = type(name, (Unary if ufunc.nin == 1 else Binary,), body | {"checks": REAL})
-    globals()[name] = numpy_ufunc(ufunc)(cls)  # where pickle looks for it
+stepwise(globals(), np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
+stepwise(globals(), np.logical_and, np.logical_or, np.logical_xor, np.logical_not)
+stepwise(globals(), np.isfinite, np.isinf, np.isnan, np.signbit)
 
-
-for _ufunc in (
-    *(np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal),
-    *(np.logical_and, np.logical_or, np.logical_xor, np.logical_not),
-    *(np.isfinite, np.isinf, np.isnan, np.signbit),
-):
-    _predicate(_ufunc)
+_SMALL = co.domains.integers(0, 8)
+stepwise(globals(), np.invert, np.bitwise_count, checks=checks_on(["float64"], x=_SMALL))
+stepwise(
+    globals(),
+    *(np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.left_shift, np.right_shift, np.gcd, np.lcm),
+    checks=checks_on(["float64"], x=_SMALL, y=_SMALL),
+)
 
 
 @co.register("where")
@@ -36,7 +34,7 @@ class Where(co.UserFunction):
 
     signature = "(),(),()->()"
     keeps = ("inputs",)
-    checks = co.Checks({"condition": co.domains.integers(0, 2)}, COMPLEX.dtypes, order=2)
+    checks = checks_on(condition=co.domains.integers(0, 2))
 
     def infer_outputs(self, condition: co.Spec, x: co.Spec, y: co.Spec) -> co.Spec:
         shape = co.dims.broadcast_shapes(condition.shape, x.shape, y.shape)
@@ -62,3 +60,97 @@ def _where(condition: Array, x: Array = None, y: Array = None, /) -> Any:
     if x is None and y is None:
         return np.nonzero(condition)
     return _WHERE(condition, x, y)
+
+
+@co.implements(np.select)
+def _select(condlist: Sequence[Array], choicelist: Sequence[Array], default: Array = 0) -> Array:
+    if len(condlist) != len(choicelist) or not len(condlist):
+        raise co.InputError(
+            f"select: expected one choice for each condition and at least one, got "
+            f"{len(condlist)} conditions and {len(choicelist)} choices."
+        )
+    *choices, result = (x if is_weak(x) else co.as_value(x) for x in (*choicelist, default))
+    result = cast(result, np.result_type(*choices, result))
+    for condition, choice in reversed(list(zip(map(co.as_value, condlist), choices, strict=True))):
+        if condition.dtype != bool:
+            raise co.InputError(f"select: a condition must be boolean, got {condition.dtype}.")
+        result = np.where(condition, choice, result)
+    return result
+
+
+@co.implements(np.isclose)
+def _isclose(
+    a: Array, b: Array, rtol: Array = 1e-5, atol: Array = 1e-8, equal_nan: bool = False
+) -> Array:
+    a, b = co.stop_gradient((a, b if is_weak(b) else floating(b)))
+    with np.errstate(invalid="ignore"):
+        close = (abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
+    return close | np.isnan(a) & np.isnan(b) if equal_nan else close
+
+
+@co.implements(np.allclose)
+def _allclose(
+    a: Array, b: Array, rtol: Array = 1e-5, atol: Array = 1e-8, equal_nan: bool = False
+) -> Array:
+    return np.all(_isclose(a, b, rtol, atol, equal_nan))
+
+
+@co.implements(np.array_equal)
+def _array_equal(a1: Array, a2: Array, equal_nan: bool = False) -> Array:
+    a1, a2 = co.as_value(a1), co.as_value(a2)
+    if not co.dims.compatible(a1.shape, a2.shape):
+        return False
+    if a1.shape != a2.shape:
+        raise co.UnsupportedError(
+            f"array_equal: whether the shapes {a1.shape} and {a2.shape} are equal is not known "
+            "until the graph runs. Give the sizes the same names."
+        )
+    return np.all((a1 == a2) | np.isnan(a1) & np.isnan(a2) if equal_nan else a1 == a2)
+
+
+@co.implements(np.isin)
+def _isin(element: Array, test_elements: Array, *, invert: bool = False) -> Array:
+    element, test_elements = co.stop_gradient((co.as_value(element), co.as_value(test_elements)))
+    if not isinstance(element, co.Tensor) and not isinstance(test_elements, co.Tensor):
+        return np.isin(element, test_elements, invert=invert)
+    found = np.any(element[..., None] == test_elements.ravel(), axis=-1)
+    return ~found if invert else found
+
+
+@co.implements(np.isposinf)
+def _isposinf(x: Array) -> Array:
+    return np.isinf(x) & ~np.signbit(x)
+
+
+@co.implements(np.isneginf)
+def _isneginf(x: Array) -> Array:
+    return np.isinf(x) & np.signbit(x)
+
+
+@co.implements(np.isreal)
+def _isreal(x: Array) -> Array:
+    return np.imag(x) == 0
+
+
+@co.implements(np.iscomplex)
+def _iscomplex(x: Array) -> Array:
+    return np.imag(x) != 0
+
+
+@co.implements(np.nan_to_num)
+def _nan_to_num(
+    x: Array, copy: bool = True, nan: Array = 0.0, posinf: Array = None, neginf: Array = None
+) -> Array:
+    if not copy:
+        raise co.UnsupportedError("nan_to_num cannot change a Tensor in place: leave copy=True.")
+    if x.dtype.kind == "c":
+        real, imag = (_nan_to_num(part, True, nan, posinf, neginf) for part in (x.real, x.imag))
+        return real + 1j * imag
+    if x.dtype.kind != "f":
+        return x.copy()
+    largest = np.finfo(x.dtype).max
+    above = cast(largest if posinf is None else posinf, x.dtype)
+    below = cast(-largest if neginf is None else neginf, x.dtype)
+    return np.select(
+        [np.isnan(x), x == np.inf, x == -np.inf], [cast(nan, x.dtype), above, below], x
+    )

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +12,21 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from ._common import COMPLEX, Examples, InAxes, Rng, checked_axes
+from ._common import (
+    COMPLEX,
+    REAL,
+    Examples,
+    InAxes,
+    Rng,
+    cast,
+    checked_axes,
+    conj,
+    floating,
+    no_out,
+    reduced_axes,
+    with_size,
+)
+from .cumulative import shifted
 
 __all__: list[str] = []
 
@@ -58,24 +73,227 @@ class Sum(Reduction):
         return np.add.reduce(np.empty(0, given)).dtype
 
     def forward(self, ctx: co.Context, x: Array) -> Array:
-        return np.sum(x, axis=self.axes, keepdims=self.keepdims)
+        return x.sum(axis=self.axes, keepdims=self.keepdims)
 
     def backward(self, ctx: co.Context, g: Array) -> Array:
         shape = ctx.specs[0].shape
         return np.broadcast_to(self.restored(g, shape), shape)
 
 
-@co.implements(np.sum)
-def _sum(a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
-    total = Sum(checked_axes(axis, a.ndim, "sum"), bool(keepdims))
-    return total(a) if dtype is None else total(a.astype(dtype)).astype(dtype, copy=False)
+@co.register("prod")
+class Prod(Reduction):
+    """The product.
+
+    Backward: the slope by an entry is the product of the entries before it, times the product of
+              those after it. That has no division, so it is right at zeros to every order.
+    """
+
+    checks = COMPLEX
+
+    def dtype(self, given: np.dtype[Any]) -> np.dtype[Any]:
+        return np.multiply.reduce(np.empty(0, given)).dtype
+
+    def forward(self, ctx: co.Context, x: Array) -> Array:
+        return np.prod(x, axis=self.axes, keepdims=self.keepdims)
+
+    def backward(self, ctx: co.Context, g: Array) -> Array:
+        (x,), (y,) = ctx.inputs, ctx.outputs
+        g = self.restored(g, x.shape)
+        if not ctx.higher_order and _all_normal(y):
+            return g * conj(self.restored(y, x.shape) / x)
+        rows = as_rows(x, self.axes)
+        before = np.cumprod(shifted(rows, 1), -1)
+        after = np.cumprod(shifted(rows[..., ::-1], 1), -1)[..., ::-1]
+        order = _reduced_last(self.axes, x.ndim)
+        slope = (before * after).reshape([x.shape[axis] for axis in order])
+        return g * conj(slope.transpose([order.index(axis) for axis in range(x.ndim)]))
+
+    def examples(self, rng: Rng) -> Examples:
+        x = rng.normal(size=(2, 3, 2))
+        yield (x,)
+        yield (x * [[[0, 1], [0, 0], [1, 1]], [[1, 1], [1, 1], [1, 0]]],)
 
 
-@co.implements(np.mean)
-def _mean(a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
-    axes = checked_axes(axis, a.ndim, "mean")
-    if dtype is None:
-        dtype = a.dtype if a.dtype.kind in "fc" else np.float64
-    wide = np.float32 if np.dtype(dtype) == np.float16 else dtype
-    total = np.sum(a.astype(wide, copy=False), axis=axes, keepdims=keepdims)
-    return (total / math.prod(a.shape[i] for i in axes)).astype(dtype, copy=False)
+def _all_normal(products: Array) -> bool:
+    """Whether no product is zero, subnormal or not finite, so that factors can be divided out."""
+    size = np.abs(products)
+    return bool(np.all((size >= np.finfo(size.dtype).tiny) & (size < np.inf)))
+
+
+def _reduced_last(axes: tuple[int, ...], ndim: int) -> list[int]:
+    return [*(axis for axis in range(ndim) if axis not in axes), *axes]
+
+
+def as_rows(x: Array, axes: tuple[int, ...]) -> Array:
+    """`x` with `axes` merged into one last axis."""
+    kept = [size for axis, size in enumerate(x.shape) if axis not in axes]
+    moved = x.transpose(_reduced_last(axes, x.ndim))
+    return moved.reshape([*kept, math.prod(x.shape[axis] for axis in axes)])
+
+
+class _Extreme(Reduction):
+    checks = REAL
+
+    def infer_outputs(self, x: co.Spec) -> co.Spec:
+        self._check(x.shape)
+        return super().infer_outputs(x)
+
+    def backward(self, ctx: co.Context, g: Array) -> Array:
+        (x,), (y,) = ctx.inputs, ctx.outputs
+        chosen = (x == self.restored(y, x.shape)) | np.isnan(x)
+        ties = np.sum(chosen, axis=self.axes, keepdims=True).astype(g.dtype)
+        return np.where(chosen, self.restored(g, x.shape) / ties, 0)
+
+    def _check(self, shape: co.dims.Shape) -> None:
+        if any(shape[axis] == 0 for axis in checked_axes(self.axes, len(shape), "axes")):
+            raise co.ShapeError(
+                f"shape {shape} has no entries along axes {self.axes}. Pass initial=."
+            )
+
+
+@co.register("max")
+class Max(_Extreme):
+    """The largest entry. Entries that tie share the cotangent equally, and so do NaNs."""
+
+    def forward(self, ctx: co.Context, x: Array) -> Array:
+        self._check(x.shape)
+        return np.max(x, axis=self.axes, keepdims=self.keepdims)
+
+
+@co.register("min")
+class Min(_Extreme):
+    """The smallest entry. Entries that tie share the cotangent equally, and so do NaNs."""
+
+    def forward(self, ctx: co.Context, x: Array) -> Array:
+        self._check(x.shape)
+        return np.min(x, axis=self.axes, keepdims=self.keepdims)
+
+
+class _Truth(Reduction):
+    keeps = ()
+    checks = REAL
+
+    def dtype(self, given: np.dtype[Any]) -> np.dtype[Any]:
+        return np.dtype(bool)
+
+
+@co.register("any")
+class AnyTrue(_Truth):
+    """Whether some entry is not zero."""
+
+    def forward(self, ctx: co.Context, x: Array) -> Array:
+        return np.any(x, axis=self.axes, keepdims=self.keepdims)
+
+
+@co.register("all")
+class AllTrue(_Truth):
+    """Whether no entry is zero."""
+
+    def forward(self, ctx: co.Context, x: Array) -> Array:
+        return np.all(x, axis=self.axes, keepdims=self.keepdims)
+
+
+def masked(a: Array, where: Array, fill: Array) -> Array:
+    """`a`, with `fill` for the entries that a reduction's `where` argument leaves out."""
+    if where is True:
+        return a
+    where = co.as_value(where, "where")
+    if where.dtype != bool:
+        raise co.InputError(f"where must be boolean, got {where.dtype}.")
+    return np.where(co.broadcast_to(where, a.shape), a, cast(fill, a.dtype))
+
+
+def _accumulation(op: type[Reduction], function: Any, ufunc: Any) -> None:
+    what = function.__name__
+
+    @co.implements(function)
+    def reduce(
+        a: Array,
+        axis: Any = None,
+        dtype: Any = None,
+        out: None = None,
+        keepdims: bool = False,
+        initial: Array = None,
+        where: Array = True,
+    ) -> Array:
+        no_out(what, out)
+        a = masked(cast(a, dtype), where, ufunc.identity)
+        total = op(reduced_axes(axis, a.ndim, what), bool(keepdims))(a)
+        if initial is not None:
+            total = ufunc(total, cast(initial, total.dtype))
+        return cast(total, dtype)
+
+    _route_reduce(ufunc, reduce)
+
+
+def _extremum(op: type[Reduction], functions: tuple[Any, ...], ufunc: Any) -> None:
+    what = functions[0].__name__
+
+    @co.implements(*functions)
+    def reduce(
+        a: Array,
+        axis: Any = None,
+        out: None = None,
+        keepdims: bool = False,
+        initial: Array = None,
+        where: Array = True,
+    ) -> Array:
+        no_out(what, out)
+        a = co.as_value(a)
+        axes = reduced_axes(axis, a.ndim, what)
+        if initial is None:
+            if where is not True:
+                raise co.InputError(f"{what}: where= needs initial=, for rows with no entry.")
+            return op(axes, bool(keepdims))(a)
+        rows = as_rows(masked(a, where, initial), axes)
+        first = co.broadcast_to(cast(initial, a.dtype), with_size(rows.shape, -1, 1))
+        result = op((rows.ndim - 1,))(np.concatenate([first, rows], -1))
+        return np.expand_dims(result, axes) if keepdims else result
+
+    _route_reduce(ufunc, reduce)
+
+
+def _truth(op: type[Reduction], function: Any, ufunc: Any) -> None:
+    what = function.__name__
+
+    @co.implements(function)
+    def reduce(
+        a: Array, axis: Any = None, out: None = None, keepdims: bool = False, *, where: Array = True
+    ) -> Array:
+        no_out(what, out)
+        a = masked(co.as_value(a), where, ufunc.identity)
+        return op(reduced_axes(axis, a.ndim, what), bool(keepdims))(a)
+
+    _route_reduce(ufunc, reduce)
+
+
+def _route_reduce(ufunc: Any, reduce: Callable[..., Array]) -> None:
+    """Route `ufunc.reduce`, which differs from the named reduction in its default axis."""
+    co.implements(ufunc.reduce)(functools.partial(reduce, axis=0))
+
+
+_accumulation(Sum, np.sum, np.add)
+_accumulation(Prod, np.prod, np.multiply)
+_extremum(Max, (np.max, np.amax), np.maximum)
+_extremum(Min, (np.min, np.amin), np.minimum)
+_truth(AnyTrue, np.any, np.logical_or)
+_truth(AllTrue, np.all, np.logical_and)
+
+
+@co.implements(np.logaddexp.reduce)
+def _logaddexp_reduce(a: Array, axis: Any = 0, *, keepdims: bool = False) -> Array:
+    peak = co.stop_gradient(np.max(floating(a), axis, keepdims=True, initial=-np.inf))
+    shift = np.where(np.isfinite(peak), peak, 0)
+    with np.errstate(divide="ignore"):
+        total = np.log(np.sum(np.exp(a - shift), axis, keepdims=True)) + shift
+    return total if keepdims else np.squeeze(total, reduced_axes(axis, a.ndim, "reduce"))
+
+
+@co.implements(np.ptp)
+def _ptp(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return np.max(a, axis, keepdims=keepdims) - np.min(a, axis, keepdims=keepdims)
+
+
+@co.implements(np.count_nonzero)
+def _count_nonzero(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return np.sum(a != 0, axis, np.intp, keepdims=keepdims)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,8 @@ from ._common import (
     checked_axes,
     checked_axis,
     only_default,
-    with_batch_axis,
+    reduced_axes,
+    with_rank,
 )
 
 __all__ = ["reshape"]
@@ -139,6 +140,13 @@ def _moveaxis(a: Array, source: Any, destination: Any) -> Array:
     return _transpose(a, order)
 
 
+@co.implements(np.rollaxis)
+def _rollaxis(a: Array, axis: int, start: int = 0) -> Array:
+    axis = checked_axis(axis, a.ndim, "rollaxis")
+    start = a.ndim if start == a.ndim else checked_axis(start, a.ndim, "rollaxis")
+    return _moveaxis(a, axis, start - (axis < start))
+
+
 @co.implements(np.swapaxes)
 def _swapaxes(a: Array, axis1: int, axis2: int) -> Array:
     order = list(range(a.ndim))
@@ -166,7 +174,7 @@ def _expand_dims(a: Array, axis: Any) -> Array:
 
 @co.implements(np.squeeze)
 def _squeeze(a: Array, axis: Any = None) -> Array:
-    axes = checked_axes(axis, a.ndim, "squeeze")
+    axes = reduced_axes(axis, a.ndim, "squeeze")
     if axis is None:
         axes = tuple(i for i in axes if a.shape[i] == 1)
     if not all(co.dims.compatible(a.shape[i], 1) for i in axes):
@@ -248,89 +256,28 @@ def _copy(a: Array, order: str = "K") -> Array:  # a Tensor has no memory order 
     return _astype(a, a.dtype)
 
 
-@co.register("stack")
-class Stack(co.UserFunction):
-    """Inputs of one shape, along a new axis."""
-
-    axis: int = 0
-    keeps = ()
-    checks = COMPLEX
-
-    def infer_outputs(self, *xs: co.Spec) -> co.Spec:
-        shape = list(_common_shape(xs))
-        shape.insert(self.axis, len(xs))
-        return co.Spec(shape, np.result_type(*{x.dtype for x in xs}))
-
-    def forward(self, ctx: co.Context, *xs: Array) -> Array:
-        _common_shape(xs)
-        return np.stack(xs, self.axis)
-
-    def backward(self, ctx: co.Context, g: Array) -> tuple[Array, ...]:
-        return np.unstack(g, axis=self.axis)
-
-    def batch(self, in_axes: InAxes, *xs: Array) -> tuple[Array, int]:
-        return np.stack(with_batch_axis(in_axes, *xs), self.axis + 1), 0
-
-    def examples(self, rng: Rng) -> Examples:
-        yield tuple(rng.normal(size=(3, 2, 4)))
-
-    @classmethod
-    def variants(cls) -> Iterator[Stack]:
-        yield from (cls(0), cls(2))
+@co.implements(np.broadcast_arrays)
+def _broadcast_arrays(*args: Array) -> tuple[Array, ...]:
+    arrays = [co.as_value(x, "broadcast_arrays: an argument") for x in args]
+    shape = co.dims.broadcast_shapes(*(x.shape for x in arrays))
+    return tuple(co.broadcast_to(x, shape) for x in arrays)
 
 
-def _common_shape(xs: Sequence[Any]) -> Shape:
-    shape: Shape = xs[0].shape
-    for i, x in enumerate(xs):
-        if x.shape != shape:
-            if not co.dims.compatible(x.shape, shape):
-                raise co.ShapeError(f"input {i} has shape {x.shape}, but input 0 has {shape}.")
-            shape = tuple(map(co.dims.unify, shape, x.shape))
-    return shape
+def _each(function: Callable[[Array], Array], arrays: Sequence[Array]) -> Any:
+    results = tuple(function(co.as_value(x)) for x in arrays)
+    return results[0] if len(results) == 1 else results
 
 
-@co.implements(np.stack)
-def _stack(arrays: Sequence[Array], axis: int = 0, *, dtype: Any = None) -> Array:
-    values = [co.as_value(array, "stack: an entry") for array in arrays]
-    stacked = Stack(checked_axis(axis, values[0].ndim + 1, "stack"))(*values)
-    return stacked if dtype is None else stacked.astype(dtype, copy=False)
+@co.implements(np.atleast_1d)
+def _atleast_1d(*arys: Array) -> Any:
+    return _each(lambda x: with_rank(x, 1), arys)
 
 
-@co.register("unstack")
-class Unstack(Rearrangement):
-    """The slices along an axis of known size, one output each."""
-
-    axis: int = 0
-
-    def infer_outputs(self, x: co.Spec) -> tuple[co.Spec, ...]:
-        row = co.Spec(x.shape[: self.axis] + x.shape[self.axis + 1 :], x.dtype)
-        return tuple(row for _ in range(x.shape[self.axis]))
-
-    def forward(self, ctx: co.Context, x: Array) -> tuple[Array, ...]:
-        return np.unstack(x, axis=self.axis)
-
-    def backward(self, ctx: co.Context, *gs: Array) -> Array:
-        return np.stack(gs, self.axis)
-
-    def batch(self, in_axes: InAxes, x: Array) -> tuple[tuple[Array, ...], int]:
-        return np.unstack(x, axis=self.axis + 1), 0
-
-    @classmethod
-    def variants(cls) -> Iterator[Unstack]:
-        yield from (cls(0), cls(1))
+@co.implements(np.atleast_2d)
+def _atleast_2d(*arys: Array) -> Any:
+    return _each(lambda x: with_rank(x, 2), arys)
 
 
-@co.implements(np.unstack)
-def _unstack(x: Array, /, *, axis: int = 0) -> Any:
-    axis = checked_axis(axis, x.ndim, "unstack")
-    return () if x.shape[axis] == 0 else Unstack(axis)(x)
-
-
-@co.implements(np.shape)
-def _shape(a: Array) -> Any:
-    return a.shape
-
-
-@co.implements(np.ndim)
-def _ndim(a: Array) -> Any:
-    return a.ndim
+@co.implements(np.atleast_3d)
+def _atleast_3d(*arys: Array) -> Any:
+    return _each(lambda x: x if x.ndim > 2 else with_rank(x, 2)[..., None], arys)

@@ -1,0 +1,86 @@
+"""Triangles and diagonals, as compositions of `where` and indexing."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+import customops as co
+from customops import Array
+from customops.core.dims import maximum, minimum
+
+from ._common import arange, as_size, cast, checked_axes, full
+
+__all__: list[str] = []
+
+
+def _offsets(m: Array, k: int, what: str) -> Array:
+    """For each entry of the last two axes, how far above diagonal `k` it is."""
+    if not m.ndim:
+        raise co.ShapeError(f"{what}: expected at least one axis, got a 0-d array.")
+    rows, columns = (m.shape * 2)[-2:]
+    return arange(columns) - (arange(rows)[:, None] + cast(as_size(k, f"{what}: k"), np.intp))
+
+
+@co.implements(np.triu)
+def _triu(m: Array, k: int = 0) -> Array:
+    return np.where(_offsets(m, k, "triu") >= 0, m, np.zeros((), m.dtype))
+
+
+@co.implements(np.tril)
+def _tril(m: Array, k: int = 0) -> Array:
+    return np.where(_offsets(m, k, "tril") <= 0, m, np.zeros((), m.dtype))
+
+
+def _diagonal_index(rows: co.dims.Size, columns: co.dims.Size, k: int) -> tuple[Array, Array]:
+    down, right = max(-k, 0), max(k, 0)
+    steps = arange(maximum(minimum(rows - down, columns - right), 0))
+    return steps + down, steps + right
+
+
+@co.implements(np.diagonal)
+def _diagonal(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+    axes = checked_axes((axis1, axis2), a.ndim, "diagonal")
+    a = a if axes == (a.ndim - 2, a.ndim - 1) else np.moveaxis(a, axes, (-2, -1))
+    return a[(..., *_diagonal_index(*a.shape[-2:], as_size(offset, "diagonal: offset")))]
+
+
+@co.implements(np.linalg.diagonal)
+def _last_diagonal(x: Array, /, *, offset: int = 0) -> Array:
+    return _diagonal(x, offset, -2, -1)
+
+
+@co.implements(np.trace)
+def _trace(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Array:
+    return np.sum(_diagonal(a, offset, axis1, axis2), -1, dtype)
+
+
+@co.implements(np.linalg.trace)
+def _last_trace(x: Array, /, *, offset: int = 0, dtype: Any = None) -> Array:
+    return _trace(x, offset, -2, -1, dtype)
+
+
+@co.implements(np.diag)
+def _diag(v: Array, k: int = 0) -> Array:
+    if v.ndim not in (1, 2):
+        raise co.ShapeError(f"diag: expected one or two axes, got shape {v.shape}.")
+    if v.ndim == 2:
+        return _diagonal(v, k)
+    size = v.shape[0] + abs(as_size(k, "diag: k"))
+    return co.at(full((size, size), 0, v.dtype))[_diagonal_index(size, size, k)].add(v)
+
+
+@co.implements(np.diagflat)
+def _diagflat(v: Array, k: int = 0) -> Array:
+    return _diag(v.ravel(), k)
+
+
+@co.implements(np.vander)
+def _vander(x: Array, N: int | None = None, increasing: bool = False) -> Array:
+    if x.ndim != 1:
+        raise co.ShapeError(f"vander: expected one axis, got shape {x.shape}.")
+    count = co.Spec((x.shape[0] if N is None else as_size(N, "vander: N"),)).shape[0]
+    factors = np.where(arange(count) == 0, 1, cast(x, np.promote_types(x.dtype, int))[:, None])
+    powers = np.cumprod(factors, 1)
+    return powers if increasing else powers[:, ::-1]

@@ -1,0 +1,120 @@
+"""`np.pad`, one axis at a time: each mode says what goes before and after the entries."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+import customops as co
+from customops import Array
+from customops.core.dims import Size
+
+from ._common import along, arange, as_size, cast, checked_axis, sliced, with_size
+from .indexing import take
+from .slicing import Unslice
+
+__all__: list[str] = []
+
+_STATISTICS = {"maximum": np.max, "minimum": np.min, "mean": np.mean, "median": np.median}
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "constant": {"constant_values": 0},
+    "empty": {},
+    "edge": {},
+    "wrap": {},
+    "reflect": {"reflect_type": "even"},
+    "symmetric": {"reflect_type": "even"},
+    "linear_ramp": {"end_values": 0},
+    **{mode: {"stat_length": None} for mode in _STATISTICS},
+}
+
+
+@co.implements(np.pad)
+def _pad(array: Array, pad_width: Any, mode: str = "constant", **kwargs: Any) -> Array:
+    if not isinstance(mode, str) or mode not in _OPTIONS:
+        raise co.UnsupportedError(f"pad on Tensors has the modes {list(_OPTIONS)}, not {mode!r}.")
+    if unknown := kwargs.keys() - _OPTIONS[mode].keys():
+        raise co.InputError(f"pad: mode {mode!r} does not take {sorted(unknown)}.")
+    option = next(iter((_OPTIONS[mode] | kwargs).values()), 0)
+    widths = _widths(pad_width, array.ndim)
+    if mode in ("constant", "empty") and type(option) in (int, float) and option == 0:
+        sizes = list(zip(widths, array.shape, strict=True))
+        index = tuple(slice(before, before + size) for (before, _), size in sizes)
+        return Unslice(index, tuple(sum(pair) + size for pair, size in sizes))(array)
+
+    result = array.copy()
+    for axis, pair in enumerate(widths):
+        if pair == (0, 0):
+            continue
+        if mode != "constant" and array.shape[axis] == 0:
+            raise co.ShapeError(f"pad: mode {mode!r} cannot extend the empty axis {axis}.")
+        if mode in ("edge", "wrap", "reflect", "symmetric"):
+            result = _continued(result, axis, pair, mode, option)
+        else:
+            options = _pairs(option, array.ndim)[axis]
+            before, after = (_margin(result, axis, i, pair[i], mode, options[i]) for i in (0, 1))
+            result = np.concatenate([before, result, after], axis)
+    return result
+
+
+def _pairs(given: Any, ndim: int) -> list[Any]:
+    """A value for before and after each axis, broadcast from nested sequences of them."""
+
+    def spread(entries: Any, count: int) -> list[Any]:
+        several = isinstance(entries, tuple | list) or getattr(entries, "ndim", 0)
+        entries = list(entries) if several else [entries]
+        if len(entries) not in (1, count):
+            raise co.ShapeError(f"pad: {given!r} does not broadcast to {ndim} pairs.")
+        return entries * count if len(entries) == 1 else entries
+
+    first = given[0] if isinstance(given, tuple | list) and given else None
+    nested = isinstance(first, tuple | list) or getattr(first, "ndim", 0)
+    rows = given if nested or getattr(given, "ndim", 0) > 1 else [given]
+    return [spread(row, 2) for row in spread(rows, ndim)]
+
+
+def _widths(pad_width: Any, ndim: int) -> list[tuple[Size, ...]]:
+    if isinstance(pad_width, dict):
+        named = {checked_axis(axis, ndim, "pad"): pair for axis, pair in pad_width.items()}
+        pad_width = [_pairs(named.get(axis, 0), 1)[0] for axis in range(ndim)]
+    widths = [tuple(as_size(n, "pad: a width") for n in pair) for pair in _pairs(pad_width, ndim)]
+    if any(isinstance(width, int) and width < 0 for pair in widths for width in pair):
+        raise co.InputError(f"pad: a width cannot be negative, got {pad_width!r}.")
+    return widths
+
+
+def _continued(x: Array, axis: int, pair: tuple[Size, ...], mode: str, kind: Any) -> Array:
+    """`x` continued with its own entries."""
+    size = x.shape[axis]
+    places = arange(size + sum(pair)) - cast(pair[0], np.intp)
+    if mode in ("edge", "wrap"):
+        return take(x, places, axis, mode="clip" if mode == "edge" else "wrap")
+    if kind not in ("even", "odd"):
+        raise co.InputError(f"pad: reflect_type must be 'even' or 'odd', got {kind!r}.")
+    repeats_edge = int(mode == "symmetric")
+    period = cast(co.dims.maximum(2 * (size - 1 + repeats_edge), 1), np.intp)
+    laps, phase = places // period, places % period
+    mirrored = phase >= cast(size, np.intp)
+    even = take(x, np.where(mirrored, period - repeats_edge - phase, phase), axis)
+    if kind == "even":
+        return even
+    # A mirror image about the last entry, and then about the first, is a shift by twice their gap.
+    first, last = sliced(x, axis, None, 1), sliced(x, axis, -1)
+    lap = np.where(along(mirrored, axis, x.ndim), 2 * last - even, even)
+    return lap + along(cast(2 * laps, x.dtype), axis, x.ndim) * (last - first)
+
+
+def _margin(x: Array, axis: int, side: int, width: Size, mode: str, option: Any) -> Array:
+    """What goes before (side 0) or after (side 1) the entries along an axis."""
+    if mode == "constant":
+        margin = cast(option, x.dtype)
+    elif mode == "linear_ramp":
+        edge = sliced(x, axis, -1) if side else sliced(x, axis, None, 1)
+        share = along(arange(width) / cast(width, np.float64), axis, x.ndim)
+        margin = option + (np.flip(share) if side else share) * (edge - option)
+        margin = margin if x.dtype.kind in "fc" else np.floor(margin)
+    else:
+        near = x if option is None else sliced(np.flip(x, axis) if side else x, axis, None, option)
+        margin = _STATISTICS[mode](near, axis, keepdims=True)
+        margin = margin if x.dtype.kind in "fc" else np.rint(margin)
+    return co.broadcast_to(cast(margin, x.dtype), with_size(x.shape, axis, width))
