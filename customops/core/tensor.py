@@ -119,6 +119,10 @@ class At:
     def __getitem__(self, index: Any) -> At:
         return At(self._x, index)
 
+    def get(self) -> Array:
+        """`x[index]`, also where `x` is a plain array and the index a Tensor."""
+        return dispatch(operator.getitem, as_value(self._x), self._index)
+
     def set(self, values: Array) -> Array:
         return at_set(self._x, self._index, values)
 
@@ -333,9 +337,10 @@ class Tensor:
         self._trace.check_alive()
         raise TracingError(
             "A Tensor cannot become a NumPy array: that would drop its derivative. In place of "
-            "np.array([a, b]) use np.stack; of array.dot(t), array @ t; of table[t], np.take; of "
-            "array[i] = t, co.at(array)[i].set(t); and leave out np.asarray. Make SciPy, sparse "
-            "or C code an op (co.UserFunction). For a constant, use co.stop_gradient(t)."
+            "np.array([a, b]) use np.stack; of array.dot(t), array @ t; of table[t], "
+            "co.at(table)[t].get(); of array[i] = t, co.at(array)[i].set(t); and leave out "
+            "np.asarray. Make SciPy, sparse or C code an op (co.UserFunction). For a constant, "
+            "use co.stop_gradient(t)."
         )
 
     def _not_a_number(self, *_: object) -> NoReturn:

@@ -10,7 +10,6 @@ import numpy as np
 
 import customops as co
 from customops import Array
-from customops.core.dims import Shape
 
 from ._common import ALL_DTYPES, InAxes, conj
 
@@ -86,7 +85,7 @@ class UserMatmul(co.UserFunction):
         shape = self.infer_outputs(co.Spec(p, left.dtype), co.Spec(q, right.dtype)).shape
         rank = max(len(p), len(q), 2)
 
-        def aligned(x: Array, axis: int | None, own: Shape) -> Array:
+        def aligned(x: Array, axis: int | None, own: co.dims.Shape) -> Array:
             return x.reshape(1 if axis is None else x.shape[0], *[1] * (rank - len(own)), *own)
 
         product = UserMatmul(None, self.stop_gradients, self.name)(
@@ -94,7 +93,7 @@ class UserMatmul(co.UserFunction):
         )
         return product.reshape(product.shape[0], *shape), 0
 
-    def _check_declared(self, shape: Shape) -> None:
+    def _check_declared(self, shape: co.dims.Shape) -> None:
         if self.shape is None:
             return
         pairs = zip(reversed(self.shape), reversed(shape), strict=False)
@@ -144,7 +143,7 @@ def _without_vector_axes(product: Array, left_rank: int, right_rank: int) -> Arr
     return product.reshape([*leading, *[m][: left_rank - 1], *[n][: right_rank - 1]])
 
 
-def _product(a: Array, b: Array, leading: Shape) -> Array:
+def _product(a: Array, b: Array, leading: co.dims.Shape) -> Array:
     """`a @ b` summed down to the leading axes `leading`, as one batched product.
 
     A leading axis that only `a` has joins its rows, one that only `b` has joins its columns, and
@@ -174,7 +173,7 @@ def _product(a: Array, b: Array, leading: Shape) -> Array:
     if not (rows or columns or summed):
         return np.matmul(a, b).reshape(*leading, m, n)
 
-    def size_of(axes: list[int], shape: Shape) -> Any:
+    def size_of(axes: list[int], shape: co.dims.Shape) -> Any:
         return math.prod(shape[axis] for axis in axes)
 
     batch, depth = [target[axis] for axis in shared], size_of(summed, of_a) * k
