@@ -424,6 +424,6 @@ def broadcast_to(value: Array, shape: dims.Shape) -> Array:
     return np.broadcast_to(value, shape)
 
 
-def full(spec: Spec, value: int) -> Array:
+def full(spec: Spec, value: float) -> Array:
     """A read-only constant that takes no memory. Its shape may be symbolic."""
     return broadcast_to(np.array(value, spec.dtype), spec.shape)

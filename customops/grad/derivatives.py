@@ -26,6 +26,10 @@ from .rules import Derivatives, spread
 
 __all__: list[str] = []
 
+_TRANSPOSE_AT = 2.0**-14
+"""Any cotangent would do for a linear rule. A small one that is not zero also suits the rules that
+mask zero cotangents, and those that clip large ones."""
+
 
 def record(
     op: UserFunction, inputs: Sequence[Array], needs_grad: tuple[bool, ...]
@@ -119,11 +123,10 @@ def push_inline(
         ctx.has_grad = wanted
         return rules.run_jvp(op, ctx, tangents)
 
-    # `backward` is linear in its cotangents, and its transpose is the jvp. Any point would do to
-    # transpose it at; ones, unlike zeros, also suit a rule that masks zero cotangents.
+    # `backward` is linear in its cotangents, and its transpose is the jvp.
     with tape.Tape() as trace:
         cotangents = [
-            trace.watch(full(Spec(*pair), 1)) if want else None
+            trace.watch(full(Spec(*pair), _TRANSPOSE_AT)) if want else None
             for pair, want in zip(ctx._output_types, wanted, strict=True)
         ]
         with np.errstate(all="ignore"):

@@ -150,9 +150,9 @@ def test_a_rule_may_branch_on_higher_order_and_on_its_inputs():
     assert (co.grad(Cube())(-2.0), co.grad(co.grad(Cube()))(-2.0)) == (-12, 12)
 
 
-def test_a_rule_that_masks_zero_cotangents_has_a_nonzero_jvp():
+def test_a_rule_that_masks_zero_cotangents_or_clips_large_ones_has_the_true_jvp():
     def masked(self, ctx, g):
-        return np.where(g == 0, 0, g * ctx.inputs[1]), None
+        return np.where(g == 0, 0, np.minimum(g, 0.1) * ctx.inputs[1]), None
 
     assert co.jvp(lambda x: scale(masked)(x, W), (W,), (W,))[1].tolist() == [1, 4, 9]
 
