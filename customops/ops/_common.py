@@ -86,7 +86,7 @@ def route_ufunc(ufunc: Any, function: Callable[..., Any]) -> None:
 
     def outer(x: Array, y: Array, /, *, dtype: Any = None) -> Any:
         x, y = co.as_value(x), co.as_value(y)
-        return call(x.reshape((*x.shape, *[1] * y.ndim)), y, dtype=dtype)
+        return call(x[(..., *[None] * y.ndim)], y, dtype=dtype)
 
     if ufunc.nin == 2:
         co.implements(ufunc.outer)(outer)
@@ -160,7 +160,7 @@ def arange(size: co.dims.Size) -> Array:
 
 def along(vector: Array, axis: int, ndim: int) -> Array:
     """A vector, shaped to broadcast along one of `ndim` axes."""
-    return vector.reshape(with_size((1,) * ndim, axis, vector.shape[0]))
+    return vector.reshape(with_size((1,) * ndim, axis, -1))
 
 
 def with_size(shape: Sequence[co.dims.Size], axis: int, size: co.dims.Size) -> co.dims.Shape:
@@ -172,7 +172,7 @@ def with_size(shape: Sequence[co.dims.Size], axis: int, size: co.dims.Size) -> c
 
 def with_rank(x: Array, ndim: int) -> Array:
     """`x` with leading axes of size 1, so that it has at least `ndim`."""
-    return x if x.ndim >= ndim else x.reshape((1,) * (ndim - x.ndim) + x.shape)
+    return x if x.ndim >= ndim else x[(None,) * (ndim - x.ndim)]
 
 
 def sliced(x: Array, axis: int, start: Any = None, stop: Any = None, step: Any = None) -> Array:
@@ -217,7 +217,7 @@ def reduced_axes(axes: Any, ndim: int, what: str) -> tuple[int, ...]:
 def one_axis(a: Array, axis: Any, what: str) -> tuple[Array, int]:
     """`a` and a checked axis of it. For None, and for a 0-d array, `a` is flattened first."""
     if axis is None or not a.ndim:
-        a = a if a.ndim == 1 else a.reshape(a.size)
+        a = a if a.ndim == 1 else a.ravel()
     return a, 0 if axis is None else checked_axis(axis, a.ndim, what)
 
 
@@ -248,6 +248,13 @@ def with_batch_axis(in_axes: InAxes, *values: Array) -> list[Array]:
         co.broadcast_to(value, (size, *value.shape)) if axis is None else value
         for value, axis in zip(values, in_axes, strict=True)
     ]
+
+
+def aligned_batches(in_axes: InAxes, *values: Array) -> list[Array]:
+    """For `batch` hooks: the inputs at one rank, the shared ones with a batch axis of size 1."""
+    batches = [x[None] if axis is None else x for x, axis in zip(values, in_axes, strict=True)]
+    ndim = max(x.ndim for x in batches)
+    return [x if x.ndim == ndim else x[(slice(None), *[None] * (ndim - x.ndim))] for x in batches]
 
 
 def only_default(what: str, **arguments: tuple[Any, Any]) -> None:

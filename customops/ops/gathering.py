@@ -17,7 +17,7 @@ import customops as co
 from customops import Array
 from customops.core.dims import Shape
 
-from ._common import Examples, InAxes, Rng, along, checks_on, full, with_batch_axis
+from ._common import Examples, InAxes, Rng, aligned_batches, along, checks_on, full, with_batch_axis
 
 __all__: list[str] = []
 
@@ -77,19 +77,6 @@ def _from_front(index: Array, size: int) -> Array:
     return np.where(index < 0, index + size, index) if low < 0 else index
 
 
-def _paired_with_batch(in_axes: InAxes, indices: Sequence[Array]) -> list[Array]:
-    """The indices with one rank and a leading axis, which has size 1 where they are shared."""
-    shapes = [
-        (1, *index.shape) if axis is None else index.shape
-        for index, axis in zip(indices, in_axes[-len(indices) :], strict=True)
-    ]
-    ndim = max(map(len, shapes))
-    return [
-        index.reshape((shape[0], *[1] * (ndim - len(shape)), *shape[1:]))
-        for index, shape in zip(indices, shapes, strict=True)
-    ]
-
-
 @co.register("gather")
 class Gather(_Indexed):
     """`x[indices]`. An entry that is read several times gets the sum of their cotangents."""
@@ -111,7 +98,7 @@ class Gather(_Indexed):
 
     def batch(self, in_axes: InAxes, x: Array, *indices: Array) -> tuple[Array, int]:
         x = x[None] if in_axes[0] is None else x
-        return Gather(self.paired + 1)(x, *_paired_with_batch(in_axes, indices)), 0
+        return Gather(self.paired + 1)(x, *aligned_batches(in_axes[-len(indices) :], *indices)), 0
 
     def reference(self, x: Array, *indices: Array) -> Array:
         import jax.numpy as jnp
@@ -147,7 +134,7 @@ class ScatterAdd(_Indexed):
     def batch(self, in_axes: InAxes, values: Array, *indices: Array) -> tuple[Array, int]:
         values = with_batch_axis(in_axes, values, *indices)[0]
         op = ScatterAdd(self.paired + 1, (values.shape[0], *self.shape))
-        return op(values, *_paired_with_batch(in_axes, indices)), 0
+        return op(values, *aligned_batches(in_axes[-len(indices) :], *indices)), 0
 
     def reference(self, values: Array, *indices: Array) -> Array:
         import jax.numpy as jnp
@@ -194,7 +181,9 @@ class Scatter(_Indexed):
 
     def batch(self, in_axes: InAxes, x: Array, values: Array, *indices: Array) -> tuple[Array, int]:
         x, values = with_batch_axis(in_axes, x, values, *indices)[:2]
-        return Scatter(self.paired + 1)(x, values, *_paired_with_batch(in_axes, indices)), 0
+        return Scatter(self.paired + 1)(
+            x, values, *aligned_batches(in_axes[-len(indices) :], *indices)
+        ), 0
 
     def reference(self, x: Array, values: Array, *indices: Array) -> Array:
         import jax.numpy as jnp

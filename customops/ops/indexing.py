@@ -13,8 +13,9 @@ from customops import Array
 from customops.core.dims import Dim, Shape
 from customops.core.tensor import at_add, at_set
 
-from ._common import arange, as_size, cast, checked_axis, is_weak, no_out, one_axis
+from ._common import as_size, cast, checked_axis, is_weak, no_out, one_axis
 from .gathering import Gather, Scatter, ScatterAdd
+from .sizes import count, positions
 from .slicing import EVERYTHING, Basic, SetSlice, Slice, Unslice, sliced_shape
 
 __all__ = ["take"]
@@ -94,7 +95,7 @@ def _parsed(index: Any, shape: Shape) -> _Index:
             target += len(added)
         elif _is_array(item):
             places[position] = target
-            found = _positions(item, shape[source : source + used])
+            found = _as_integers(item, shape[source : source + used])
             basic += [EVERYTHING] * used or [None]
             arrays += found
             axes += range(target, target + len(found))
@@ -107,7 +108,7 @@ def _parsed(index: Any, shape: Shape) -> _Index:
     return _Index(tuple(basic), arrays, axes, places[min(places)] if adjacent else 0)
 
 
-def _positions(array: Array, sizes: Shape) -> Sequence[Array]:
+def _as_integers(array: Array, sizes: Shape) -> Sequence[Array]:
     """An integer index as it is, and a mask as one integer index for each of its axes."""
     if array.dtype != bool:
         return [array]
@@ -202,13 +203,13 @@ def _integers(indices: Any) -> Array:
     return indices.astype(np.intp) if indices.dtype == bool else indices
 
 
-def _by_mode(indices: Array, size: co.dims.Size, mode: str, what: str) -> Array:
+def _by_mode(indices: Array, size: Array, mode: str, what: str) -> Array:
     if mode not in ("raise", "wrap", "clip"):
         raise co.InputError(f"{what}: mode must be 'raise', 'wrap' or 'clip', got {mode!r}.")
-    if mode == "raise" or size == 0:
+    if mode == "raise":
         return indices
-    indices, count = cast(indices, np.intp), cast(size, np.intp)
-    return indices % count if mode == "wrap" else np.clip(indices, 0, count - 1)
+    indices, size = cast(indices, np.intp), np.maximum(size, 1)
+    return indices % size if mode == "wrap" else np.clip(indices, 0, size - 1)
 
 
 @co.implements(np.take)
@@ -218,7 +219,9 @@ def take(
     """`np.take`, also for a plain array and Tensor indices, on which NumPy does not dispatch."""
     no_out("take", out)
     a, axis = one_axis(co.as_value(a, "take: the array"), axis, "take")
-    indices = _by_mode(_integers(indices), a.shape[axis], mode, "take")
+    indices = _by_mode(
+        _integers(indices), None if mode == "raise" else count(a, axis), mode, "take"
+    )
     return _getitem(a, (EVERYTHING,) * axis + (indices,))
 
 
@@ -264,8 +267,8 @@ def _extract(condition: Array, arr: Array) -> Array:
 @co.implements(np.delete)
 def _delete(arr: Array, obj: Any, axis: int | None = None) -> Array:
     arr, axis = one_axis(co.as_value(arr), axis, "delete")
-    positions = arange(arr.shape[axis])
-    return take(arr, np.nonzero(_set(positions >= 0, _item(obj), False))[0], axis)
+    kept = _set(positions(arr, axis) >= 0, _item(obj), False)
+    return take(arr, np.flatnonzero(kept), axis)
 
 
 @co.implements(np.insert)

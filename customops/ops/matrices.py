@@ -1,16 +1,19 @@
-"""Triangles and diagonals, as compositions of `where` and indexing."""
+"""Triangles and diagonals."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 import customops as co
 from customops import Array
-from customops.core.dims import maximum, minimum
+from customops.core.dims import Shape, Size, maximum, minimum
 
-from ._common import arange, as_size, cast, checked_axes, full
+from ._common import InAxes, arange, as_size, cast, checked_axes, full
+from .shapes import Rearrangement
+from .sizes import positions
 
 __all__: list[str] = []
 
@@ -19,8 +22,8 @@ def _offsets(m: Array, k: int, what: str) -> Array:
     """For each entry of the last two axes, how far above diagonal `k` it is."""
     if not m.ndim:
         raise co.ShapeError(f"{what}: expected at least one axis, got a 0-d array.")
-    rows, columns = (m.shape * 2)[-2:]
-    return arange(columns) - (arange(rows)[:, None] + cast(as_size(k, f"{what}: k"), np.intp))
+    rows, columns = positions(m, -min(m.ndim, 2)), positions(m, -1)
+    return columns - (rows[:, None] + cast(as_size(k, f"{what}: k"), np.intp))
 
 
 @co.implements(np.triu)
@@ -33,17 +36,50 @@ def _tril(m: Array, k: int = 0) -> Array:
     return np.where(_offsets(m, k, "tril") <= 0, m, np.zeros((), m.dtype))
 
 
-def _diagonal_index(rows: co.dims.Size, columns: co.dims.Size, k: int) -> tuple[Array, Array]:
+def _diagonal_index(rows: Size, columns: Size, k: int) -> tuple[Array, Array]:
     down, right = max(-k, 0), max(k, 0)
-    steps = arange(maximum(minimum(rows - down, columns - right), 0))
+    steps = arange(_diagonal_length(rows, columns, k))
     return steps + down, steps + right
+
+
+def _diagonal_length(rows: Size, columns: Size, k: int) -> Size:
+    return maximum(minimum(rows - max(-k, 0), columns - max(k, 0)), 0)
+
+
+@co.register("diagonal")
+class Diagonal(Rearrangement):
+    """A diagonal of the last two axes. The gradient is the cotangent, written into zeros."""
+
+    offset: int = 0
+
+    def infer_outputs(self, x: co.Spec) -> co.Spec:
+        *leading, rows, columns = x.shape
+        return co.Spec((*leading, _diagonal_length(rows, columns, self.offset)), x.dtype)
+
+    def forward(self, ctx: co.Context, x: Array) -> Array:
+        return np.diagonal(x, self.offset, -2, -1)
+
+    def backward(self, ctx: co.Context, g: Array) -> Array:
+        return _on_diagonal(g, ctx.specs[0].shape, self.offset)
+
+    def batch(self, in_axes: InAxes, x: Array) -> tuple[Array, int]:
+        return self(x), 0
+
+    @classmethod
+    def variants(cls) -> Iterator[Diagonal]:
+        yield from (cls(2), cls(-1))
+
+
+def _on_diagonal(values: Array, shape: Shape, k: int) -> Array:
+    index = _diagonal_index(shape[-2], shape[-1], k)
+    return co.at(full(shape, 0, values.dtype))[(..., *index)].add(values)
 
 
 @co.implements(np.diagonal)
 def _diagonal(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     axes = checked_axes((axis1, axis2), a.ndim, "diagonal")
     a = a if axes == (a.ndim - 2, a.ndim - 1) else np.moveaxis(a, axes, (-2, -1))
-    return a[(..., *_diagonal_index(*a.shape[-2:], as_size(offset, "diagonal: offset")))]
+    return Diagonal(as_size(offset, "diagonal: offset"))(a)
 
 
 @co.implements(np.linalg.diagonal)
@@ -68,7 +104,7 @@ def _diag(v: Array, k: int = 0) -> Array:
     if v.ndim == 2:
         return _diagonal(v, k)
     size = v.shape[0] + abs(as_size(k, "diag: k"))
-    return co.at(full((size, size), 0, v.dtype))[_diagonal_index(size, size, k)].add(v)
+    return _on_diagonal(v, (size, size), k)
 
 
 @co.implements(np.diagflat)

@@ -8,11 +8,12 @@ import numpy as np
 
 import customops as co
 from customops import Array
-from customops.core.dims import Size
+from customops.core.dims import Shape, Size
 
-from ._common import along, arange, as_size, cast, checked_axis, sliced, with_size
+from ._common import InAxes, along, arange, as_size, cast, checked_axis, sliced, with_size
 from .indexing import take
-from .slicing import Unslice
+from .shapes import Rearrangement
+from .sizes import count, positions
 
 __all__: list[str] = []
 
@@ -29,6 +30,44 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 }
 
 
+@co.register("pad")
+class Pad(Rearrangement):
+    """The input between zeros: a number of them before and after each axis."""
+
+    widths: tuple[tuple[Size, ...], ...] = ((0, 0), (1, 2), (1, 0))
+
+    def _padded(self, shape: Shape) -> list[Size]:
+        return [size + sum(pair) for size, pair in zip(shape, self.widths, strict=True)]
+
+    def _inside(self, shape: Shape) -> tuple[slice, ...]:
+        pairs = zip(shape, self.widths, strict=True)
+        return tuple(slice(before, before + size) for size, (before, _) in pairs)
+
+    def infer_outputs(self, x: co.Spec) -> co.Spec:
+        return co.Spec(self._padded(x.shape), x.dtype)
+
+    def forward(self, ctx: co.Context, x: Array) -> Array:
+        result = np.zeros(self._padded(x.shape), x.dtype)
+        result[self._inside(x.shape)] = x
+        return result
+
+    def backward(self, ctx: co.Context, g: Array) -> Array:
+        return g[self._inside(ctx.specs[0].shape)]
+
+    def batch(self, in_axes: InAxes, x: Array) -> tuple[Array, int]:
+        return Pad(((0, 0), *self.widths))(x), 0
+
+    def reference(self, x: Array) -> Array:
+        import jax.numpy as jnp
+
+        return jnp.pad(x, self.widths) if self.widths else x
+
+
+def zero_padded(x: Array, axis: int, before: Size, after: Size) -> Array:
+    """`x` between zeros along one axis."""
+    return Pad(tuple((before, after) if i == axis % x.ndim else (0, 0) for i in range(x.ndim)))(x)
+
+
 @co.implements(np.pad)
 def _pad(array: Array, pad_width: Any, mode: str = "constant", **kwargs: Any) -> Array:
     if not isinstance(mode, str) or mode not in _OPTIONS:
@@ -38,9 +77,7 @@ def _pad(array: Array, pad_width: Any, mode: str = "constant", **kwargs: Any) ->
     option = next(iter((_OPTIONS[mode] | kwargs).values()), 0)
     widths = _widths(pad_width, array.ndim)
     if mode in ("constant", "empty") and type(option) in (int, float) and option == 0:
-        sizes = list(zip(widths, array.shape, strict=True))
-        index = tuple(slice(before, before + size) for (before, _), size in sizes)
-        return Unslice(index, tuple(sum(pair) + size for pair, size in sizes))(array)
+        return Pad(tuple(widths))(array)
 
     result = array.copy()
     for axis, pair in enumerate(widths):
@@ -85,16 +122,15 @@ def _widths(pad_width: Any, ndim: int) -> list[tuple[Size, ...]]:
 
 def _continued(x: Array, axis: int, pair: tuple[Size, ...], mode: str, kind: Any) -> Array:
     """`x` continued with its own entries."""
-    size = x.shape[axis]
-    places = arange(size + sum(pair)) - cast(pair[0], np.intp)
+    places = positions(x, axis, sum(pair)) - cast(pair[0], np.intp)
     if mode in ("edge", "wrap"):
         return take(x, places, axis, mode="clip" if mode == "edge" else "wrap")
     if kind not in ("even", "odd"):
         raise co.InputError(f"pad: reflect_type must be 'even' or 'odd', got {kind!r}.")
-    repeats_edge = int(mode == "symmetric")
-    period = cast(co.dims.maximum(2 * (size - 1 + repeats_edge), 1), np.intp)
+    size, repeats_edge = count(x, axis), int(mode == "symmetric")
+    period = np.maximum(2 * (size - 1 + repeats_edge), 1)
     laps, phase = places // period, places % period
-    mirrored = phase >= cast(size, np.intp)
+    mirrored = phase >= size
     even = take(x, np.where(mirrored, period - repeats_edge - phase, phase), axis)
     if kind == "even":
         return even

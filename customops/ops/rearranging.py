@@ -1,4 +1,4 @@
-"""Flipping, rolling and repeating, as compositions of indexing, broadcasting and reshaping."""
+"""Flipping, rolling and repeating."""
 
 from __future__ import annotations
 
@@ -9,9 +9,11 @@ import numpy as np
 
 import customops as co
 from customops import Array
+from customops.core.dims import Shape, Size
 
 from ._common import (
     Examples,
+    InAxes,
     Rng,
     arange,
     as_shape,
@@ -26,6 +28,8 @@ from ._common import (
     with_size,
 )
 from .indexing import take
+from .shapes import Rearrangement
+from .sizes import positions
 
 __all__: list[str] = []
 
@@ -66,33 +70,58 @@ def _roll(a: Array, shift: Any, axis: Any = None) -> Array:
         raise co.ShapeError(f"roll: got {len(shifts)} shifts for {len(axes)} axes.")
     pairs = zip(shifts * len(axes), axes * len(shifts), strict=True)
     for step, i in list(pairs)[: max(len(shifts), len(axes))]:
-        size = a.shape[i]
         if not isinstance(step, co.Tensor):
             step = as_size(step, "roll: a shift")
-        if isinstance(step, int) and isinstance(size, int):
-            cut = -step % max(size, 1)
-            a = np.concatenate([sliced(a, i, cut), sliced(a, i, None, cut)], i)
+        if isinstance(step, int) and abs(step) == 1:  # right for every size, and faster
+            a = np.concatenate([sliced(a, i, -step), sliced(a, i, None, -step)], i)
         else:
-            a = take(a, arange(size) - cast(step, np.intp), i, mode="wrap")
+            a = take(a, positions(a, i) - cast(step, np.intp), i, mode="wrap")
     return a
 
 
-def _repeated(a: Array, outer: co.dims.Shape, inner: co.dims.Shape) -> Array:
-    """Along each axis, `outer` copies of the whole with `inner` copies of each entry."""
-    triples = list(zip(outer, a.shape, inner, strict=True))
-    if any(isinstance(count, int) and count < 0 for count in outer + inner):
-        raise co.InputError(f"A number of repeats cannot be negative, got {min(outer + inner)}.")
-    axes = [(size, i == 1) for triple in triples for i, size in enumerate(triple) if size != 1]
-    spaced = a.reshape([size if own else 1 for size, own in axes])
-    spread = np.broadcast_to(spaced, [size for size, _ in axes])
-    return spread.reshape([before * size * after for before, size, after in triples])
+@co.register("tile")
+class Tile(Rearrangement):
+    """Along each axis, `outer` copies of the whole with `inner` copies of each entry.
+
+    Backward: sum over the copies
+    """
+
+    outer: Shape = (2, 1, 1)
+    inner: Shape = (1, 3, 1)
+
+    def __post_init__(self) -> None:
+        if any(isinstance(n, int) and n < 0 for n in self.outer + self.inner):
+            raise co.InputError("a number of repeats cannot be negative.")
+
+    def _unmerged(self, shape: Shape) -> tuple[list[Size], list[Size]]:
+        """The input's and the output's shape, with an axis of its own for each set of copies."""
+        triples = zip(self.outer, shape, self.inner, strict=True)
+        axes = [(n, i == 1) for triple in triples for i, n in enumerate(triple) if n != 1]
+        return [n if own else 1 for n, own in axes], [n for n, _ in axes]
+
+    def _merged(self, shape: Shape) -> list[Size]:
+        return list(map(math.prod, zip(self.outer, shape, self.inner, strict=True)))
+
+    def infer_outputs(self, x: co.Spec) -> co.Spec:
+        return co.Spec(self._merged(x.shape), x.dtype)
+
+    def forward(self, ctx: co.Context, x: Array) -> Array:
+        spaced, spread = self._unmerged(x.shape)
+        return np.broadcast_to(x.reshape(spaced), spread).reshape(self._merged(x.shape))
+
+    def backward(self, ctx: co.Context, g: Array) -> Array:
+        spaced, spread = self._unmerged(ctx.specs[0].shape)
+        return co.sum_to(g.reshape(spread), tuple(spaced)).reshape(ctx.specs[0].shape)
+
+    def batch(self, in_axes: InAxes, x: Array) -> tuple[Array, int]:
+        return Tile((1, *self.outer), (1, *self.inner))(x), 0
 
 
 @co.implements(np.tile)
 def _tile(A: Array, reps: Any) -> Array:
     counts = as_shape(reps, "tile")
     a = with_rank(co.as_value(A), len(counts))
-    return _repeated(a, (1,) * (a.ndim - len(counts)) + counts, (1,) * a.ndim)
+    return Tile((1,) * (a.ndim - len(counts)) + counts, (1,) * a.ndim)(a)
 
 
 @co.register("repeat_indices")
@@ -130,7 +159,7 @@ def _repeat(a: Array, repeats: Any, axis: int | None = None) -> Array:
             counts = co.broadcast_to(cast(counts, np.intp), (a.shape[axis],))
             return take(a, RepeatIndices()(counts), axis)
         repeats = int(counts.item())
-    return _repeated(a, (1,) * a.ndim, with_size((1,) * a.ndim, axis, repeats))
+    return Tile((1,) * a.ndim, with_size((1,) * a.ndim, axis, repeats))(a)
 
 
 @co.implements(np.resize)
@@ -153,6 +182,6 @@ def _sliding_window_view(x: Array, window_shape: Any, axis: Any = None) -> Array
         size = x.shape[i]
         if co.dims.is_static((size, width)) and not 0 <= width <= size:
             raise co.ShapeError(f"{what}: a window of {width} does not fit an axis of {size}.")
-        windows = take(x, arange(size - width + 1)[:, None] + arange(width), i)
+        windows = take(x, positions(x, i, 1 - width)[:, None] + arange(width), i)
         x = np.moveaxis(windows, i + 1, -1)
     return x

@@ -80,6 +80,26 @@ class Sum(Reduction):
         return np.broadcast_to(self.restored(g, shape), shape)
 
 
+@co.register("mean")
+class Mean(Reduction):
+    """The mean. Its gradient is the cotangent over the number of entries, broadcast back."""
+
+    keeps = ()
+    checks = COMPLEX
+
+    def dtype(self, given: np.dtype[Any]) -> np.dtype[Any]:
+        return np.result_type(given, 1.0)
+
+    def forward(self, ctx: co.Context, x: Array) -> Array:
+        return np.mean(x, axis=self.axes, keepdims=self.keepdims)
+
+    def backward(self, ctx: co.Context, g: Array) -> Array:
+        shape = ctx.specs[0].shape
+        number = co.dims.maximum(math.prod(shape[axis] for axis in self.axes), 1)
+        wide = cast(g, np.result_type(g.dtype, np.float32))  # the number may not fit in float16
+        return np.broadcast_to(self.restored(wide / number, shape), shape)
+
+
 @co.register("prod")
 class Prod(Reduction):
     """The product.

@@ -168,18 +168,41 @@ def _ravel(a: Array, order: str = "C") -> Array:
 @co.implements(np.expand_dims)
 def _expand_dims(a: Array, axis: Any) -> Array:
     ndim = a.ndim + (len(axis) if isinstance(axis, tuple | list) else 1)
-    axes, sizes = checked_axes(axis, ndim, "expand_dims"), iter(a.shape)
-    return reshape(a, [1 if i in axes else next(sizes) for i in range(ndim)])
+    axes = checked_axes((axis,) if axis is None else axis, ndim, "expand_dims")
+    return a[tuple(None if i in axes else slice(None) for i in range(ndim))]
+
+
+@co.register("squeeze")
+class Squeeze(Rearrangement):
+    """The input without `axes`, which have size 1."""
+
+    axes: tuple[int, ...] = (1,)
+
+    def squeezed(self, shape: Shape) -> Shape:
+        if not all(co.dims.compatible(shape[axis], 1) for axis in self.axes):
+            raise co.ShapeError(f"axes {self.axes} of shape {shape} do not all have size 1.")
+        return tuple(size for axis, size in enumerate(shape) if axis not in self.axes)
+
+    def infer_outputs(self, x: co.Spec) -> co.Spec:
+        return co.Spec(self.squeezed(x.shape), x.dtype)
+
+    def forward(self, ctx: co.Context, x: Array) -> Array:
+        return x.reshape(self.squeezed(x.shape))
+
+    def backward(self, ctx: co.Context, g: Array) -> Array:
+        return g.reshape(ctx.specs[0].shape)
+
+    def batch(self, in_axes: InAxes, x: Array) -> tuple[Array, int]:
+        return Squeeze(tuple(axis + 1 for axis in self.axes))(x), 0
+
+    def examples(self, rng: Rng) -> Examples:
+        yield (rng.normal(size=(2, 1, 3)),)
 
 
 @co.implements(np.squeeze)
 def _squeeze(a: Array, axis: Any = None) -> Array:
     axes = reduced_axes(axis, a.ndim, "squeeze")
-    if axis is None:
-        axes = tuple(i for i in axes if a.shape[i] == 1)
-    if not all(co.dims.compatible(a.shape[i], 1) for i in axes):
-        raise co.ShapeError(f"squeeze: axis {axis} of shape {a.shape} does not have size 1.")
-    return reshape(a, [size for i, size in enumerate(a.shape) if i not in axes])
+    return Squeeze(tuple(i for i in axes if axis is not None or a.shape[i] == 1))(a)
 
 
 @co.register("broadcast_to")

@@ -1,9 +1,8 @@
-"""Means, variances and quantiles, and the reductions that skip NaNs. All are compositions."""
+"""Means, variances and covariances, and the reductions that skip NaNs."""
 
 from __future__ import annotations
 
 import functools
-import math
 from typing import Any
 
 import numpy as np
@@ -11,22 +10,23 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from ._common import cast, checked_axes, conj, floating, full, is_weak, no_out, with_rank
-from .reductions import as_rows, masked
+from ._common import cast, checked_axes, conj, floating, full, no_out, with_rank
+from .reductions import Mean, masked
+from .sizes import count
 
 __all__: list[str] = []
 
 
 def _count(a: Array, axes: tuple[int, ...], keepdims: bool, where: Array) -> Any:
     if where is True:
-        return math.prod(a.shape[axis] for axis in axes)
+        return count(a, *axes)
     return np.sum(co.broadcast_to(co.as_value(where), a.shape), axes, keepdims=keepdims)
 
 
-def _divided(total: Array, count: Any) -> Array:
-    """`total / count` in the dtype of `total`. A count may not fit in float16."""
+def _divided(total: Array, number: Array) -> Array:
+    """`total / number` in the dtype of `total`. A count may not fit in float16."""
     wide = np.result_type(total.dtype, np.float32)
-    return cast(cast(total, wide) / cast(count, np.finfo(wide).dtype), total.dtype)
+    return cast(cast(total, wide) / cast(number, np.finfo(wide).dtype), total.dtype)
 
 
 @co.implements(np.mean)
@@ -42,6 +42,8 @@ def _mean(
     no_out("mean", out)
     a = floating(a) if dtype is None else cast(a, dtype)
     axes = checked_axes(axis, a.ndim, "mean")
+    if where is True and a.dtype.kind in "fc":
+        return Mean(axes, bool(keepdims))(a)
     wide = np.float32 if a.dtype == np.float16 else a.dtype
     total = np.sum(a, axes, wide, keepdims=keepdims, where=where)
     return cast(_divided(total, _count(a, axes, keepdims, where)), a.dtype)
@@ -133,9 +135,9 @@ def _cov(
         raise co.ShapeError(f"cov: expected at most two axes, got {[p.shape for p in parts]}.")
     x = np.concatenate([with_rank(part if rowvar else part.T, 2) for part in parts])
     x = cast(x, dtype or np.result_type(x.dtype, np.float64))
-    real, count = np.finfo(x.dtype).dtype, x.shape[1]
+    real, size = np.finfo(x.dtype).dtype, x.shape[1]
     frequency, trust = (
-        full((count,), 1, real) if given is None else _weights(given, count, real)
+        full((size,), 1, real) if given is None else _weights(given, size, real)
         for given in (fweights, aweights)
     )
     weights = frequency * trust
@@ -145,10 +147,10 @@ def _cov(
     return np.squeeze(x @ conj(x * weights).T / np.maximum(freedom, 0))
 
 
-def _weights(given: Array, count: co.dims.Size, dtype: np.dtype[Any]) -> Array:
+def _weights(given: Array, size: co.dims.Size, dtype: np.dtype[Any]) -> Array:
     weights = cast(given, dtype)
-    if not co.dims.compatible(weights.shape, (count,)):
-        raise co.ShapeError(f"cov: expected {count} weights, got shape {weights.shape}.")
+    if not co.dims.compatible(weights.shape, (size,)):
+        raise co.ShapeError(f"cov: expected {size} weights, got shape {weights.shape}.")
     if not isinstance(known := co.stop_gradient(weights), co.Tensor) and np.any(known < 0):
         raise co.InputError("cov: weights cannot be negative.")
     return weights
@@ -167,79 +169,6 @@ def _corrcoef(x: Array, y: Array = None, rowvar: bool = True, *, dtype: Any = No
     if r.dtype.kind == "c":
         inside = inside + 1j * np.clip(known.imag, -1, 1)
     return r - (known - inside)
-
-
-_QUANTILE_METHODS = {
-    "linear": lambda place: place,
-    "lower": np.floor,
-    "higher": np.ceil,
-    "nearest": np.rint,
-    "midpoint": lambda place: (np.floor(place) + np.ceil(place)) / 2,
-}
-
-
-def _order_statistic(
-    a: Array, q: Array, axis: Any, method: str, keepdims: bool, skip_nan: bool
-) -> Array:
-    """The quantiles `q` of a floating array, in its dtype. The axes of `q` come first."""
-    axes = checked_axes(axis, a.ndim, "quantile")
-    rows = np.sort(as_rows(a, axes), -1)
-    if rows.shape[-1] == 0:
-        rows = full((*rows.shape[:-1], 1), np.nan, a.dtype)
-    valid = np.sum(~np.isnan(rows), -1, keepdims=True)
-    last = np.maximum(valid - 1, 0)
-    place = _QUANTILE_METHODS[method](last * cast(q, np.float64).ravel())
-    # At q = 1 the last interval is used, so that the slope by q is the one-sided one.
-    below = np.minimum(cast(np.floor(place), np.intp), np.maximum(last - 1, 0))
-    low, high = (np.take_along_axis(rows, np.minimum(below + i, last), -1) for i in (0, 1))
-    share = cast(place - below, np.finfo(a.dtype).dtype)
-    # An infinite neighbour with no share must not turn the result into NaN.
-    low, high = (
-        np.where((share == unused) & np.isinf(end), 0, end) for end, unused in ((low, 1), (high, 0))
-    )
-    result = (1 - share) * low + share * high
-    if not skip_nan:
-        result = np.where(np.isnan(rows[..., -1:]), rows[..., -1:], result)
-    kept = [1 if i in axes else n for i, n in enumerate(a.shape) if keepdims or i not in axes]
-    return np.moveaxis(result, -1, 0).reshape((*q.shape, *kept))
-
-
-def _route_quantile(function: Any, scale: int, skip_nan: bool) -> None:
-    what = function.__name__
-
-    @co.implements(function)
-    def quantile(
-        a: Array, q: Array, axis: Any = None, *, method: str = "linear", keepdims: bool = False
-    ) -> Array:
-        if method not in _QUANTILE_METHODS:
-            raise co.UnsupportedError(
-                f"{what} on Tensors has the methods {list(_QUANTILE_METHODS)}, not {method!r}."
-            )
-        a, weak, q = co.as_value(a), is_weak(q), co.as_value(q, f"{what}: q")
-        if a.dtype.kind in "cb":
-            raise co.InputError(f"{what}: expected real numbers, got {a.dtype}.")
-        known = co.stop_gradient(q)
-        if not isinstance(known, co.Tensor) and not np.all((known >= 0) & (known <= scale)):
-            raise co.InputError(f"{what}: q must lie between 0 and {scale}, got {known}.")
-        if method in ("linear", "midpoint"):
-            a = cast(floating(a), None if weak else np.result_type(floating(a).dtype, q.dtype))
-        return cast(
-            _order_statistic(floating(a), q / scale, axis, method, keepdims, skip_nan), a.dtype
-        )
-
-
-def _route_median(function: Any, skip_nan: bool) -> None:
-    @co.implements(function)
-    def median(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
-        return _order_statistic(floating(a), np.array(0.5), axis, "linear", keepdims, skip_nan)
-
-
-_route_quantile(np.quantile, 1, skip_nan=False)
-_route_quantile(np.percentile, 100, skip_nan=False)
-_route_quantile(np.nanquantile, 1, skip_nan=True)
-_route_quantile(np.nanpercentile, 100, skip_nan=True)
-_route_median(np.median, skip_nan=False)
-_route_median(np.nanmedian, skip_nan=True)
 
 
 def _route_replacing_nan(function: Any, plain: Any, neutral: float) -> None:
