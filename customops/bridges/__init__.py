@@ -1,1 +1,71 @@
-"""The same op in JAX, PyTorch and ONNX."""
+"""Ops and graphs in other frameworks. A framework is imported when its bridge is first used."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from ..core.errors import MissingExtraError
+
+if TYPE_CHECKING:
+    from ..core.function import UserFunction
+    from ..graph import Graph
+
+__all__ = ["from_onnx", "onnx_converter", "to_jax", "to_onnx", "to_torch"]
+
+_ONNX = ("from_onnx", "onnx_converter", "to_onnx")
+
+
+def to_jax(op: UserFunction | Graph, *, native: bool = False) -> Callable[..., Any]:
+    """An op or a graph as a function of JAX arrays, under every JAX transform.
+
+    The hooks run on the host, in NumPy. With `native`, they are traced into JAX operations
+    instead, which XLA fuses and can run on an accelerator; a hook that cannot be traced raises.
+    Either way derivatives come from the op's own rules.
+    """
+    return _load("jax", "jax.function").bridge(op, native)
+
+
+def to_torch(op: UserFunction | Graph) -> Callable[..., Any]:
+    """An op or a graph as a `torch.nn.Module`, under autograd, `torch.func` and `torch.compile`."""
+    return _load("torch", "torch.function").Bridged(op)
+
+
+def _load(framework: str, module: str) -> ModuleType:
+    _require(framework)
+    return importlib.import_module(f"{__name__}.{module}")
+
+
+def _require(framework: str) -> None:
+    try:
+        importlib.import_module(framework)
+    except ImportError as error:
+        target = "." if framework == "jax" else f'".[{framework}]"'
+        raise MissingExtraError(
+            f"This needs {framework}, which cannot be imported ({error}). "
+            f"In a clone of customops, run: pip install {target}",
+            name=framework,
+        ) from error
+
+
+def _deferred(name: str) -> Callable[..., Any]:
+    """Stands for a function of the ONNX bridge, so that only calling it needs the extra."""
+
+    def function(*args: Any, **kwargs: Any) -> Any:
+        return getattr(_load("onnx", "onnx"), name)(*args, **kwargs)
+
+    function.__name__ = function.__qualname__ = name
+    return function
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _ONNX:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        try:
+            return getattr(_load("onnx", "onnx"), name)
+        except ImportError:
+            return _deferred(name)

@@ -22,7 +22,7 @@ from ...core import hooks, tensor
 from ...core.arrays import Array
 from ...core.context import Context
 from ...core.dispatch import dispatch, function_name
-from ...core.errors import TracingError, UnsupportedError, op_error
+from ...core.errors import NotDifferentiableError, TracingError, UnsupportedError, locate, op_error
 from ...core.function import UserFunction
 from ...core.tensor import Tensor, Trace, at_add, at_set
 from ...grad.loops import Mapped
@@ -248,7 +248,9 @@ def naming_the_call(op: UserFunction, hook: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if isinstance(error, TracingError) and hasattr(error, "_quotes_the_call"):
+        refused = type(error) is NotDifferentiableError and error.__cause__ is None
+        if refused or hasattr(error, "_quotes_the_call"):
+            locate(error, op, hook)
             raise
         cause = error
         while isinstance(cause.__cause__, TracingError):  # NumPy or the engine reworded it

@@ -1,0 +1,145 @@
+"""What the JAX and PyTorch bridges do alike: prepare a call, batch it, and run it on the host.
+
+A framework sees one kind of call, which has an op as its parameter. Its transforms change only
+that op: a call that is differentiated becomes `Holding`, a derivative is `Derivative`, and a batch
+is `Mapped` or `Vmapped`. Since those are ops too, transforms nest in any order.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core import call, dims, hooks
+from ..core.arrays import Array
+from ..core.context import Context
+from ..core.errors import InputError, TracingError, op_error
+from ..core.function import UserFunction
+from ..core.spec import FLOATING, Spec
+from ..grad.batching import Axes, align, layout_for_batching
+from ..grad.loops import Mapped
+from .derivative import Derivative
+from .holding import Holding
+from .programs import Program, Vmapped
+
+__all__: list[str] = []
+
+
+def as_op(target: Any, bridge: str) -> UserFunction:
+    """What was given to a bridge, as an op that can say what its outputs are."""
+    graphs = sys.modules.get("customops.graph")
+    if graphs is not None and isinstance(target, getattr(graphs, "Graph", ())):
+        return target.as_op()
+    if not isinstance(target, UserFunction):
+        is_class = isinstance(target, type) and issubclass(target, UserFunction)
+        fix = (
+            f"Make an instance: {bridge}({target.__name__}())."
+            if is_class
+            else "For a function of ops, pass co.trace(function, *specs); for a name, co.create."
+        )
+        raise InputError(f"{bridge}: expected an op or a Graph, got {target!r}. {fix}")
+    if not hooks.can_infer(target):
+        target.infer_outputs()  # the default raises, and says which hook to write
+    return target
+
+
+def in_order(op: UserFunction, inputs: tuple[Any, ...], named: dict[str, Any]) -> Sequence[Any]:
+    """A call's inputs, with those that were given by keyword in their places."""
+    return call._positional(op, inputs, named) if named else inputs
+
+
+def input_dtypes(op: UserFunction, given: Sequence[Any]) -> list[np.dtype[Any]]:
+    """The dtypes in which `op` takes its inputs, each given as a dtype or a Python scalar."""
+    stand_ins = [np.zeros((), x) if isinstance(x, np.dtype) else x for x in given]
+    return [x.dtype for x in call.prepare(op, stand_ins)]
+
+
+@functools.lru_cache(maxsize=1024)
+def infer(op: UserFunction, specs: tuple[Spec, ...]) -> Any:
+    """One Spec or a tuple, as the op returns one array or a tuple."""
+    if op._plan.signature is not None:
+        op._plan.layout(op, tuple(spec.shape for spec in specs))
+    return hooks.infer(op, specs)
+
+
+def output_specs(op: UserFunction, specs: Sequence[Spec]) -> tuple[Spec, ...]:
+    return hooks.as_tuple(infer(op, tuple(specs)))
+
+
+def floating(specs: Sequence[Any]) -> tuple[bool, ...]:
+    return tuple([spec.dtype.kind in FLOATING for spec in specs])
+
+
+def subject(op: UserFunction) -> UserFunction:
+    """The op inside the bridges' wrappers, which is the one that a message should name."""
+    while isinstance(op, Holding | Program | Mapped):
+        op = op.op
+    return op
+
+
+def require_known_sizes(op: UserFunction, outputs: Sequence[Spec], user: str) -> None:
+    if any(isinstance(n, dims.Dim) and n.is_unknown for spec in outputs for n in spec.shape):
+        message = (
+            f"the size of an output depends on the data, and {user} needs every shape beforehand. "
+            "Pad the output to a fixed size, and return a mask or a count with it."
+        )
+        raise op_error(TracingError, subject(op), "", message)
+
+
+@functools.lru_cache(maxsize=512)
+def holding(op: UserFunction, needs_grad: tuple[bool, ...]) -> Holding:
+    return Holding(op, needs_grad)
+
+
+def gives_tickets(op: UserFunction) -> bool:
+    while isinstance(op, Mapped):
+        op = op.op
+    return isinstance(op, Holding)
+
+
+def run(op: UserFunction, inputs: Sequence[Array], specs: Sequence[Spec]) -> Sequence[Array]:
+    """Apply an op to read-only arrays, and hold its outputs to `specs`."""
+    if type(op) is Derivative:
+        return op.run(inputs)
+    if type(op) is Holding:
+        outputs = op.run(inputs)
+        hooks.check_against_specs(subject(op), outputs[:-1], specs[:-1])
+        return outputs
+    ctx = Context(op, tuple(inputs), (False,) * len(inputs))
+    outputs = hooks.as_tuple(hooks.run_forward(op, ctx))
+    hooks.check_against_specs(subject(op), outputs, specs)
+    return outputs
+
+
+def batched(
+    op: UserFunction,
+    in_axes: Axes,
+    values: Sequence[Any],
+    examples: Sequence[Spec],
+    repeat: Callable[[Any], Any],
+) -> tuple[UserFunction, Sequence[Any]]:
+    """The call that applies `op` to a batch, with every output batched along axis 0.
+
+    `values` are the framework's arrays, `examples` the Specs of one example, and `repeat` gives
+    a shared array the batch axis. A `Holding` that is not run row by row loses its ticket, since
+    its derivative may be batched another way.
+    """
+    if isinstance(op, Derivative):
+        size = op.point_size
+        pairs = zip(values[size:], in_axes[size:], strict=True)
+        directions = [repeat(value) if axis is None else value for value, axis in pairs]
+        return Derivative(op.rule, (in_axes[:size], *op.axes)), [*values[:size], *directions]
+
+    require_known_sizes(op, output_specs(op, examples), "vmap")
+    inner = op.op if isinstance(op, Holding) else op
+    if "batch" in inner._plan.hooks:
+        return Vmapped(inner, in_axes), values
+    layout = layout_for_batching(inner, [spec.shape for spec in examples])
+    if layout is None or (inner._plan.loops and inner is not op):
+        return Mapped(op, tuple(axis == 0 for axis in in_axes)), values
+    ranks = [len(layout.leading) + rank for rank in layout.input_ranks]
+    return inner, list(map(align, values, in_axes, ranks))

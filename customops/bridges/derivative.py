@@ -1,0 +1,146 @@
+"""A derivative rule as the op that a framework calls: linear, transposable, and fed by a ticket."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import Array
+from ..core.call import bind
+from ..core.context import Context
+from ..core.errors import NotDifferentiableError
+from ..core.function import UserFunction
+from ..core.spec import Spec
+from ..core.tensor import innermost_trace
+from ..grad import derivatives, rules
+from ..grad.batching import Axes, vmap
+from ..grad.loops import Mapped
+from ..grad.rule_ops import Composite, Pullback, Pushforward, Rule
+from ..grad.rules import Derivatives, spread
+from . import states
+
+__all__: list[str] = []
+
+Mask = tuple[bool, ...]
+
+
+class Derivative(Composite):
+    """`rule` under any number of vmaps.
+
+    Its inputs are the point (the call's inputs, its outputs and its ticket), then the directions.
+    It is linear in the directions, and they and the results have every batch axis, so that its
+    transpose is the other rule at the same point.
+    """
+
+    rule: Rule
+    axes: tuple[Axes, ...] = ()
+    """For each vmap, outermost first: the batch axis, 0 or None, of each value of the point."""
+
+    @functools.cached_property
+    def point_size(self) -> int:
+        return len(self.rule.needs_grad) + len(self.rule.has_grad) + 1
+
+    def restricted(self, directions: Sequence[bool], results: Sequence[bool] | None = None) -> Any:
+        """This derivative with only some of its directions, and only some of its results."""
+        rule = self.rule
+        takes = _within(rule.takes, directions)
+        produces = rule.produces if results is None else _within(rule.produces, results)
+        masks = (produces, takes) if isinstance(rule, Pullback) else (takes, produces)
+        return derivative(type(rule), rule.op, *masks, self.axes)
+
+    def transposed(self) -> Derivative:
+        rule = self.rule
+        other = Pushforward if isinstance(rule, Pullback) else Pullback
+        return derivative(other, rule.op, rule.needs_grad, rule.has_grad, self.axes)
+
+    def in_axes(self, level: int) -> Axes:
+        """The batch axis of each of this op's inputs under one of the vmaps."""
+        return (*self.axes[level], *[0] * sum(self.rule.takes))
+
+    def infer_outputs(self, *specs: Spec) -> tuple[Spec, ...]:
+        batch = specs[-1].shape[: len(self.axes)]
+        full = [
+            Spec(batch + spec.shape[sum(axes[i] == 0 for axes in self.axes) :], spec.dtype)
+            for i, spec in enumerate(specs[: self.point_size - 1])
+        ]
+        return self.rule.infer_outputs(*full)
+
+    def expand(self, *values: Array) -> tuple[Array, ...]:
+        *call, tickets = point = values[: self.point_size]
+        rule = self.rule
+        if innermost_trace(point) is None and tickets.size:
+            rows = tickets.reshape(-1, 2)
+            if (rows != rows[0]).any():  # each example has a state of its own
+                inner = Derivative(rule, self.axes[1:])
+                return bind(Mapped(inner, tuple(a == 0 for a in self.in_axes(0))), values)
+            if (state := states.redeem(rows[0])) is not states.GONE:
+                held = Context(rule.op, (), rule.needs_grad)
+                held.state = state
+                rule = type(rule)(rule.op, rule.needs_grad, rule.has_grad, held)
+        return self.mapped(rule, vmap)(*call, *values[self.point_size :])
+
+    def mapped(self, function: Callable[..., Any], vmap: Callable[..., Any]) -> Callable[..., Any]:
+        """A function of the rule's inputs, under this op's vmaps."""
+        for level in reversed(range(len(self.axes))):
+            axes = self.in_axes(level)
+            function = vmap(function, axes[: self.point_size - 1] + axes[self.point_size :])
+        return function
+
+    def run(self, values: Sequence[Array]) -> Sequence[Array]:
+        """The results, from read-only arrays."""
+        rule, size = self.rule, self.point_size
+        if self.axes or type(rule) is not Pullback:
+            return self.expand(*values)
+        inputs = values[: len(rule.needs_grad)]
+        ctx = derivatives.context(rule.op, inputs, values[len(inputs) : size - 1], rule.needs_grad)
+        if (state := states.redeem(values[size - 1])) is not states.GONE:
+            ctx._state = state
+        gradients = pull(rule.op, ctx, spread(values[size:], rule.has_grad))
+        return [
+            np.zeros_like(x) if g is None else g
+            for g, x, needed in zip(gradients, inputs, rule.needs_grad, strict=True)
+            if needed
+        ]
+
+    def check(self) -> None:
+        """Raise now what running the rule is sure to raise, before compiled code can wrap it."""
+        op = self.rule.op
+        while isinstance(op, Mapped):
+            op = op.op
+        rules.check_differentiable(op, self.rule.needs_grad)
+        serving = {"backward"} if isinstance(self.rule, Pullback) else {"backward", "jvp"}
+        if not serving & op._plan.hooks:
+            op.backward(Context(op, (), ()))
+
+
+@functools.lru_cache(maxsize=512)
+def derivative(
+    kind: type[Rule],
+    op: UserFunction,
+    needs_grad: Mask,
+    has_grad: Mask,
+    axes: tuple[Axes, ...] = (),
+) -> Derivative:
+    return Derivative(kind(op, needs_grad, has_grad), axes)
+
+
+def pull(op: UserFunction, ctx: Context, cotangents: Derivatives) -> Derivatives:
+    """The gradients of a call on plain arrays.
+
+    Compiled code passes zeros for an output that nothing used, and that output need not have a
+    derivative.
+    """
+    try:
+        return derivatives.pull_inline(op, ctx, cotangents)
+    except NotDifferentiableError:
+        used = [g if g is not None and g.any() else None for g in cotangents]
+        if not 0 < sum(g is not None for g in used) < sum(g is not None for g in cotangents):
+            raise
+    return derivatives.pull_inline(op, ctx, used)
+
+
+def _within(mask: Mask, kept: Sequence[bool]) -> Mask:
+    return tuple(map(bool, spread(kept, mask)))

@@ -1,0 +1,97 @@
+"""Calling NumPy from compiled JAX code. The experimental `buffer_callback` is used only here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ...core.arrays import Array, read_only
+from ...core.spec import Spec
+from ..holding import SMALL_BYTES
+
+try:
+    from jax.experimental.buffer_callback import buffer_callback
+except ImportError:
+    buffer_callback = None  # type: ignore[assignment]
+
+__all__: list[str] = []
+
+Host = Callable[[Sequence[Array]], Sequence[Array]]
+"""A function from read-only arrays to arrays."""
+
+
+def call_host(host: Host, values: Sequence[Array], specs: Sequence[Spec], on_cpu: bool) -> Any:
+    """Stage a call of `host`, whose results have `specs`."""
+    in_place = on_cpu and buffer_callback is not None
+    return (_in_place if in_place else _by_copying)(host, values, specs)
+
+
+def _in_place(host: Host, values: Sequence[Array], specs: Sequence[Spec]) -> Any:
+    """Let `host` read XLA's own buffers. Small ones are copied, so that keeping them is safe."""
+    readers = [np.array if x.size * x.dtype.itemsize < SMALL_BYTES else np.asarray for x in values]
+
+    def callback(_: object, targets: Sequence[Any], *buffers: Any) -> None:
+        inputs = []
+        for read, buffer in zip(readers, buffers, strict=False):
+            x = read(buffer)
+            x.setflags(False)
+            inputs.append(x)
+        for target, result in zip(targets, host(inputs), strict=False):
+            np.asarray(target)[...] = result
+
+    return buffer_callback(callback, [jax.ShapeDtypeStruct(s.shape, s.dtype) for s in specs])(
+        *values
+    )
+
+
+def _by_copying(host: Host, values: Sequence[Array], specs: Sequence[Spec]) -> Any:
+    """Go through `pure_callback`, which works on every platform.
+
+    Its threads do not see a scoped x64 switch and would round 64-bit values, so those travel as
+    32-bit words.
+    """
+    dtypes = [x.dtype for x in values]
+
+    def callback(*arrays: Any) -> list[Array]:
+        inputs = [
+            np.ascontiguousarray(x).view(dtype)[..., 0] if _is_wide(dtype) else np.asarray(x)
+            for x, dtype in zip(arrays, dtypes, strict=True)
+        ]
+        return [
+            np.ascontiguousarray(y[..., None]).view(np.uint32) if _is_wide(y.dtype) else y
+            for y in host(list(map(read_only, inputs)))
+        ]
+
+    types = [
+        jax.ShapeDtypeStruct((*spec.shape, spec.dtype.itemsize // 4), np.uint32)
+        if _is_wide(spec.dtype)
+        else jax.ShapeDtypeStruct(spec.shape, spec.dtype)
+        for spec in specs
+    ]
+    results = jax.pure_callback(callback, types, *map(_to_words, values))
+    return [_from_words(y, spec.dtype) for y, spec in zip(results, specs, strict=True)]
+
+
+def _is_wide(dtype: np.dtype[Any]) -> bool:
+    return dtype.itemsize >= (16 if dtype.kind == "c" else 8)
+
+
+def _to_words(x: Array) -> Array:
+    if not _is_wide(x.dtype):
+        return x
+    if x.dtype.kind == "c":
+        return jnp.concatenate([_to_words(x.real), _to_words(x.imag)], axis=-1)
+    return jax.lax.bitcast_convert_type(x, np.uint32)
+
+
+def _from_words(words: Array, dtype: np.dtype[Any]) -> Array:
+    if not _is_wide(dtype):
+        return words
+    if dtype.kind == "c":
+        real, imag = (_from_words(half, np.dtype(np.float64)) for half in jnp.split(words, 2, -1))
+        return jax.lax.complex(real, imag)
+    return jax.lax.bitcast_convert_type(words, dtype)

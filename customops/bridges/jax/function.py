@@ -1,0 +1,93 @@
+"""`to_jax`: from what a JAX user passes to what the primitive takes, and back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ...core.arrays import Array
+from ...core.errors import InputError, op_error
+from ...core.function import UserFunction
+from ...core.spec import Spec
+from ...core.tensor import as_array
+from .. import calls
+from ..programs import Narrowed
+from .functions import canonical
+from .primitive import Mode, bind
+
+__all__: list[str] = []
+
+_WEAK = {"i": 0, "f": 0.0, "c": 0j}
+
+
+def bridge(target: Any, native: bool) -> Callable[..., Any]:
+    op = calls.as_op(target, "to_jax")
+    mode = Mode.NATIVE if native else Mode.HOST
+
+    def function(*inputs: Any, **named: Any) -> Any:
+        given = [_checked(op, i, x) for i, x in enumerate(calls.in_order(op, inputs, named))]
+        dtypes = calls.input_dtypes(op, list(map(_promotes_as, given)))
+        values = [_cast(x, canonical(dtype)) for x, dtype in zip(given, dtypes, strict=True)]
+        result = calls.infer(op, tuple([Spec.of(x) for x in values]))
+        outputs = apply(op, values, mode)
+        if small := _small_float(given):
+            outputs = [y.astype(small) if y.dtype == np.float32 else y for y in outputs]
+        return tuple(outputs) if type(result) is tuple else outputs[0]
+
+    function.__name__ = function.__qualname__ = type(op).__name__
+    function.__doc__ = op.__doc__
+    return function
+
+
+def apply(op: UserFunction, values: Sequence[Array], mode: Mode) -> Sequence[Array]:
+    """Apply an op to JAX values that have the dtypes it takes."""
+    specs = calls.output_specs(op, [Spec.of(x) for x in values])
+    calls.require_known_sizes(op, specs, "JAX")
+    dtypes = tuple([canonical(spec.dtype) for spec in specs])
+    if dtypes != tuple([spec.dtype for spec in specs]):
+        op = Narrowed(op, dtypes)
+    return bind(op, values, mode)
+
+
+def _checked(op: UserFunction, index: int, value: Any) -> Any:
+    try:
+        if isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.extended):
+            raise InputError(f"has dtype {value.dtype}. For a key, pass jax.random.key_data(key).")
+        if isinstance(value, jax.Array) or type(value) in (int, float, complex):
+            return value
+        return jnp.asarray(value if isinstance(value, list | tuple) else as_array(value))
+    except InputError as error:
+        raise op_error(InputError, op, "", f"{op._plan.describe(index)} {error}") from None
+
+
+def _promotes_as(value: Any) -> Any:
+    """A dtype that NumPy has, or a Python scalar for a value that is weakly typed."""
+    if not isinstance(value, jax.Array):
+        return value
+    if _is_small_float(value):
+        return np.dtype(np.float32)
+    return _WEAK.get(value.dtype.kind, value.dtype) if value.weak_type else value.dtype
+
+
+def _cast(value: Any, dtype: np.dtype[Any]) -> Array:
+    if isinstance(value, jax.Array) and value.dtype == dtype and not value.weak_type:
+        return value
+    return jnp.asarray(value, dtype)
+
+
+def _is_small_float(value: Array) -> bool:
+    """Whether a value is bfloat16 or one of the 8-bit floats, which NumPy lacks."""
+    return value.dtype.type.__module__ != "numpy" and jnp.issubdtype(value.dtype, jnp.floating)
+
+
+def _small_float(given: Sequence[Any]) -> Any:
+    """The dtype that all floating inputs share, if it is one that is computed in float32."""
+    arrays = [x for x in given if isinstance(x, jax.Array) and not x.weak_type]
+    if not any(map(_is_small_float, arrays)):
+        return None
+    dtypes = {x.dtype for x in arrays if jnp.issubdtype(x.dtype, jnp.inexact)}
+    return dtypes.pop() if len(dtypes) == 1 else None

@@ -1,0 +1,124 @@
+"""`to_torch`: from what a PyTorch user passes to what an op takes, and back."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from ...core.errors import InputError, op_error
+from ...core.function import UserFunction
+from ...core.tensor import as_array
+from .. import calls
+from . import autograd, eager, internals, operators
+from .tensors import NUMPY_DTYPES, TORCH_DTYPES, device_of, infer
+
+__all__ = ["Bridged"]
+
+_SYMBOLIC = {torch.SymInt: 0, torch.SymFloat: 0.0}
+_CACHED_CALLS = 256
+
+
+class Bridged(torch.nn.Module):
+    """An op as a module without parameters. `op` is the op."""
+
+    def __init__(self, target: Any) -> None:
+        super().__init__()
+        self.op = calls.as_op(target, "to_torch")
+        self._connect()
+
+    def _connect(self) -> None:
+        self._handle = operators.handle_of(self.op)
+        self._key = self._handle.key
+        self._calls: dict[Any, eager.Call | None] = {}
+
+    def forward(self, *inputs: Any, **named: Any) -> Any:
+        if torch.compiler.is_compiling():
+            return _in_graph(self._key, *inputs, **named)
+        if not named and internals.only_autograd_is_watching():
+            key: Any = [torch.is_grad_enabled()]
+            for x in inputs:
+                if type(x) not in eager.PLAIN or not x.is_cpu or x.layout is not torch.strided:
+                    break
+                key += x.shape, x.dtype
+            else:
+                call = self._calls.get(key := tuple(key)) or self._plan_call(key, inputs)
+                if call is not None:
+                    return eager.apply(call, *inputs)
+        return _call(self.op, inputs, named)
+
+    def _plan_call(self, key: Any, tensors: Sequence[torch.Tensor]) -> eager.Call | None:
+        """The short way to call the op on such tensors, if none of them has to be converted."""
+        if key not in self._calls:
+            if len(self._calls) >= _CACHED_CALLS:
+                self._calls.clear()
+            dtypes = [NUMPY_DTYPES.get(x.dtype) for x in tensors]
+            ready = all(d is not None and d != np.float16 for d in dtypes)
+            ready = ready and calls.input_dtypes(self.op, dtypes) == dtypes
+            self._calls[key] = eager.Call(self.op, tensors) if ready else None
+        return self._calls[key]
+
+    def extra_repr(self) -> str:
+        return repr(self.op)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()  # type: ignore[no-untyped-call]
+        return {k: v for k, v in state.items() if k not in ("_handle", "_key", "_calls")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        self._connect()
+
+
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def _in_graph(key: str, /, *inputs: Any, **named: Any) -> Any:
+    """Dynamo records this call without looking inside, and AOTAutograd traces through it."""
+    return _call(operators.find(key).op, inputs, named)
+
+
+def _call(op: UserFunction, inputs: tuple[Any, ...], named: dict[str, Any]) -> Any:
+    given = [_checked(op, i, x) for i, x in enumerate(calls.in_order(op, inputs, named))]
+    arrays = [x for x in given if isinstance(x, torch.Tensor)]
+    device = device_of(arrays)
+    autocast = torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(
+        device.type
+    )
+    dtypes = calls.input_dtypes(op, [_promotes_as(x, autocast) for x in given])
+    tensors = [
+        x.to(dtype)
+        if isinstance(x, torch.Tensor)
+        else torch.full((), x, dtype=dtype, device=device)
+        for x, dtype in zip(given, map(TORCH_DTYPES.__getitem__, dtypes), strict=True)
+    ]
+    several = type(infer(op, tensors)[0]) is tuple
+    outputs = autograd.apply(op, tensors)
+    floats = {x.dtype for x in arrays if autograd.is_floating(x)}
+    if not autocast and len(floats) == 1 and (small := floats.pop()) not in NUMPY_DTYPES:
+        outputs = [y.to(small) if y.dtype == torch.float32 else y for y in outputs]
+    return tuple(outputs) if several else outputs[0]
+
+
+def _checked(op: UserFunction, index: int, value: Any) -> Any:
+    if type(value) in (int, float, complex, *_SYMBOLIC):
+        return value
+    try:
+        if not isinstance(value, torch.Tensor):
+            return torch.tensor(np.ascontiguousarray(array := as_array(value)).reshape(array.shape))
+        if value.layout != torch.strided or value.is_nested or value.is_quantized:
+            raise InputError("is a sparse, nested or quantized tensor. Make it a dense one first.")
+        if value.dtype not in NUMPY_DTYPES and not value.is_floating_point():
+            raise InputError(f"has dtype {value.dtype}, which NumPy lacks.")
+    except InputError as error:
+        raise op_error(InputError, op, "", f"{op._plan.describe(index)} {error}") from None
+    return value
+
+
+def _promotes_as(value: Any, autocast: bool) -> Any:
+    """A dtype that NumPy has, or a Python scalar."""
+    if not isinstance(value, torch.Tensor):
+        return _SYMBOLIC.get(type(value), value)
+    if value.dtype not in NUMPY_DTYPES or (autocast and value.dtype == torch.float16):
+        return np.dtype(np.float32)
+    return NUMPY_DTYPES[value.dtype]

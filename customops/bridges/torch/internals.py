@@ -1,0 +1,61 @@
+"""Every use of PyTorch's private API. If a part is gone, the answer is the slow but safe one."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+from ...core.errors import UnsupportedError
+
+__all__: list[str] = []
+
+
+def _find(path: str, fallback: Any) -> Any:
+    try:
+        return functools.reduce(getattr, path.split("."), torch)
+    except AttributeError:
+        return fallback
+
+
+_transforms_active = _find("_C._are_functorch_transforms_active", lambda: True)
+_dispatch_modes = _find("_C._len_torch_dispatch_stack", lambda: 1)
+_set_forward_mode = _find("autograd.forward_ad._set_fwd_grad_enabled", None)
+
+graph_is_retained: Callable[[], bool] = _find(
+    "_C._autograd._get_current_graph_task_keep_graph", lambda: False
+)
+"""Whether the backward pass that is running was asked to `retain_graph`."""
+
+
+def only_autograd_is_watching() -> bool:
+    """Whether no `torch.func` transform, tracer or level of dual tensors is active."""
+    return not (_transforms_active() or _dispatch_modes() or has_dual_level())
+
+
+def has_dual_level() -> bool:
+    return getattr(forward_ad, "_current_level", 0) >= 0
+
+
+def forward_mode_enabled() -> contextlib.AbstractContextManager[Any]:
+    """Lets an enclosing `torch.func.jvp` see what a `jvp` rule computes. PyTorch hides it."""
+    if _set_forward_mode is None:
+        raise UnsupportedError("Forward mode through an op does not work with this PyTorch.")
+    return _set_forward_mode(True)
+
+
+def direct_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
+    """`function.apply` without the wrapper that serves `torch.func`."""
+    return getattr(super(torch.autograd.Function, function), "apply", function.apply)
+
+
+def tangent(tensor: torch.Tensor) -> torch.Tensor | None:
+    """A dual tensor's tangent. Under `vmap` it cannot be seen until the batch is unwrapped."""
+    try:
+        return forward_ad.unpack_dual(tensor).tangent
+    except RuntimeError:
+        return None

@@ -1,0 +1,103 @@
+"""The PyTorch operator that runs an op on the host. Compilers and tracers see it as one node.
+
+Its first argument is a key that names the op. There is one operator for each count of inputs and
+outputs, because PyTorch's fallback for batched gradients does not take lists of tensors.
+"""
+
+from __future__ import annotations
+
+import functools
+import secrets
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from ...core.errors import UnknownOpError
+from ...core.function import UserFunction
+from .. import calls, states
+from .tensors import device_of, output_types, spec_of, to_array, to_tensors
+
+__all__: list[str] = []
+
+
+class Handle:
+    """Keeps an op findable by a string, which is all that a compiled graph can hold."""
+
+    def __init__(self, op: UserFunction) -> None:
+        self.op = op
+        # Random, since compiled code is cached on disk by its text, and the op may have changed.
+        self.key = f"{type(calls.subject(op)).__name__}_{secrets.token_hex(8)}"
+        _handles[self.key] = self
+
+
+_handles: weakref.WeakValueDictionary[str, Handle] = weakref.WeakValueDictionary()
+_compiled: set[Handle] = set()
+"""The ops that a compiled graph may name at any later time."""
+_library = torch.library.Library("customops", "FRAGMENT")  # type: ignore[no-untyped-call]
+_operators: dict[tuple[int, int], Any] = {}
+_lock = threading.Lock()
+
+handle_of = functools.lru_cache(maxsize=512)(Handle)
+
+
+def find(key: str) -> Handle:
+    if (handle := _handles.get(key)) is None:
+        raise UnknownOpError(
+            f"A traced PyTorch program calls the op {key}, which lived in another process. "
+            "Pickle the module itself, and compile or export it again."
+        )
+    return handle
+
+
+def execute(
+    op: UserFunction, tensors: Sequence[torch.Tensor], rules: Callable[[Any], None]
+) -> tuple[torch.Tensor, ...]:
+    """Apply an op, below autograd. `rules` is given each new operator, to make it differentiable."""
+    arity = len(tensors), len(output_types(op, tensors))
+    with _lock:
+        if arity not in _operators:
+            _operators[arity] = _define(*arity)
+            rules(_operators[arity])
+    handle = handle_of(op)
+    outputs = _operators[arity](handle.key, *tensors)
+    return tuple(outputs) if arity[1] > 1 else (outputs,)
+
+
+def _define(inputs: int, outputs: int) -> Any:
+    name = f"call_{inputs}_{outputs}"
+    arguments = ", ".join(["str key", *(f"Tensor x{i}" for i in range(inputs))])
+    schema = f"{name}({arguments}) -> ({', '.join(['Tensor'] * outputs)})"
+    tags = torch.Tag.flexible_layout, torch.Tag.cudagraph_unsafe, torch.Tag.pt2_compliant_tag
+    _library.define(schema, tags=tags)  # type: ignore[no-untyped-call]
+    _library.impl(name, _on_host, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
+    torch.library.register_fake(f"customops::{name}", _without_data, lib=_library)
+    return getattr(torch.ops.customops, name).default
+
+
+def _on_host(key: str, *tensors: torch.Tensor) -> Any:
+    op = find(key).op
+    specs = calls.output_specs(op, [spec_of(x, {}) for x in tensors])
+    arrays = calls.run(op, list(map(to_array, tensors)), specs)
+    outputs = to_tensors(arrays)
+    if (device := device_of(tensors)).type != "cpu":
+        outputs = [y.to(device) for y in outputs]
+    if calls.gives_tickets(op):
+        states.release_with(outputs[-1].untyped_storage(), arrays[-1])
+    return tuple(outputs) if len(outputs) > 1 else outputs[0]
+
+
+def _without_data(key: str, *tensors: torch.Tensor) -> Any:
+    handle = find(key)
+    _compiled.add(handle)
+    outputs = [
+        torch.empty(
+            [torch.library.get_ctx().new_dynamic_size() if n is None else n for n in shape],
+            dtype=dtype,
+            device=device_of(tensors),
+        )
+        for shape, dtype in output_types(handle.op, tensors)
+    ]
+    return tuple(outputs) if len(outputs) > 1 else outputs[0]
