@@ -124,7 +124,7 @@ CASES = {
     "moments": Case(
         Moments(), lambda xp, x, n: ((x * x).sum() * n, xp.argmax(x), xp.exp(x)), _use_moments
     ),
-    "twist": Case(Twist(), lambda xp, z, w: z * z * xp.conj(w), _use_twist),
+    "twist": Case(Twist(), lambda xp, z, w: z * z * xp.abs(w) ** 2 / w, _use_twist),
     "centered": Case(
         Centered(), lambda xp, x: xp.exp(x) - xp.exp(x).sum(), lambda f, xp, x: f(x) ** 2
     ),

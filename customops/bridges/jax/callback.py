@@ -32,12 +32,13 @@ def call_host(host: Host, values: Sequence[Array], specs: Sequence[Spec], on_cpu
 
 def _in_place(host: Host, values: Sequence[Array], specs: Sequence[Spec]) -> Any:
     """Let `host` read XLA's own buffers. Small ones are copied, so that keeping them is safe."""
-    readers = [np.array if x.size * x.dtype.itemsize < SMALL_BYTES else np.asarray for x in values]
 
     def callback(_: object, targets: Sequence[Any], *buffers: Any) -> None:
         inputs = []
-        for read, buffer in zip(readers, buffers, strict=False):
-            x = read(buffer)
+        for buffer in buffers:
+            x = np.asarray(buffer)
+            if x.nbytes < SMALL_BYTES:
+                x = x.copy()
             x.setflags(False)
             inputs.append(x)
         for target, result in zip(targets, host(inputs), strict=False):

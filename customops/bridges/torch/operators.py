@@ -55,7 +55,7 @@ def find(key: str) -> Handle:
 def execute(
     op: UserFunction, tensors: Sequence[torch.Tensor], rules: Callable[[Any], None]
 ) -> tuple[torch.Tensor, ...]:
-    """Apply an op, below autograd. `rules` is given each new operator, to make it differentiable."""
+    """Apply an op, below autograd. `rules` gets each new operator, to make it differentiable."""
     arity = len(tensors), len(output_types(op, tensors))
     with _lock:
         if arity not in _operators:
