@@ -58,7 +58,7 @@ class Context:
         self._op = op
         self._inputs: tuple[Array, ...] | None = inputs
         self._outputs: tuple[Array, ...] | None = None
-        self._input_types = input_types or types_of(inputs)
+        self._input_types = input_types or [(x.shape, x.dtype) for x in inputs]
         self._state: Any = None
         self.needs_grad = needs_grad
         self.has_grad = (True,)
@@ -97,7 +97,7 @@ class Context:
     def _keep(self, outputs: tuple[Array, ...]) -> None:
         """End the forward pass: record the outputs and let go of what `keeps` leaves out."""
         plan = self._op._plan
-        self._output_types = types_of(outputs)
+        self._output_types = [(y.shape, y.dtype) for y in outputs]
         self._outputs = outputs if plan.keeps_outputs else None
         if not plan.keeps_inputs:
             self._inputs = None
@@ -117,7 +117,3 @@ class Context:
             f"ctx.{what} was freed, because keeps = {self._op.keeps!r}. Add {what!r} to keeps, "
             "or read ctx.specs if shapes and dtypes are enough.",
         )
-
-
-def types_of(values: Sequence[Array]) -> Types:
-    return [(value.shape, value.dtype) for value in values]

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 __all__: list[str] = []
 
+_ndarray = np.ndarray
+
 
 def as_tuple(result: Any) -> tuple[Any, ...]:
     """The outputs of a hook or a call, whether it gave one or a tuple."""
@@ -39,8 +41,11 @@ def run_forward(op: UserFunction, ctx: Context) -> Any:
     except Exception as error:
         locate(error, op, "forward")
         raise
-    if type(result) is np.ndarray and plan.output_count == 1 and result.dtype.kind in NUMERIC:
-        return result
+    if plan.may_give_one:
+        if type(result) is _ndarray and result.dtype.kind in NUMERIC:
+            return result
+        if isinstance(result, np.inexact):
+            return np.array(result)
     return _checked_outputs(op, result)
 
 

@@ -72,6 +72,7 @@ class Plan:
             vectorized = self.signature.elementwise if op.vectorized is None else op.vectorized
             self.loops = not vectorized
 
+        self.may_give_one = self.output_count in (None, 1)
         self.unary = self.fewest <= 1 <= self.most and not self.fits_shapes
         """Whether one input of any shape makes a valid call."""
 

@@ -21,6 +21,8 @@ NUMERIC = "fcibu"
 FLOATING = "fc"
 """The dtype kinds that have derivatives."""
 
+_set = object.__setattr__
+
 
 class Spec:
     """A shape and a dtype. A size is an int, a name, or None for unknown."""
@@ -30,15 +32,17 @@ class Spec:
     dtype: np.dtype[Any]
 
     def __init__(self, shape: Iterable[Any] | int, dtype: DTypeLike = "float64") -> None:
-        sizes = shape if isinstance(shape, Iterable) and not isinstance(shape, str) else (shape,)
+        sizes: Any = shape
+        if type(shape) is not tuple and (isinstance(shape, str) or not np.iterable(shape)):
+            sizes = (shape,)
         try:
             resolved = np.dtype(dtype)
         except (TypeError, ValueError, SyntaxError):
             raise InputError(f"Spec: {dtype!r} is not a dtype.") from None
         if resolved.kind not in NUMERIC:
             raise InputError(f"Spec: expected a numeric or boolean dtype, got {resolved}.")
-        object.__setattr__(self, "shape", tuple([_as_size(size) for size in sizes]))
-        object.__setattr__(self, "dtype", resolved)
+        _set(self, "shape", tuple([s if type(s) is int and s >= 0 else _as_size(s) for s in sizes]))
+        _set(self, "dtype", resolved)
 
     @classmethod
     def of(cls, value: Any) -> Spec:

@@ -117,7 +117,7 @@ def _value_and_grad(
         run = selection.record(f, args, kwargs, has_aux)
         value = run.value()
         _check_real_scalar(transform, value)
-        gradients = run.gradients([np.ones((), value.dtype)], release=True)
+        gradients = run.gradients([np.array(1, value.dtype)], release=True)
         return (value, run.aux) if has_aux else value, selection.rebuild(run, gradients)
 
     return value_and_gradient
