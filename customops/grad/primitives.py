@@ -121,4 +121,4 @@ def unbroadcast(x: Array, shape: dims.Shape) -> Array:
 def _summed(x: Array, shape: dims.Shape) -> Array:
     extra = x.ndim - len(shape)
     axes = tuple(i for i, size in enumerate(x.shape) if i < extra or shape[i - extra] != size)
-    return np.asarray(np.add.reduce(x, axes, x.dtype)).reshape(shape)
+    return (np.add.reduce(x, axes, x.dtype, keepdims=True) if axes else x).reshape(shape)
