@@ -3,7 +3,7 @@
 Verify it with `customops verify examples/sparse_solver.py`.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, Self
 from unittest import mock
 
@@ -53,7 +53,7 @@ class SparseSolve(co.UserFunction):
         return {"data": csc.data, "indices": csc.indices, "indptr": csc.indptr, "shape": csc.shape}
 
     @classmethod
-    def deserialize(cls, state: Mapping[str, Any], version: int) -> Self:
+    def deserialize(cls, state: dict[str, Any], version: int) -> Self:
         parts = state["data"], state["indices"], state["indptr"]
         return cls(scipy.sparse.csc_array(parts, shape=state["shape"], copy=True))
 

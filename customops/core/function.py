@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
@@ -34,6 +34,11 @@ def _default(hook: F) -> F:
     return hook
 
 
+def _setting(default: object) -> Any:
+    """Declare a setting so that type checkers let a value or a property override it."""
+    return default
+
+
 class UserFunction(Record):
     """An op: a function of arrays with a hand-written derivative.
 
@@ -42,20 +47,20 @@ class UserFunction(Record):
     below may be a property of the attributes.
     """
 
-    signature: ClassVar[Any] = None
+    signature = _setting(None)
     """A gufunc signature such as "(m,k),(k,n)->(m,n)". `m?` is an optional dimension."""
-    vectorized: ClassVar[Any] = None
+    vectorized = _setting(None)
     """Whether the hooks handle leading axes; if not, the engine loops over them. Default: true
     only for a signature without core dimensions."""
-    copy_arguments: ClassVar[Any] = False
+    copy_arguments = _setting(False)
     """Whether hooks get private, writable, C-ordered copies in place of read-only views."""
-    nondifferentiable: ClassVar[Any] = ()
+    nondifferentiable = _setting(())
     """Names of floating inputs that have no derivative. Asking for one raises."""
-    keeps: ClassVar[Any] = ("inputs", "outputs")
+    keeps = _setting(("inputs", "outputs"))
     """Which of `ctx.inputs` and `ctx.outputs` the derivative reads. The tape frees the rest."""
-    version: ClassVar[Any] = 1
+    version = _setting(1)
     """Stored with the op and handed to `deserialize`."""
-    checks: ClassVar[Any] = Checks()
+    checks = _setting(Checks())
     """How to verify the op."""
 
     _composite: ClassVar[bool] = False
@@ -137,7 +142,7 @@ class UserFunction(Record):
 
     @classmethod
     @_default
-    def deserialize(cls, state: Mapping[str, Any], version: int, /) -> Self:
+    def deserialize(cls, state: dict[str, Any], version: int, /) -> Self:
         """Rebuild an op from what `serialize` gave when the class had this `version`."""
         return cls(**state)
 
