@@ -15,6 +15,7 @@ from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
+from .dispatch import dispatch
 from .errors import ShapeError, TracingError
 
 __all__ = [
@@ -42,6 +43,56 @@ Terms: TypeAlias = dict[tuple[Atom, ...], int]
 
 _UNKNOWN_PREFIX = "?"
 _unknown_ids = itertools.count()
+_MOST_FACTORS = 4096  # in one product of polynomials, which stored data could otherwise blow up
+
+
+def as_operand(size: Dim) -> Any:
+    """A size as a Tensor that promotes like a Python int. Graphs route this."""
+    return dispatch(as_operand, size)
+
+
+def _beyond_integers(function: Callable[[Any, Any], Any], reflected: bool = False) -> Any:
+    """An operator whose result is not a size. With a number or an array it gives a Tensor."""
+
+    def method(self: Dim, other: Any) -> Any:
+        if not isinstance(other, Dim | int | float | complex | np.number | np.ndarray):
+            return NotImplemented
+        operand = as_operand(self)
+        return function(other, operand) if reflected else function(operand, other)
+
+    return method
+
+
+def _arithmetic(
+    function: Callable[[Any, Any], Any], on_sizes: Callable[[Size, Size], Size]
+) -> tuple[Any, Any]:
+    """An operator and its reflection, which give a size if both operands are sizes."""
+    beyond, beyond_reflected = _beyond_integers(function), _beyond_integers(function, True)
+
+    def direct(self: Dim, other: Any) -> Any:
+        return on_sizes(self, other) if _is_size(other) else beyond(self, other)
+
+    def reflected(self: Dim, other: Any) -> Any:
+        return on_sizes(other, self) if _is_size(other) else beyond_reflected(self, other)
+
+    return direct, reflected
+
+
+def _add(a: Size, b: Size, sign: int = 1) -> Size:
+    terms = dict(_terms(a))
+    for monomial, coefficient in _terms(b).items():
+        terms[monomial] = terms.get(monomial, 0) + sign * coefficient
+    return _size(terms)
+
+
+def _multiply(a: Size, b: Size) -> Size:
+    if math.prod(sum(len(m) + 1 for m in _terms(size)) for size in (a, b)) > _MOST_FACTORS:
+        raise ShapeError("a product of symbolic sizes has too many terms.")
+    terms: Terms = {}
+    for (left, c), (right, d) in itertools.product(_terms(a).items(), _terms(b).items()):
+        monomial = tuple(sorted(left + right, key=_atom_text))
+        terms[monomial] = terms.get(monomial, 0) + c * d
+    return _size(terms)
 
 
 class Dim:
@@ -49,11 +100,11 @@ class Dim:
 
     `==` asks whether two sizes are the same expression; `compatible` asks whether they may be
     equal. An ordering that depends on the names' values raises. A size that involves an
-    unknown also equals None.
+    unknown also equals None. Arithmetic whose result is not a size, such as `1 / n` or
+    `np.sqrt(n)`, gives a Tensor of the graph.
     """
 
     __slots__ = ("_text", "names", "terms")
-    __array_priority__ = 50.0
 
     def __init__(self, terms: Terms) -> None:
         self.terms = terms
@@ -90,53 +141,38 @@ class Dim:
     def __reduce__(self) -> tuple[Any, ...]:
         return Dim, (self.terms,)
 
-    def __add__(self, other: Size) -> Size:
-        if not _is_size(other):
-            return NotImplemented
-        terms = dict(self.terms)
-        for monomial, coefficient in _terms(other).items():
-            terms[monomial] = terms.get(monomial, 0) + coefficient
-        return _size(terms)
-
-    def __mul__(self, other: Size) -> Size:
-        if not _is_size(other):
-            return NotImplemented
-        terms: Terms = {}
-        for (left, a), (right, b) in itertools.product(self.terms.items(), _terms(other).items()):
-            monomial = tuple(sorted(left + right, key=_atom_text))
-            terms[monomial] = terms.get(monomial, 0) + a * b
-        return _size(terms)
-
-    __radd__ = __add__
-    __rmul__ = __mul__
+    __add__, __radd__ = _arithmetic(operator.add, _add)
+    __sub__, __rsub__ = _arithmetic(operator.sub, lambda a, b: _add(a, b, -1))
+    __mul__, __rmul__ = _arithmetic(operator.mul, _multiply)
+    __floordiv__, __rfloordiv__ = _arithmetic(operator.floordiv, lambda a, b: _floordiv(a, b))
+    __mod__, __rmod__ = _arithmetic(operator.mod, lambda a, b: a - a // b * b)
+    __truediv__ = _beyond_integers(operator.truediv)
+    __rtruediv__ = _beyond_integers(operator.truediv, reflected=True)
+    __rpow__ = _beyond_integers(operator.pow, reflected=True)
 
     def __neg__(self) -> Size:
         return self * -1
 
-    def __sub__(self, other: Size) -> Size:
-        return self + -other if _is_size(other) else NotImplemented
+    def __pos__(self) -> Size:
+        return self
 
-    def __rsub__(self, other: Size) -> Size:
-        return -self + other if _is_size(other) else NotImplemented
+    def __pow__(self, exponent: Any) -> Any:
+        if isinstance(exponent, int | np.integer):
+            if exponent >= 0:
+                return math.prod([self] * exponent)
+            exponent = float(exponent)
+        return _beyond_integers(operator.pow)(self, exponent)
 
-    def __pow__(self, exponent: int) -> Size:
-        if not isinstance(exponent, int) or exponent < 0:
-            return NotImplemented
-        return math.prod([self] * exponent)
-
-    def __floordiv__(self, other: Size) -> Size:
-        return _floordiv(self, other) if _is_size(other) else NotImplemented
-
-    def __rfloordiv__(self, other: Size) -> Size:
-        return _floordiv(other, self) if _is_size(other) else NotImplemented
-
-    def __mod__(self, other: Size) -> Size:
-        return self - self // other * other if _is_size(other) else NotImplemented
-
-    def __rmod__(self, other: Size) -> Size:
-        return other - other // self * self if _is_size(other) else NotImplemented
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        sizes = [x[()] if type(x) is np.ndarray and not x.shape else x for x in args]
+        if ufunc in _ON_SIZES and method == "__call__" and all(map(_is_size, sizes)):
+            return _ON_SIZES[ufunc](*(x if isinstance(x, Dim) else int(x) for x in sizes))
+        operands = (as_operand(x) if isinstance(x, Dim) else x for x in args)
+        return getattr(ufunc, method)(*operands, **kwargs)
 
     def __ge__(self, other: Size) -> bool:
+        if not _is_size(other):
+            return NotImplemented
         if _never_negative(self - other):
             return True
         if _never_negative(other - self - 1):
@@ -147,18 +183,19 @@ class Dim:
         )
 
     def __gt__(self, other: Size) -> bool:
-        return self.__ge__(other + 1)
+        return self >= other + 1 if _is_size(other) else NotImplemented
 
     def __lt__(self, other: Size) -> bool:
-        return not self.__ge__(other)
+        return not self >= other if _is_size(other) else NotImplemented
 
     def __le__(self, other: Size) -> bool:
-        return not self.__gt__(other)
+        return not self > other if _is_size(other) else NotImplemented
 
     def _not_a_number(self, *_: object, **__: object) -> NoReturn:
         raise TracingError(
             f"the size {self} is not known until the graph runs, so it is not a Python number. "
-            "It supports +, -, *, // and %, and it can be an operand of a Tensor."
+            "It supports arithmetic and NumPy's ufuncs (np.sqrt, not math.sqrt). For an array of "
+            "that size use np.zeros_like(x) or co.broadcast_to(value, shape); to loop, co.scan."
         )
 
     __index__ = __float__ = __bool__ = _not_a_number
@@ -223,16 +260,70 @@ def broadcast_shapes(*shapes: Sequence[Size]) -> Shape:
 
 
 def substitute(size: Size, values: Mapping[str, Size]) -> Size:
-    """`size` with some or all of its names replaced."""
+    """`size` with some or all of its names replaced.
+
+    A key may also be the text of a part that `solve` could not take apart, such as `(n//2)`.
+    """
     if not isinstance(size, Dim):
         return size
+    if size._text in values:
+        return values[size._text]
+    return sum(c * _product(monomial, values) for monomial, c in size.terms.items())
 
-    def value(atom: Atom) -> Size:
-        if isinstance(atom, str):
-            return values[atom] if atom in values else named(atom)
-        return FUNCTIONS[atom[0]](*(substitute(argument, values) for argument in atom[1:]))
 
-    return sum(c * math.prod(map(value, monomial)) for monomial, c in size.terms.items())
+def unbound(size: Size, values: Mapping[str, Size]) -> set[str]:
+    """The names in `size` that `substitute` would leave."""
+    if not isinstance(size, Dim) or size._text in values:
+        return set()
+    left = (atom for monomial in size.terms for atom in _open(monomial, values))
+    return {name for atom in left for name in _unbound_in(atom, values)}
+
+
+def solve(size: Size, value: Size, values: dict[str, Size]) -> None:
+    """Add to `values` what follows from `size == value`. Whether that holds is not checked."""
+    if not unbound(size, values):
+        return
+    pending = [monomial for monomial in size.terms if _open(monomial, values)]
+    if len(pending) == 1:
+        (monomial,) = pending
+        left = _open(monomial, values)
+        factor = size.terms[monomial] * _product(_without(monomial, left) or (), values)
+        rest = substitute(_size({m: c for m, c in size.terms.items() if m != monomial}), values)
+        if factor != 0:
+            solution = (value - rest) // factor
+            values[_product_text(left)] = solution if type(solution) is Dim else max(solution, 0)
+            return
+    values[size._text] = value
+
+
+def _unbound_in(atom: Atom, values: Mapping[str, Size]) -> set[str]:
+    if _atom_text(atom) in values:
+        return set()
+    if isinstance(atom, str):
+        return {atom}
+    return {name for argument in atom[1:] for name in unbound(argument, values)}
+
+
+def _open(monomial: tuple[Atom, ...], values: Mapping[str, Size]) -> tuple[Atom, ...]:
+    """The factors of a product that have no value, alone or together."""
+    left = tuple(atom for atom in monomial if _unbound_in(atom, values))
+    return () if len(left) > 1 and _product_text(left) in values else left
+
+
+def _product(monomial: tuple[Atom, ...], values: Mapping[str, Size]) -> Size:
+    result: Size = 1
+    if len(monomial) > 1:
+        left = tuple(atom for atom in monomial if _unbound_in(atom, values))
+        if len(left) > 1 and _product_text(left) in values:
+            result, monomial = values[_product_text(left)], _without(monomial, left) or ()
+    for atom in monomial:
+        if (text := _atom_text(atom)) in values:
+            result = result * values[text]
+        elif isinstance(atom, str):
+            result = result * named(atom)
+        else:
+            result = result * FUNCTIONS[atom[0]](*(substitute(x, values) for x in atom[1:]))
+    return result
 
 
 def _broadcast(*sizes: Size) -> Size:
@@ -246,12 +337,13 @@ def _broadcast(*sizes: Size) -> Size:
 
 
 def _floordiv(a: Size, b: Size) -> Size:
+    a, b = (size if isinstance(size, Dim) else int(size) for size in (a, b))
+    if b == 0:
+        raise ShapeError(f"the size {a} is divided by zero.")
     if not isinstance(a, Dim) and not isinstance(b, Dim):
         return a // b
     if a == b:
         return 1
-    if b == 0:
-        raise ShapeError(f"the size {a} is divided by zero.")
     if len(_terms(b)) > 1:
         return _size({(("//", a, b),): 1})
     # (q * b + r) // b == q + r // b for any integer q: move the divisible terms out.
@@ -265,6 +357,11 @@ def _floordiv(a: Size, b: Size) -> Size:
     remainder = a - whole * b
     if remainder == 0 or not (isinstance(remainder, Dim) or factors):
         return whole
+    if not factors and divisor > 0:  # (x // c + k) // b == (x + k * c) // (c * b) for c, b > 0
+        offset = remainder.terms.get((), 0)
+        match list(_terms(remainder - offset).items()):
+            case [((("//", x, int() as c),), 1)] if c > 0:
+                return whole + (x + offset * c) // (c * b)
     return whole + _size({(("//", remainder, b),): 1})
 
 
@@ -273,6 +370,23 @@ FUNCTIONS: dict[str, Callable[..., Size]] = {
     "min": minimum,
     "max": maximum,
     "broadcast": _broadcast,
+}
+
+_ON_SIZES: dict[np.ufunc, Callable[..., Size]] = {
+    np.add: operator.add,
+    np.subtract: operator.sub,
+    np.multiply: operator.mul,
+    np.floor_divide: operator.floordiv,
+    np.remainder: operator.mod,
+    np.negative: operator.neg,
+    np.minimum: minimum,
+    np.maximum: maximum,
+    np.equal: operator.eq,
+    np.not_equal: operator.ne,
+    np.less: operator.lt,
+    np.less_equal: operator.le,
+    np.greater: operator.gt,
+    np.greater_equal: operator.ge,
 }
 
 
@@ -337,8 +451,12 @@ def _atom_text(atom: Atom) -> str:
     return f"{atom[0]}({', '.join(map(str, atom[1:]))})"
 
 
+def _product_text(monomial: tuple[Atom, ...]) -> str:
+    return "*".join(map(_atom_text, monomial))
+
+
 def _polynomial_text(terms: Terms) -> str:
-    products = {"*".join(map(_atom_text, monomial)): c for monomial, c in terms.items()}
+    products = {_product_text(monomial): c for monomial, c in terms.items()}
     text = ""
     for product in sorted(products, key=lambda product: (not product, product)):
         coefficient = products[product]

@@ -1,0 +1,178 @@
+"""The functions with which users make graphs."""
+
+from __future__ import annotations
+
+import contextvars
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ..core import dims
+from ..core.arrays import Array, freeze
+from ..core.errors import InputError, TracingError
+from ..core.spec import Spec
+from ..core.tensor import Tensor, Trace, as_value
+from ..grad import boundary
+from ..grad.trees import Tree
+from . import nodes, symbolic
+from .graph import Graph, value_of
+from .nodes import Value
+from .sizes import with_new_unknowns
+from .symbolic import GRAPHS, Symbolic, handle
+
+__all__ = ["assign", "constant", "named", "parameter", "read_value", "trace"]
+
+_assigned: contextvars.ContextVar[list[Value]] = contextvars.ContextVar("assigned")
+
+
+def parameter(shape: Any, dtype: Any = "float64", name: str = "") -> Symbolic:
+    """An input of a graph. A size is an int, a name, or None for unknown."""
+    _check_text("parameter", "name", name, required=False)
+    return handle(nodes.parameter(with_new_unknowns(Spec(shape, dtype)), name))
+
+
+def constant(value: Any, dtype: Any = None, name: str = "") -> Symbolic:
+    """A copy of an array, as part of a graph. With a name, a floating one is a weight."""
+    _check_text("constant", "name", name, required=False)
+    if isinstance(value, Tensor):
+        raise TracingError("constant: expected an array, got a Tensor. Use the Tensor as it is.")
+    array = as_value(value, "constant: the value")
+    if dtype is not None:
+        array = array.astype(Spec((), dtype).dtype, copy=False)
+    return handle(nodes.constant(freeze(array), name))
+
+
+def named(x: Any, name: str) -> Any:
+    """`x` under a name, by which `graph[name]` finds it. An array passes as it is.
+
+    A Tensor that a Graph already holds keeps its name there, so use the result.
+    """
+    _check_text("named", "name", name)
+    inner = symbolic.innermost(as_value(x, "named: the first argument"))
+    if not isinstance(inner, Symbolic) or inner.name == name:
+        return x
+    node, port = inner._value
+    x._trace.check_alive()
+    if not node.sealed and (node.soft_names or not inner.name):
+        node.names, node.soft_names = (*node.names[:port], name, *node.names[port + 1 :]), False
+        return x
+    if x is not inner:
+        return x
+    return symbolic.recorder().wrap(
+        nodes.passing("named", symbolic.recorder().value_of(x), name=name)
+    )
+
+
+def read_value(initial: Any, id: str) -> Symbolic:
+    """The variable `id` of a compiled graph: `initial` at first, then what was last assigned."""
+    return handle(_state_node("read_value", initial, id))
+
+
+def assign(value: Any, id: str) -> Symbolic:
+    """Store `value` in the variable `id` for the next call. List the result in `sinks`."""
+    sink = _state_node("assign", value, id)
+    _assigned.get([]).append(sink)
+    return handle(sink)
+
+
+def _state_node(kind: str, x: Any, id: str) -> Value:
+    _check_text(kind, "id", id)
+    x = as_value(x, f"{kind}: the value")
+    if symbolic.recorder() is not GRAPHS or (isinstance(x, Tensor) and not isinstance(x, Symbolic)):
+        raise TracingError(
+            f"{kind}({id!r}) cannot be used inside a cond, a scan or a transform, since neither a "
+            "branch nor a derivative can follow the state. Read before it, and assign its result."
+        )
+    value = value_of(x, f"{kind}: the value") if isinstance(x, Tensor) else GRAPHS.value_of(x)
+    return nodes.passing(kind, value, id)
+
+
+def _check_text(function: str, what: str, text: Any, required: bool = True) -> None:
+    if not isinstance(text, str) or (required and not text):
+        raise InputError(f"{function}: {what} must be a string that is not empty, got {text!r}.")
+
+
+def trace(f: Callable[..., Any], *specs: Any, name: str | None = None) -> Graph:
+    """The graph of `f` on arguments of these Specs. An array stands for its own Spec.
+
+    An argument may be a nested container. Inputs are named after the parameters of `f`. The
+    outputs are the arrays of the result, in order, and each `assign` becomes a sink.
+    """
+    boundary.check_callable(f, "trace")
+    arguments = Tree(specs)
+    labels = _labels(dict(zip(_parameter_names(f, len(specs)), specs, strict=True)))
+    inputs = []
+    for leaf, label in zip(arguments.leaves, labels, strict=True):
+        if not (hasattr(leaf, "shape") and hasattr(leaf, "dtype")) and type(leaf) is not float:
+            raise InputError(
+                f"trace: argument {label!r} is {leaf!r}, expected a co.Spec(shape, dtype) or an "
+                "array. Bind other arguments with functools.partial or a lambda."
+            )
+        spec = Spec(()) if type(leaf) is float else with_new_unknowns(Spec.of(leaf))
+        inputs.append(nodes.parameter(spec, label))
+        inputs[-1].node.soft_names = True
+
+    sinks: list[Value] = []
+    token = _assigned.set(sinks)
+    try:
+        with symbolic.recording(GRAPHS), Trace():  # a Trace makes NumPy's errors clear
+            result = f(*arguments.rebuild(map(handle, inputs)))
+            outputs = _outputs(result)
+    finally:
+        _assigned.reset(token)
+    if name is None:
+        name = getattr(f, "__name__", "")
+        name = name if isinstance(name, str) and name.isidentifier() else ""
+    graph = Graph(outputs, inputs, sinks, name)
+    if any(isinstance(spec, tuple | list | dict | None) for spec in specs):
+        graph.__dict__["_arguments"] = _outline(arguments.rebuild(range(len(inputs))))
+    return graph
+
+
+def _outputs(result: Any) -> list[Value]:
+    tree = Tree(result)
+    describe = boundary.describing("trace: the function's result", tree)
+    leaves: list[Array] = [
+        dims.as_operand(y) if isinstance(y, dims.Dim) else y for y in tree.leaves
+    ]
+    outputs = [
+        value_of(y, describe(0)) if isinstance(y, Tensor) else GRAPHS.value_of(y)
+        for y in boundary.values(leaves, describe)
+    ]
+    if isinstance(result, dict):
+        for (node, port), label in zip(outputs, _labels(result), strict=True):
+            if not node.sealed and node.kind == "op" and (node.soft_names or not node.name):
+                node.names = (*node.names[:port], label, *node.names[port + 1 :])
+                node.soft_names = True
+    return outputs
+
+
+def _parameter_names(f: Callable[..., Any], count: int) -> list[str]:
+    try:
+        parameters = list(inspect.signature(f).parameters.values())
+    except (TypeError, ValueError):
+        parameters = []
+    names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD][:count]
+    if isinstance(f, Graph):
+        names = [value.name for value in f.input_values if value.name][:count]
+    elif hasattr(f, "_plan"):
+        names = list(f._plan.names[:count])
+    return names + [f"input_{i}" for i in range(len(names), count)]
+
+
+def _labels(tree: Any, prefix: str = "") -> Iterator[str]:
+    """A dotted path for each leaf."""
+    if isinstance(tree, dict | tuple | list):
+        keys = tree if isinstance(tree, dict) else getattr(tree, "_fields", range(len(tree)))
+        items = tree.values() if isinstance(tree, dict) else tree
+        for key, item in zip(keys, items, strict=True):
+            yield from _labels(item, f"{prefix}.{key}" if prefix else str(key))
+    elif tree is not None:
+        yield prefix
+
+
+def _outline(tree: Any) -> Any:
+    """The containers as plain lists and dicts, which can be stored."""
+    if isinstance(tree, dict):
+        return {key: _outline(item) for key, item in tree.items()}
+    return [_outline(item) for item in tree] if isinstance(tree, tuple | list) else tree
