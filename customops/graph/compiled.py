@@ -12,7 +12,6 @@ import numpy as np
 
 from ..core import dims
 from ..core.arrays import Array, freeze, read_only
-from ..core.context import types_of
 from ..core.errors import InputError, TracingError
 from ..core.spec import Spec
 from ..core.tensor import Tensor
@@ -63,7 +62,7 @@ class Runner:
 
     def plan(self, values: Sequence[Any], weights: Names = (), held: Names = ()) -> Plan:
         """The plan for the inputs, then the weights, then the variables: arrays or Specs."""
-        key = weights, held, *types_of(values)
+        key = weights, held, *[(x.shape, x.dtype) for x in values]
         plan = self._plans.get(key)
         if plan is None:
             self._check(values, weights, held)

@@ -55,7 +55,7 @@ class Symbolic(Tensor):
         raise TracingError(
             f"{self!r} is part of a graph and has no value yet, so it cannot become a NumPy array "
             "or a Python number. In place of np.array([a, b]) use np.stack; of table[t], "
-            "co.ops.take; and leave out np.asarray and float(). Make SciPy or C code an op."
+            "co.at(table)[t].get(); and leave out np.asarray. Make SciPy or C code an op."
         )
 
     __array__ = __float__ = __int__ = __complex__ = __index__ = item = tolist = _no_value
