@@ -1,1 +1,109 @@
-"""The pytest plugin."""
+"""`pytest --customops TARGET`, or the ini option `customops`: one test for each op and variant.
+
+Every pytest run imports this module, so the verifier loads only once a target is named.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from .targets import Entry
+
+__all__: list[str] = []
+
+_ENTRIES: pytest.StashKey[list[Entry]] = pytest.StashKey()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    what = "a registered name, a module or a .py file"
+    group = parser.getgroup("customops")
+    group.addoption(
+        "--customops",
+        action="append",
+        default=[],
+        metavar="TARGET",
+        help=f"verify the ops of {what}; may be repeated",
+    )
+    group.addoption(
+        "--customops-seed", type=int, default=0, metavar="N", help="seed of the inputs (default: 0)"
+    )
+    parser.addini("customops", f"targets to verify, each {what}", type="args")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "customops: the verification of an op")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_sessionstart(session: pytest.Session) -> None:
+    """Resolve the targets before xdist starts its workers, so that a wrong one is said once."""
+    config = session.config
+    base = config.inipath.parent if config.inipath else config.rootpath
+    named = [_anchored(t, config.invocation_params.dir) for t in config.getoption("customops")]
+    named += [_anchored(t, base) for t in config.getini("customops")]
+    if named:
+        from ..core.errors import CustomOpsError
+        from .targets import resolve
+
+        try:
+            config.stash[_ENTRIES] = resolve(named)
+        except CustomOpsError as error:
+            raise pytest.UsageError(f"customops: {error}") from None
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(
+    collector: pytest.Collector,
+) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+    report = yield
+    if isinstance(collector, pytest.Session) and _ENTRIES in collector.config.stash:
+        ops = Ops.from_parent(collector, name="customops", nodeid="customops")
+        report.result = [*report.result, ops]
+    return report
+
+
+class Ops(pytest.Collector):
+    """The ops of all targets."""
+
+    def collect(self) -> Iterator[Verification]:
+        from .subjects import Failure
+        from .verification import variants_of
+
+        for entry in self.config.stash[_ENTRIES]:
+            try:
+                variants: list[Any] = variants_of(entry.cls) or [entry.cls]
+            except Failure:
+                variants = [entry.cls]  # verifying the class reports what is wrong with it
+            for number, variant in enumerate(variants):
+                # A number, since a repr may hold an address, and xdist's workers must agree.
+                name = f"{entry.name}[{number}]" if len(variants) > 1 else entry.name
+                yield Verification.from_parent(self, name=name, target=variant)
+
+
+class Verification(pytest.Item):
+    """The test of one op."""
+
+    def __init__(self, *, target: Any, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.target = target
+        self.add_marker("customops")
+
+    def runtest(self) -> None:
+        from .verification import check
+
+        report = check(self.target, seed=self.config.getoption("customops_seed"))
+        if not report.passed:
+            pytest.fail(str(report), pytrace=False)
+        self.add_report_section("call", "customops", str(report))
+
+    def reportinfo(self) -> tuple[Path, None, str]:
+        return self.path, None, f"verify {self.name}"
+
+
+def _anchored(target: str, folder: Path) -> str:
+    return str(folder / target) if target.endswith(".py") else target

@@ -1,0 +1,298 @@
+"""Searching a point for an element of a gradient that finite differences contradict.
+
+A random direction screens all elements of an input at once. Only when that is disputed are its
+elements tried alone, by bisection if there are many, and the verdict is always about one element.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from ..core.arrays import Array
+from . import sampling
+from .measures import finite_part, inner, is_floating, largest, widened
+from .points import Direction, Point
+from .probes import Accuracy, Probe, Rows
+from .report import Comparison
+
+__all__: list[str] = []
+
+WITNESS = "finite differences"
+
+_FEW = 64
+"""Up to this many parts of a direction are all tried alone."""
+
+
+class Basis(NamedTuple):
+    """A direction, cut into parts that each keep the inputs inside their domains."""
+
+    rows: Rows
+    direction: Direction
+    labels: Mapping[int, Array]
+    """The part to which each element belongs."""
+    parts: Array
+
+    def only(self, parts: Array) -> Direction:
+        """The direction along a run of consecutive parts."""
+        return {
+            i: v * ((self.labels[i] >= parts[0]) & (self.labels[i] <= parts[-1]))
+            for i, v in self.direction.items()
+        }
+
+
+class Dispute(NamedTuple):
+    """One part of a direction along which, in one cell, the gradient is wrong."""
+
+    probe: Probe
+    cell: int
+    at_kink: bool = False
+    """Whether the function has two slopes here, and the gradient is not between them."""
+
+    @property
+    def pull(self) -> int:
+        return self.cell // self.probe.rows.count
+
+    @property
+    def row(self) -> int:
+        return self.cell % self.probe.rows.count
+
+
+class Search:
+    """The comparison of all gradients at one point."""
+
+    def __init__(self, point: Point, accuracy: Accuracy) -> None:
+        self.point, self.accuracy = point, accuracy
+        self.compared: set[int] = set()
+        """The inputs for which the differences were sharp enough to judge something."""
+        self.singular: set[int] = set()
+        """The inputs whose gradient is not finite where the function has no derivative."""
+        self.marginal: Dispute | None = None
+        """An element that is outside `rtol`, but too narrowly to fail the op alone."""
+        self._kinked = False
+        self.dispute = next(self._disputes(), None)
+
+    def _disputes(self) -> Iterator[Dispute]:
+        point = self.point
+        for i in point.wanted:
+            if point.inputs[i].size:
+                for basis in coordinates(point, self.accuracy, i):
+                    yield from self._along(basis)
+        if self._kinked and (basis := _preserving(point, self.accuracy, point.rng("ties"))):
+            yield from self._along(basis)
+
+    def _along(self, basis: Basis) -> Iterator[Dispute]:
+        whole = Probe(basis.rows, basis.direction)
+        if len(basis.parts) == 1:
+            yield from self._judge(whole)
+            return
+        self._count(whole)
+        settled = np.isfinite(whole.error) | basis.rows.tainted
+        if np.all(settled & (whole.excess <= 1) & np.isfinite(whole.claim)):
+            return
+        self._kinked = True
+        for part in self._suspects(basis, whole):
+            yield from self._judge(Probe(basis.rows, basis.only(np.array([part]))))
+
+    def _suspects(self, basis: Basis, whole: Probe) -> Iterator[int]:
+        point = self.point
+        if len(basis.parts) <= _FEW and not point.case.is_large:
+            yield from basis.parts
+            return
+        for i in basis.direction:
+            broken = sum(~np.isfinite(g[i]) for _, g in point.pulls) * (basis.direction[i] != 0)
+            labels = np.broadcast_to(basis.labels[i], broken.shape)[broken > 0]
+            yield from np.unique(labels)[: 1 if point.case.is_large else 8]
+        if np.any(np.isfinite(whole.claim) & (whole.excess > 1)):
+            yield _bisected(basis, whole)
+        elif not point.case.is_large:
+            yield from point.rng("parts").choice(basis.parts, 8, replace=False)
+
+    def _count(self, probe: Probe) -> None:
+        if np.any(probe.resolved & np.isfinite(probe.claim)):
+            self.compared.update(i for i, v in probe.direction.items() if v.any())
+
+    def _judge(self, probe: Probe) -> Iterator[Dispute]:
+        self._count(probe)
+        excess = probe.excess
+        if self.point.case.kind != "ordinary":
+            excess = np.where(probe.rows.tainted, 0, excess)
+        self._kinked |= not np.isfinite(probe.error).all()
+        for cell in np.argsort(-excess, kind="stable")[: 1 if self.point.case.is_large else 3]:
+            if excess[cell] > self.accuracy.slack:
+                if self._holds(dispute := Dispute(probe, cell)):
+                    yield dispute
+                self._kinked = True
+            elif excess[cell] > 1 and self.marginal is None:
+                self.marginal = Dispute(probe, cell)
+        if np.any(~np.isfinite(probe.claim) & ~probe.rows.tainted):
+            self.singular.update(probe.direction)
+        yield from self._outside_kink(probe)
+
+    def _holds(self, dispute: Dispute) -> bool:
+        """Whether a dispute survives other steps, and the function is smooth where it arose."""
+        point, probe, cell, row = self.point, dispute.probe, dispute.cell, dispute.row
+        rows = probe.rows
+        if not point.case.is_large:
+            again = Probe(rows, probe.direction, shift=0.61)
+            if not again.excess[cell] > self.accuracy.slack / 2:
+                return False
+        gap = abs(probe.claim[cell] - probe.slope[cell])
+        if not np.isfinite(gap):
+            gap = 0.04 * (abs(probe.slope[cell]) + probe.size[cell] + probe.usual[cell])
+        cotangents = point.pulls[dispute.pull][0]
+
+        def claim(gradients: list[Array]) -> Array:
+            return rows.claim(gradients, probe.direction)[row]
+
+        if rows.index is None:
+            draw = functools.partial(_preserving_direction, point, self.accuracy)
+            return not point.unsteadiness(cotangents, claim, gap / 4, draw)
+        index = rows.index
+        if point.case.kind != "special" and not _has_ties(point):
+            return not point.unsteadiness(cotangents, claim, gap / 4)
+
+        # Among three tied values, moving one leaves the median alone in both directions: the
+        # kink shows only in the gradient of the row as a whole.
+        def whole_row(gradients: list[Array]) -> Array:
+            return gradients[index].reshape(rows.count, -1)[row]
+
+        length = largest(probe.direction[index].reshape(rows.count, -1)[row])
+        return not point.unsteadiness(cotangents, whole_row, gap / length / 4)
+
+    def _outside_kink(self, probe: Probe) -> Iterator[Dispute]:
+        """For a function of one real number, the valid choices at a kink are known exactly."""
+        point = self.point
+        if len(point.inputs) > 1 or probe.rows.count != point.inputs[0].size:
+            return
+        if point.inputs[0].dtype.kind == "c" or probe.rows.index is None:
+            return
+        margin = 0.01 * (abs(probe.left) + abs(probe.right)) + 1e-3 * probe.usual
+        low = np.minimum(np.minimum(probe.left, probe.right), 0) - margin
+        high = np.maximum(np.maximum(probe.left, probe.right), 0) + margin
+        kink = np.isinf(probe.error) & (abs(probe.left - probe.right) > 10 * margin)
+        outside = kink & np.isfinite(probe.claim) & ((probe.claim < low) | (probe.claim > high))
+        if point.case.kind != "extreme":
+            yield from (Dispute(probe, cell, True) for cell in np.flatnonzero(outside)[:1])
+
+
+def coordinates(point: Point, accuracy: Accuracy, index: int) -> Iterator[Basis]:
+    """The elements of one input: their real parts, then any imaginary ones."""
+    x, domain = point.inputs[index], point.subject.domain(index)
+    rows = Rows(point, accuracy, index)
+    labels = np.arange(x.size // rows.count).reshape(x.shape[len(rows.shape) :])
+    if sampling.is_symmetric(domain, x) and labels.ndim >= 2:
+        labels = np.minimum(labels, labels.mT)
+    v = sampling.direction(point.rng(f"direction {index}"), domain, x)
+    for part in (v.real, np.asarray(1j * v.imag)) if x.dtype.kind == "c" else (v,):
+        moving = (part != 0).reshape(rows.count, -1).any(axis=0)
+        if moving.any():
+            parts = np.flatnonzero(np.bincount(labels.ravel()[moving]))
+            yield Basis(rows, {index: part}, {index: labels}, parts)
+
+
+def gradient_by_differences(
+    point: Point, accuracy: Accuracy, index: int, pull: int, known: Probe | None = None
+) -> Comparison:
+    """One input's gradient beside the true one: all of it, or if it is long, a sample."""
+    x = point.inputs[index]
+    claimed = widened(point.pulls[pull][1][index])
+    if sampling.is_symmetric(point.subject.domain(index), x):
+        claimed = sampling.hermitian(claimed)  # symmetric steps see only this part
+    expected, tolerance = np.zeros_like(claimed), np.zeros(x.shape)
+    for basis in coordinates(point, accuracy, index):
+        rows, unknown = basis.rows, np.array(basis.direction[index] != 0)
+        for probe in _sampled(basis, known):
+            v = probe.direction[index].reshape(rows.count, -1)
+            cells = slice(pull * rows.count, (pull + 1) * rows.count)
+            squared = np.sum(inner(v, v), axis=1)
+            weights = np.where(v != 0, v / squared[:, None], 0)
+            sharp = np.isfinite(probe.error[cells])[:, None] & (v != 0)
+            expected += np.where(sharp, weights * probe.slope[cells, None], 0).reshape(x.shape)
+            tolerance += np.where(sharp, abs(weights) * probe.tolerance[cells, None], 0).reshape(
+                x.shape
+            )
+            unknown &= ~sharp.reshape(x.shape)
+        expected[unknown] = np.nan
+    what = point.subject.gradient_name(index)
+    return Comparison(what, WITNESS, claimed, expected, tolerance)
+
+
+def _sampled(basis: Basis, known: Probe | None) -> Iterator[Probe]:
+    """A probe for each of a few parts. One that was made already is not made again."""
+    point, ((index, v),) = basis.rows.point, basis.direction.items()
+    parts = basis.parts
+    if known is not None and known.rows.index == index and inner(known.direction[index], v).any():
+        yield known
+        labels = np.broadcast_to(basis.labels[index], v.shape)
+        parts = parts[parts != labels[known.direction[index] != 0].flat[0]]
+    most = 0 if point.case.is_large else _FEW
+    if len(parts) > most:
+        spaced = np.linspace(0, len(parts) - 1, most // 2).astype(int)
+        parts = parts[np.unique(spaced)]
+    for part in parts:
+        yield Probe(basis.rows, basis.only(np.array([part])))
+
+
+def _bisected(basis: Basis, whole: Probe) -> int:
+    """The part that holds most of the discrepancy, at one central difference for each halving."""
+    rows = basis.rows
+    cell = np.argmax(np.where(np.isfinite(whole.claim), whole.excess, 0))
+    gradients = rows.point.pulls[cell // rows.count][1]
+    parts, gap = basis.parts, whole.claim[cell] - whole.slope[cell]
+    while len(parts) > 1:
+        lower, upper = np.array_split(parts, 2)
+        direction = basis.only(lower)
+        ahead, behind = (rows.change(direction, s * whole.step)[cell] for s in (1, -1))
+        claim = rows.claim(gradients, direction)[cell % rows.count]
+        lower_gap = claim - (ahead - behind) / (2 * whole.step)
+        parts, gap = (
+            (lower, lower_gap)
+            if abs(lower_gap) >= abs(gap - lower_gap)
+            else (upper, gap - lower_gap)
+        )
+    return int(parts[0])
+
+
+def _magnitudes(point: Point) -> Array:
+    return np.concatenate([abs(widened(x)).ravel() for x in point.inputs if is_floating(x)])
+
+
+def _has_ties(point: Point) -> bool:
+    magnitudes = np.sort(_magnitudes(point))
+    return bool(magnitudes[0] == 0 or np.any(magnitudes[1:] == magnitudes[:-1]))
+
+
+def _preserving(point: Point, accuracy: Accuracy, rng: sampling.Rng) -> Basis | None:
+    """A direction that keeps zeros zero and moves values of equal magnitude together.
+
+    The function is smooth along it at the kinks that zeros and ties cause, so that any valid
+    choice of gradient there has the same component along it.
+    """
+    if not _has_ties(point):
+        return None
+    values = np.unique(finite_part(_magnitudes(point)))
+    steps = np.where(values > 0, np.inf, 0.0)
+    labels = {}
+    for i, x in enumerate(point.inputs):
+        if is_floating(x):
+            labels[i] = np.searchsorted(values, finite_part(abs(widened(x))))
+            own = sampling.step_sizes(point.subject.domain(i), x) * point.needs[i]
+            np.minimum.at(steps, labels[i], own)
+    speeds = steps * sampling.signed(rng, steps.shape) / 1.5
+    direction = {
+        i: np.asarray(finite_part(np.sign(widened(point.inputs[i]))) * speeds[labels[i]])
+        for i in point.wanted
+        if point.inputs[i].size
+    }
+    parts = np.flatnonzero(speeds)
+    return Basis(Rows(point, accuracy, None), direction, labels, parts) if parts.size else None
+
+
+def _preserving_direction(point: Point, accuracy: Accuracy, rng: sampling.Rng) -> Direction:
+    basis = _preserving(point, accuracy, rng)
+    assert basis is not None
+    return basis.direction

@@ -1,0 +1,116 @@
+"""The main check: `backward` against finite differences."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ..core.errors import count
+from . import diagnosis
+from .differences import WITNESS, Dispute, Search, gradient_by_differences
+from .points import Point
+from .report import Comparison, Finding
+from .trial import Trial
+
+__all__: list[str] = []
+
+_DIAGNOSED_POINTS = 3
+
+
+def check_gradients(trial: Trial, points: Sequence[Point]) -> list[Finding]:
+    """Search every point, then diagnose the first few that fail."""
+    searches = [Search(point, trial.accuracy(point)) for point in points if point.pulls]
+    for search in searches:
+        trial.compared |= search.compared
+        for i in search.singular if search.dispute is None else ():
+            name = trial.subject.gradient_name(i)
+            trial.note(
+                f"{name} is not finite where the function has no derivative", search.point.case
+            )
+
+    failed = [search for search in searches if search.dispute is not None]
+    ordinary = [s for s in searches if s.point.case.kind == "ordinary" and s.compared]
+    if not failed and 2 * sum(s.marginal is not None for s in ordinary) > len(ordinary):
+        failed = [search for search in ordinary if search.marginal is not None]
+    disputes = {s.point: s.dispute or s.marginal for s in failed}
+
+    def diagnose(trial: Trial, point: Point) -> Iterator[Finding]:
+        dispute = disputes.get(point)
+        if dispute is None:
+            search = Search(point, trial.accuracy(point))
+            dispute = search.dispute or search.marginal
+        if dispute is not None:
+            yield _finding(trial, point, dispute)
+
+    # A pattern shows only among several elements.
+    order = sorted(disputes, key=lambda point: min(point.inputs[i].size for i in point.wanted) < 3)
+    findings = trial.apply(diagnose, order, _DIAGNOSED_POINTS)
+    scope = _scope(
+        [s.point for s in failed], [s.point for s in searches if s.compared and s not in failed]
+    )
+    for finding in findings:
+        first, _, rest = finding.message.partition("\n")
+        finding.message = f"{first}{scope}\n{rest}"
+    return findings
+
+
+def _finding(trial: Trial, point: Point, dispute: Dispute) -> Finding:
+    probe, cell = dispute.probe, dispute.cell
+    index = probe.rows.index
+    if index is None:
+        return _at_ties(point, dispute)
+    what = point.subject.gradient_name(index)
+    if dispute.at_kink:
+        v = probe.direction[index].flat[dispute.row]
+        low, high = sorted([probe.left[cell] / v, probe.right[cell] / v])
+        message = (
+            f"{what} is {probe.claim[cell] / v:.6g} at a kink, at "
+            f"{point.inputs[index].flat[dispute.row]:.6g}, where the slopes on the two sides "
+            f"allow {low:.6g} to {high:.6g}."
+        )
+        return Finding("mismatch", message)
+    comparison = gradient_by_differences(point, trial.accuracy(point), index, dispute.pull, probe)
+    return diagnosis.diagnose(point, index, dispute.pull, comparison)
+
+
+def _at_ties(point: Point, dispute: Dispute) -> Finding:
+    probe, cell = dispute.probe, dispute.cell
+    moving = {i: v for i, v in probe.direction.items() if v.any()}
+    names = " and ".join(map(point.subject.name, moving))
+    speed = max(abs(v).max() for v in moving.values())
+    total = sum(np.count_nonzero(v) for v in moving.values())
+    what = f"the {point.subject.noun} for {names}"
+    if total > 1:
+        what += f", summed over {count(total, 'tied element')},"
+    values = (np.asarray(a[cell] / speed) for a in (probe.claim, probe.slope, probe.tolerance))
+    finding = diagnosis.by_values(Comparison(what, WITNESS, *values))
+    if total > 1:
+        finding.message += (
+            " Tied elements may share a gradient in any way, but not gain or lose any."
+        )
+    return finding
+
+
+def _scope(failed: Sequence[Point], passed: Sequence[Point]) -> str:
+    """What the points that fail have in common, and those that pass do not."""
+    if not passed or not failed:
+        return ""
+
+    def rank(point: Point) -> int:
+        return max(x.ndim for x in point.inputs)
+
+    if all(any(x.dtype.kind == "c" for x in p.inputs) for p in failed) and any(
+        all(x.dtype.kind != "c" for x in p.inputs) for p in passed
+    ):
+        return " It is right for real inputs."
+    lowest = min(map(rank, failed))
+    if right := sorted({rank(p) for p in passed if rank(p) < lowest and p.case.size > 1}):
+        if all(rank(p) < lowest for p in passed if p.case.kind == "ordinary"):
+            return f" It is right for {' and '.join(f'{r}-D' for r in right)} inputs."
+    labels = list(dict.fromkeys(point.case.label for point in failed))
+    if len(failed) < len(passed) and len(labels) <= 4:
+        return f" It is wrong only for {'; '.join(labels)}."
+    labels = list(dict.fromkeys(p.case.label for p in passed if p.case.kind == "ordinary"))
+    labels = [label for label in labels if all(label != p.case.label for p in failed)]
+    return f" It is right for {'; '.join(labels[:3])}." if labels else ""

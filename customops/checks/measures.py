@@ -1,0 +1,100 @@
+"""Sizes and closeness of arrays, none of which depends on their scale or their length."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import Array
+from ..core.spec import FLOATING
+from .report import Comparison
+
+__all__: list[str] = []
+
+
+def is_floating(x: Array) -> bool:
+    return x.dtype.kind in FLOATING
+
+
+def epsilon(arrays: Iterable[Array]) -> float:
+    """The rounding unit of the least precise of some arrays. No witness is finer than float64."""
+    units = [float(np.finfo(x.dtype).eps) for x in arrays if is_floating(x)]
+    return max([float(np.finfo(np.float64).eps), *units])
+
+
+def default_rtol(unit: float) -> float:
+    """The relative error that a derivative may have in a dtype with this rounding unit."""
+    return 1e-6 if unit < 1e-10 else 1e-3 if unit < 1e-5 else 2e-2
+
+
+def widened(x: Array) -> Array:
+    """`x` in at least double precision, or as it is if it is not floating."""
+    return x.astype(np.result_type(x.dtype, np.float64), copy=False) if is_floating(x) else x
+
+
+def finite_part(x: Array) -> Array:
+    return np.where(np.isfinite(x), x, 0)
+
+
+def largest(x: Array) -> float:
+    """The largest finite magnitude."""
+    return float(np.max(abs(finite_part(x)), initial=0))
+
+
+def typical(x: Array) -> float:
+    """The median of the finite magnitudes that are not zero."""
+    sizes = abs(np.ravel(x)[:: x.size // 4099 + 1])
+    sizes = np.sort(sizes[np.isfinite(sizes) & (sizes > 0)])
+    return float(sizes[(sizes.size - 1) // 2]) if sizes.size else 0.0
+
+
+def inner(a: Array, b: Array) -> Array:
+    """The terms of the real inner product, under which `backward` is the transpose of `jvp`."""
+    if a.dtype.kind == "c" and b.dtype.kind == "c":
+        return a.real * b.real + a.imag * b.imag
+    return np.real(a) * np.real(b)
+
+
+def same_bits(a: Array, b: Array) -> bool:
+    if a.shape != b.shape or a.dtype != b.dtype:
+        return False
+    return bool((a == b).all() or np.array_equal(a, b, equal_nan=True))
+
+
+def compare(
+    what: str, witness: str, got: Array, expected: Array, rtol: float, floor: Any = 0.0
+) -> Comparison | None:
+    """How two arrays of one shape differ, or None if they agree wherever `expected` is finite.
+
+    An element may be off by `floor` plus `rtol` times its own size and the array's typical one.
+    """
+    if same_bits(got, expected):
+        return None
+    rtol *= is_floating(got) or is_floating(expected)
+    got, expected = (x.astype(np.result_type(x.dtype, np.float64)) for x in (got, expected))
+    size = abs(expected) + typical(expected) + 1e-3 * largest(expected)
+    comparison = Comparison(what, witness, got, expected, np.asarray(rtol * size + floor))
+    return comparison if np.any(comparison.excess > 1) else None
+
+
+def first_difference(
+    names: Iterable[str],
+    witness: str,
+    got: Sequence[Array | None],
+    expected: Sequence[Array | None],
+    rtol: float,
+    floor: float = 0.0,
+) -> tuple[str, Comparison | None] | None:
+    """The name of the first pair of arrays that differ, and how, if they have one shape."""
+    if len(got) != len(expected):
+        return "the number of outputs", None
+    for name, a, b in zip(names, got, expected, strict=False):
+        if a is None or b is None:
+            continue
+        if a.shape != b.shape:
+            return f"the shape of {name}", None
+        if (comparison := compare(name, witness, a, b, rtol, floor)) is not None:
+            return name, comparison
+    return None

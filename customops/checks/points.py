@@ -1,0 +1,202 @@
+"""A subject at one set of inputs, with random cotangents and the gradients that it claims."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+
+import numpy as np
+
+from ..core.arrays import Array
+from ..core.errors import NotDifferentiableError
+from ..core.signature import Layout
+from . import sampling
+from .cases import Case
+from .measures import epsilon, first_difference, is_floating, typical
+from .subjects import Arrays, Call, Cotangents, Failure, Subject
+
+__all__: list[str] = []
+
+Direction = Mapping[int, Array]
+"""How some of the inputs move."""
+
+_MOST_PULLS = 4
+_OVERFLOWING = 1e150
+
+
+class Point:
+    """Each output is pulled back alone, so that a large one cannot hide a fault in a small one."""
+
+    def __init__(self, subject: Subject, case: Case, seed: int) -> None:
+        self.subject, self.case, self.seed = subject, case, seed
+        self.inputs = case.inputs
+        self.needs = subject.needs(case.inputs)
+        self.wanted = [i for i, needed in enumerate(self.needs) if needed]
+        self.outputs = tuple(np.array(y, order="C") for y in self.run().outputs)
+        self.unit = epsilon([*self.inputs, *self.outputs])
+        self.refusals: dict[int, Failure] = {}
+        """The outputs that `backward` declines to differentiate here."""
+
+    def rng(self, purpose: str) -> sampling.Rng:
+        return sampling.generator(self.seed, purpose)
+
+    def run(self, inputs: Arrays | None = None) -> Call:
+        return self.subject.run(self.inputs if inputs is None else inputs, self.needs)
+
+    @property
+    def is_differentiable(self) -> bool:
+        return bool(self.wanted) and any(map(is_floating, self.outputs))
+
+    @functools.cached_property
+    def layout(self) -> Layout | None:
+        """How the inputs split into rows, if the outputs have the same rows."""
+        layout = self.subject.layout(self.inputs)
+        if layout and any(y.shape[: len(layout.leading)] != layout.leading for y in self.outputs):
+            return None
+        return layout
+
+    @functools.cached_property
+    def usable(self) -> list[Array]:
+        """For each output, the elements that are finite and far from overflowing."""
+        return [
+            abs(y) < min(_OVERFLOWING, float(np.finfo(y.dtype).max) / 1e6 + 1e4)
+            if is_floating(y)
+            else np.ones(y.shape, bool)
+            for y in self.outputs
+        ]
+
+    @property
+    def is_finite(self) -> bool:
+        return all(mask.all() for mask in self.usable)
+
+    def random_cotangents(self, rng: sampling.Rng) -> list[Array | None]:
+        """A cotangent for every output that has a derivative."""
+        return [
+            np.asarray(sampling.signed(rng, y.shape, y.dtype) * mask)
+            if is_floating(y) and j not in self.refusals
+            else None
+            for j, (y, mask) in enumerate(zip(self.outputs, self.usable, strict=True))
+        ]
+
+    @functools.cached_property
+    def pulls(self) -> list[tuple[Cotangents, list[Array]]]:
+        """Pairs of cotangents and the gradients that the subject gives for them."""
+        if not self.is_differentiable:
+            return []
+        drawn = self.random_cotangents(self.rng("cotangents"))
+        floating = [j for j, g in enumerate(drawn) if g is not None]
+        pulls = []
+        for group in filter(None, (floating[k::_MOST_PULLS] for k in range(_MOST_PULLS))):
+            cotangents = [g if j in group else None for j, g in enumerate(drawn)]
+            try:
+                gradients = self.run().pull(cotangents)
+            except Failure as failure:
+                if not isinstance(failure.__cause__, NotDifferentiableError):
+                    raise
+                self.refusals.update(dict.fromkeys(group, failure))
+            else:
+                pulls.append((cotangents, [g if g is None else g.copy() for g in gradients]))
+        if not pulls:
+            raise self.refusals[floating[0]]
+        return pulls
+
+    @property
+    def cotangents(self) -> list[Array | None]:
+        """The cotangents of all the pulls at once."""
+        columns = zip(*(cotangents for cotangents, _ in self.pulls), strict=True)
+        return [next((g for g in column if g is not None), None) for column in columns]
+
+    def results(self, call: Call) -> list[Array | None]:
+        """The outputs of a call like this one, then its gradients for the same cotangents."""
+        fits = [y.shape for y in call.outputs] == [y.shape for y in self.outputs]
+        gradients = call.pull(self.cotangents) if self.pulls and fits else [None] * len(self.inputs)
+        return [*call.outputs, *gradients]
+
+    def result_names(self) -> Iterator[str]:
+        """How messages name each of `results`."""
+        count = len(self.outputs)
+        outputs = [f"output {j}" if count > 1 else "the output" for j in range(count)]
+        return itertools.chain(outputs, map(self.subject.gradient_name, range(len(self.inputs))))
+
+    def random_direction(self, rng: sampling.Rng) -> Direction:
+        return {
+            i: sampling.direction(rng, self.subject.domain(i), self.inputs[i]) for i in self.wanted
+        }
+
+    def moved(self, direction: Direction, step: float) -> tuple[Array, ...]:
+        return tuple(
+            np.asarray(x + step * direction[i], x.dtype) if i in direction else x
+            for i, x in enumerate(self.inputs)
+        )
+
+    def neighbour(self, purpose: str, step: float = 0.05) -> tuple[Array, ...]:
+        """Other inputs of the same shapes, close enough to keep most constraints on these."""
+        rng = self.rng(purpose)
+        factors = rng.uniform(0.5, 1, len(self.inputs))
+        inputs = []
+        for i, x in enumerate(self.inputs):
+            if is_floating(x):
+                v = sampling.direction(rng, self.subject.domain(i), x)
+                if x.ndim >= 2 and x.shape[-1] == x.shape[-2] and np.array_equal(x, np.conj(x).mT):
+                    v = sampling.hermitian(v)
+                limit = np.maximum(abs(v) / np.where(x == 0, np.inf, abs(x)), 1)
+                x = np.asarray(
+                    x + step * factors[i] * v / limit * ((x != 0) | (not x.any())), x.dtype
+                )
+            elif x.ndim and self.subject.domain(i).is_integer:
+                x = np.roll(x, 1)
+            inputs.append(x)
+        return tuple(inputs)
+
+    @functools.cached_property
+    def rounding(self) -> float:
+        """What rounding may leave of a result that should be zero."""
+        return 100 * self.unit * max(map(typical, self.outputs))
+
+    def is_ill_conditioned(self, rtol: float) -> bool:
+        """Whether a change in the last digits of the inputs moves the results by about `rtol`."""
+        expected = self.results(self.run())
+        rng = self.rng("conditioning")
+        for _ in range(2 if self.case.is_large else 6):
+            try:
+                got = self.results(self.run(self.moved(self.random_direction(rng), 4 * self.unit)))
+            except Failure:
+                return True
+            if first_difference(self.result_names(), "", got, expected, rtol / 10, self.rounding):
+                return True
+        return False
+
+    def unsteadiness(
+        self,
+        cotangents: Cotangents,
+        measure: Callable[[list[Array]], Array],
+        enough: float,
+        draw: Callable[[sampling.Rng], Direction] | None = None,
+        step: float | None = None,
+    ) -> bool:
+        """Whether a measure of the gradients varies by `enough` among points right beside this.
+
+        It does at a kink, at a singularity and where rounding swamps the gradient, and then a
+        difference of that size proves nothing. The point itself is left out, so that a rule which
+        is wrong only there gets no excuse.
+        """
+        rng = self.rng("neighbours")
+        first = None
+        for attempt in range(3 if self.case.is_large else 16):
+            if attempt % 2 == 0:
+                direction = (draw or self.random_direction)(rng)
+            length = (-1) ** attempt * (step or self.unit ** (1 / 2.3)) * rng.uniform(0.3, 1)
+            try:
+                call = self.run(self.moved(direction, length))
+                if [y.shape for y in call.outputs] != [y.shape for y in self.outputs]:
+                    return True
+                value = measure(call.pull(cotangents))
+            except Failure:
+                return True
+            first = value if first is None else first
+            if np.any(abs(value - first) > enough) or np.any(
+                np.isfinite(value) != np.isfinite(first)
+            ):
+                return True
+        return False

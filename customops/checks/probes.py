@@ -1,0 +1,282 @@
+"""One directional derivative: what the gradients claim, against finite differences."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..core.arrays import Array
+from ..core.dims import Shape
+from ..grad.primitives import unbroadcast
+from . import extrapolation
+from .measures import default_rtol, finite_part, inner, is_floating, largest, typical, widened
+from .points import Direction, Point
+from .subjects import Failure
+
+__all__: list[str] = []
+
+SAFETY = 10
+"""How many times its estimated error a witness must be off before that counts."""
+
+_MOST_LADDERS = 4096
+
+
+class Accuracy(NamedTuple):
+    """What a subject is like at ordinary inputs, which sets the floor for all others."""
+
+    rtol: float
+    declared: bool
+    """Whether `rtol` comes from the user, and not from the dtype."""
+    noise: float
+    """The relative rounding error of the outputs, as measured."""
+    outputs: Sequence[float]
+    gradients: Sequence[float]
+    """The typical magnitude of each output, and of each input's gradient."""
+
+    @classmethod
+    def of(cls, point: Point, rtol: float | None) -> Accuracy:
+        gradients = [
+            min(filter(None, (typical(g[i]) for _, g in point.pulls)), default=0.0)
+            if needed
+            else 0.0
+            for i, needed in enumerate(point.needs)
+        ]
+        outputs = [typical(y) for y in point.outputs]
+        noise = np.clip(_measured_noise(point, outputs), point.unit, max(point.unit, 1e-6))
+        return cls(rtol or default_rtol(point.unit), rtol is not None, noise, outputs, gradients)
+
+    @property
+    def slack(self) -> float:
+        """How many times `rtol` a lone element may be off, as long as most cases are within it."""
+        return max(1.0, min(20.0 if self.declared else 10.0, 0.1 / self.rtol))
+
+
+def _measured_noise(point: Point, sizes: Sequence[float]) -> float:
+    """Sixth differences at a tiny spacing leave only noise, such as that of float32 inside."""
+    if point.unit > 1e-10:
+        return point.unit
+    direction = point.random_direction(point.rng("noise"))
+    totals = {
+        j: np.zeros_like(widened(y))
+        for j, y in enumerate(point.outputs)
+        if sizes[j] and is_floating(y)
+    }
+    try:
+        for k in range(7):
+            outputs = point.subject.value(point.moved(direction, (k - 3) * 1.7e-6))
+            for j, total in totals.items():
+                total += (-1) ** k * math.comb(6, k) * (outputs[j] - point.outputs[j])
+    except (Failure, ValueError, IndexError):  # the outputs' shapes may depend on the values
+        return point.unit
+    relative = [
+        np.quantile(finite_part(abs(total) / (abs(point.outputs[j]) + sizes[j])), 0.8) / 15
+        for j, total in totals.items()
+    ]
+    return float(max(relative, default=0.0))
+
+
+class Rows:
+    """The parts of a point that are judged separately: each pull, times each row of one input.
+
+    An op with a signature treats the rows of a batch alone, so one call moves all of them and
+    tells the slope of each. The arrays here have one cell for each pull and row.
+    """
+
+    def __init__(self, point: Point, accuracy: Accuracy, index: int | None) -> None:
+        self.point, self.accuracy, self.index = point, accuracy, index
+        layout = None if index is None else point.layout
+        self._batch: Shape = () if layout is None else layout.leading
+        self.shape: Shape = ()
+        if layout is not None and index is not None:
+            x = point.inputs[index]
+            self.shape = x.shape[: x.ndim - layout.input_ranks[index]]
+        self.count = math.prod(self.shape)
+        self.moving = point.wanted if index is None else [index]
+
+    def of_outputs(self, terms: Sequence[Array]) -> Array:
+        """The sum of arrays shaped like outputs over whatever each row affects."""
+        total = sum(
+            t.reshape(math.prod(self._batch), -1).sum(axis=1) if t.size else 0.0 for t in terms
+        )
+        total = np.broadcast_to(total, math.prod(self._batch)).reshape(self._batch)
+        return (total if self._batch == self.shape else unbroadcast(total, self.shape)).ravel()
+
+    def of_input(self, terms: Array) -> Array:
+        return np.reshape(terms, (self.count, -1)).sum(axis=1)
+
+    def claim(self, gradients: Sequence[Array], direction: Direction) -> Array:
+        return sum(
+            self.of_input(np.where(v != 0, inner(gradients[i], v), 0)) for i, v in direction.items()
+        )
+
+    def change(self, direction: Direction, step: float) -> Array:
+        """How much a step changes the outputs, weighted by the cotangents. NaN if unknown."""
+        point = self.point
+        try:
+            outputs = point.subject.value(point.moved(direction, step))
+        except Failure:
+            outputs = ()
+        if [y.shape for y in outputs] != [y.shape for y in point.outputs]:
+            return np.full(len(point.pulls) * self.count, np.nan)
+        return np.concatenate(
+            [
+                self.of_outputs(
+                    [
+                        np.where(g != 0, inner(widened(y) - base, g), 0)
+                        for y, base, g in zip(outputs, point.outputs, cotangents, strict=True)
+                        if g is not None
+                    ]
+                )
+                for cotangents, _ in point.pulls
+            ]
+        )
+
+    @functools.cached_property
+    def magnitude(self) -> Array:
+        """The size of the values whose rounding errors add up in `change`."""
+        point, cells = self.point, []
+        usual = [*self.accuracy.outputs, *[0.0] * len(point.outputs)]
+        for cotangents, gradients in point.pulls:
+            outputs = [
+                abs(g) * (np.where(g != 0, abs(widened(y)), 0) + size)
+                for y, g, size in zip(point.outputs, cotangents, usual, strict=False)
+                if g is not None
+            ]
+            inputs = [
+                finite_part(abs(widened(point.inputs[i]) * gradients[i])) for i in self.moving
+            ]
+            scale = max(map(largest, [*outputs, *inputs])) or 1.0
+            squares = self.of_outputs([(y / scale) ** 2 for y in outputs])
+            squares = squares + sum(self.of_input((x / scale) ** 2) for x in inputs)
+            cells.append(scale * np.sqrt(squares + 1e-300))
+        return np.concatenate(cells)
+
+    @functools.cached_property
+    def tainted(self) -> Array:
+        """The cells with an output that is not finite, whose gradients mean nothing."""
+        rows = self.of_outputs([1.0 * ~mask for mask in self.point.usable]) > 0
+        return np.tile(rows, len(self.point.pulls))
+
+    @functools.cached_property
+    def sizes(self) -> dict[int, Array]:
+        """For each input that moves, the typical magnitude of its gradient in each cell."""
+        sizes = {}
+        for i in self.moving:
+            cells = []
+            for _, gradients in self.point.pulls:
+                g = abs(finite_part(widened(gradients[i]))).reshape(self.count, -1)
+                rms = np.hypot.reduce(g, axis=1, initial=0) / math.sqrt(g.shape[1] or 1)
+                cells.append(np.maximum(rms, typical(rms)))
+            sizes[i] = np.maximum(np.concatenate(cells), self.accuracy.declared * self.usual(i))
+        return sizes
+
+    def usual(self, index: int) -> float:
+        gradients = self.accuracy.gradients
+        return gradients[index] if index < len(gradients) else 0.0
+
+
+class Probe:
+    """The comparison along one direction, in each cell of some rows."""
+
+    def __init__(self, rows: Rows, direction: Direction, shift: float = 1.0) -> None:
+        self.rows, self.direction = rows, direction
+        pulls = rows.point.pulls
+        self.steps = extrapolation.ladder(rows.point.unit) * shift
+        self._changes: dict[int, tuple[Array, Array]] = {}
+        self.claim = np.concatenate([rows.claim(gradients, direction) for _, gradients in pulls])
+
+        # What one element contributes. It does not grow with the number of elements that move.
+        self.size = self.usual = np.zeros_like(self.claim)
+        for i, v in direction.items():
+            moved = np.maximum(rows.of_input(v != 0), 1)
+            length = np.tile(rows.of_input(abs(v)) / moved, len(pulls))
+            self.size = np.maximum(self.size, length * rows.sizes[i])
+            self.usual = np.maximum(self.usual, length * rows.usual(i))
+
+        self.slope, self.error = np.zeros((2, self.claim.size))
+        self.rival = self.left = self.right = np.full(self.claim.size, np.nan)
+        self._settle()
+
+    def central(self, rung: int) -> Array:
+        if rung not in self._changes:
+            step = self.steps[rung]
+            self._changes[rung] = (
+                self.rows.change(self.direction, step),
+                self.rows.change(self.direction, -step),
+            )
+        ahead, behind = self._changes[rung]
+        return (ahead - behind) / (2 * self.steps[rung])
+
+    def _settle(self) -> None:
+        """Agreement is no accident, so it needs no error estimate. Only a dispute climbs."""
+        accuracy = self.rows.accuracy
+        rung = min(int(np.searchsorted(self.steps, accuracy.noise ** (1 / 3))), len(self.steps) - 3)
+        self.step = self.steps[rung]
+        """A step at which a plain central difference is at its best."""
+        close = accuracy.rtol * (self.size + 1e-3 * self.usual)
+        self.slope = self.central(rung)
+        disputed = ~(abs(self.slope - self.claim) <= close)
+        if disputed.any():
+            rung = min(rung + 2, len(self.steps) - 2)
+            refined = extrapolation.extrapolated(self.central(rung), self.central(rung + 1))
+            self.slope = np.where(disputed, refined, self.slope)
+            disputed = ~(abs(self.slope - self.claim) <= close)
+        hopeless = self.rows.tainted & ~np.isfinite(self.claim)
+        self.error[disputed] = np.inf
+        if (cells := np.flatnonzero(disputed & ~hopeless)).size:
+            if cells.size > _MOST_LADDERS:
+                gaps = np.nan_to_num(abs(self.slope - self.claim) / close, nan=np.inf)[cells]
+                worst = np.argsort(-gaps, kind="stable")[: _MOST_LADDERS // 2]
+                cells = np.union1d(cells[worst], cells[:: 2 * cells.size // _MOST_LADDERS])
+            self._climb(cells)
+
+    def _climb(self, cells: Array) -> None:
+        rows, accuracy = self.rows, self.rows.accuracy
+        ahead, behind = np.empty((2, len(self.steps), cells.size))
+        for rung in range(len(self.steps)):
+            self.central(rung)
+            ahead[rung], behind[rung] = (side[cells] for side in self._changes.pop(rung))
+        magnitude = rows.magnitude[cells]
+        roughness = (accuracy.declared * 3 * accuracy.rtol + 1e-5) * magnitude + 1e-15
+        noise = 2 * accuracy.noise * magnitude + 1e-290
+        found = extrapolation.slopes(self.steps, ahead, behind, noise, roughness)
+        for name, values in found._asdict().items():
+            column = getattr(self, name).copy()
+            column[cells] = values
+            setattr(self, name, column)
+        # A function that never moves may have saturated, as log(1 + exp(x)) does at -50.
+        still = ~(ahead.any(axis=0) | behind.any(axis=0)) & (abs(self.claim[cells]) < 1e-14)
+        self.error[cells[still & (self.usual[cells] < 1e-14) & (magnitude < 1e-14)]] = np.inf
+        worst = np.argmax(np.nan_to_num(self.excess[cells], nan=-1.0))
+        plain = (ahead - behind)[:, worst] / (2 * self.steps)
+        misses = np.nan_to_num(
+            abs(plain - found.slope[worst]) + noise[worst] / self.steps, nan=np.inf
+        )
+        self.step = self.steps[np.argmin(misses)]
+
+    @property
+    def resolved(self) -> Array:
+        """The cells in which the differences are sharp enough to tell right from wrong."""
+        scale = abs(finite_part(self.slope)) + self.size
+        scale = scale + np.where(np.isfinite(self.claim), 0, self.usual)
+        return np.isfinite(self.slope) & (SAFETY * self.error <= 0.1 * scale)
+
+    @property
+    def tolerance(self) -> Array:
+        rtol = self.rows.accuracy.rtol
+        return SAFETY * self.error + rtol * (abs(self.slope) + self.size + 1e-2 * self.usual)
+
+    @property
+    def excess(self) -> Array:
+        """By how many times `rtol` the claim is off, beyond what the differences leave open."""
+        rtol = self.rows.accuracy.rtol
+        gap = np.fmin(abs(self.claim - self.slope), abs(self.claim - self.rival))
+        gap = gap - SAFETY * self.error - 1e-2 * rtol * self.usual
+        own = np.minimum(abs(self.slope), 30 * self.size) if self.size.any() else abs(self.slope)
+        excess = np.where(gap > 0, gap / (rtol * (own + self.size)), 0.0)
+        broken = ~np.isfinite(self.claim) & self.resolved & ~self.rows.tainted
+        return np.where(np.isfinite(self.claim), excess, np.where(broken, np.inf, 0.0))

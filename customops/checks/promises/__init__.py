@@ -1,0 +1,1 @@
+"""What an op promises besides a right gradient, one promise to a module."""

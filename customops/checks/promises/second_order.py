@@ -1,0 +1,163 @@
+"""Second derivatives: the pullback is itself put through the check against finite differences."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ...core import domains, hooks
+from ...core.arrays import Array
+from ...core.errors import NotDifferentiableError
+from ...grad import vjp
+from .. import diagnosis
+from ..cases import Case
+from ..gradients import check_gradients
+from ..measures import compare
+from ..points import Point
+from ..report import Finding
+from ..subjects import Arrays, Call, Cotangents, Failure, Needs, Subject, calling, filled
+from ..trial import Trial
+
+__all__: list[str] = []
+
+_HOOK = "backward, when it is differentiated,"
+
+
+class Gradient(Subject):
+    """The gradients at a point, as a function of its inputs and then its cotangents."""
+
+    noun = "second derivative"
+
+    def __init__(self, point: Point) -> None:
+        self._first, self._count = point.subject, len(point.inputs)
+        self._wanted, self._needs = point.wanted, point.needs
+        self._live = [g is not None for g in point.cotangents]
+
+    def name(self, index: int) -> str:
+        return self._first.name(index) if index < self._count else "the cotangent"
+
+    def domain(self, index: int) -> domains.Domain:
+        return self._first.domain(index) if index < self._count else domains.real
+
+    def needs(self, inputs: Arrays) -> Needs:
+        return (*self._needs, *[True] * sum(self._live))
+
+    def value(self, inputs: Arrays) -> tuple[Array, ...]:
+        call = self._first.run(inputs[: self._count], self._needs)
+        cotangents = self._cotangents(inputs)
+        if [y.shape for y, g in zip(call.outputs, self._live, strict=False) if g] != [
+            g.shape for g in inputs[self._count :]
+        ]:
+            raise Failure("forward", "shape", "the outputs' shapes depend on the values.")
+        gradients = call.pull(cotangents)
+        return tuple(gradients[i] for i in self._wanted)
+
+    def run(self, inputs: Arrays, needs: Needs) -> Call:
+        def gradients(*values: Array) -> tuple[Array, ...]:
+            given = dict(enumerate(inputs)) | dict(zip(watched, values, strict=True))
+
+            def outputs(*xs: Array) -> tuple[Array, ...]:
+                arguments = given | dict(zip(self._wanted, xs, strict=True))
+                return hooks.as_tuple(self._first.apply(list(arguments.values())[: self._count]))
+
+            _, pullback = vjp(outputs, *(given[i] for i in self._wanted))
+            return pullback(tuple(self._cotangents(list(given.values()))))
+
+        watched = [i for i, needed in enumerate(needs) if needed]
+        with calling(_HOOK):
+            outputs, pullback = vjp(gradients, *(inputs[i] for i in watched))
+
+        def pull(cotangents: Cotangents) -> list[Array | None]:
+            with calling(_HOOK):
+                found = dict(zip(watched, pullback(tuple(cotangents)), strict=True))
+            return filled([found.get(i) for i in range(len(inputs))], inputs, needs)
+
+        return Call(outputs, pull)
+
+    def _cotangents(self, inputs: Arrays) -> Cotangents:
+        given = iter(inputs[self._count :])
+        return [next(given) if live else None for live in self._live]
+
+
+def check_second_order(trial: Trial, points: Sequence[Point]) -> None:
+    """With `order=None` only ordinary points can fail the op. At the others it gets a note."""
+    order = trial.op.checks.order
+    if order == 1:
+        return
+    inner = Trial(trial.subject, trial.seed, trial.rtol)
+    seconds: dict[Point, Point] = {}
+    for point in points:
+        try:
+            seconds[point] = _second(point)
+        except Failure as failure:
+            if point.case.kind != "ordinary" and seconds:
+                trial.note(f"there is no second derivative: {_reason(failure)}", point.case)
+            elif order == 2:
+                trial.add(Finding(failure.cause, f"checks.order is 2, but {failure}"), point.case)
+                return
+            else:
+                trial.note(f"second derivatives raise, and were not checked: {_reason(failure)}")
+                return
+    if trial.apply(_traced_like_plain, [p for p in seconds if p.case.kind == "ordinary"]):
+        return
+    if trial.op.checks.surrogate:
+        return
+
+    binding = {
+        p: s for p, s in seconds.items() if order == 2 or p.case.kind in ("ordinary", "edge")
+    }
+    for group in (binding, {p: s for p, s in seconds.items() if p not in binding}):
+        inner.findings.clear()
+        if group:
+            inner.subject = next(iter(group.values())).subject
+            check_gradients(inner, list(group.values()))
+        for cause, finding in inner.findings.items():
+            if group is not binding:
+                trial.note(
+                    " ".join(finding.message.splitlines()) + " With checks.order = 2 this fails."
+                )
+                break
+            finding.inputs = finding.inputs[: len(points[0].inputs)]
+            trial.findings.setdefault(cause, finding)
+        if trial.findings:
+            return
+    if inner.compared:
+        trial.checked["second derivatives"] = None
+
+
+def _second(point: Point) -> Point:
+    cotangents = [g for g in point.cotangents if g is not None]
+    case = Case((*point.inputs, *cotangents), point.case.label, point.case.kind)
+    second = Point(Gradient(point), case, point.seed)
+    second.pulls  # noqa: B018
+    return second
+
+
+def _traced_like_plain(trial: Trial, point: Point) -> Iterator[Finding]:
+    try:
+        traced = _second(point).outputs
+    except Failure:
+        return
+    plain = point.run().pull(point.cotangents)
+    rtol = 10 * trial.tolerance(point)
+    for i, got in zip(point.wanted, traced, strict=True):
+        what = f"when ctx.higher_order is true, {point.subject.gradient_name(i)}"
+        comparison = compare(what, "the first-order rule", got, plain[i], rtol, point.rounding)
+        if comparison and not point.is_ill_conditioned(rtol):
+            yield diagnosis.by_values(comparison)
+            return
+
+
+def _reason(failure: Failure) -> str:
+    error = failure.__cause__
+    text = str(error if isinstance(error, NotDifferentiableError) else failure)
+    return text.splitlines()[0].split(". ")[0].rstrip(".")
+
+
+def suits(point: Point) -> bool:
+    """Whether a point is worth the cost of a second derivative."""
+    finite = point.is_finite and all(
+        np.isfinite(g[i]).all() for _, g in point.pulls for i in point.wanted
+    )
+    return bool(point.pulls) and finite and point.case.size > 0

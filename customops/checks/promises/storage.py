@@ -1,0 +1,107 @@
+"""A serialized copy computes the same as the op."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ...core.errors import SerializationError, registered_name
+from ...core.function import UserFunction
+from ...core.serialization import Decoder, Encoder
+from ..measures import first_difference
+from ..points import Point
+from ..report import Finding
+from ..subjects import Failure, OpSubject, calling
+from ..trial import Trial
+
+__all__: list[str] = []
+
+
+def check_storage(trial: Trial, point: Point) -> Iterator[Finding]:
+    op = trial.op
+    own = "serialize" in op._plan.hooks
+    try:
+        with calling("serialize"):
+            Encoder().state(op)
+    except Failure as failure:
+        if isinstance(failure.__cause__, SerializationError) and not (own and _gives_state(op)):
+            trial.note(f"the op cannot be saved: {failure.__cause__}")
+        else:
+            yield Finding("serialization", str(failure))
+        return
+    if registered_name(op) is None:
+        trial.note("the op is not registered, so graphs that use it cannot be saved")
+
+    problem = _round_trip(trial, point)
+    trial.checked["serialization"] = None
+    # An attribute that is dropped at its default value comes back by luck.
+    lucky = (own or "deserialize" in op._plan.hooks) and not point.case.is_large
+    for name, value in op._attributes().items() if lucky else ():
+        if problem is None and (other := _elsewhere(point, op, name, value)) is not None:
+            if problem := _round_trip(trial, other):
+                problem.message = (
+                    f"with {name}={getattr(other.subject.op, name)!r}, {problem.message}"  # type: ignore[attr-defined]
+                )
+    if problem is not None:
+        yield problem
+
+
+def _gives_state(op: UserFunction) -> bool:
+    """Whether `serialize` itself returns, as opposed to refusing on purpose."""
+    try:
+        op.serialize()
+    except SerializationError:
+        return False
+    return True
+
+
+def _round_trip(trial: Trial, point: Point) -> Finding | None:
+    assert isinstance(point.subject, OpSubject)
+    op = point.subject.op
+    try:
+        with calling("serialize"):
+            state = json.loads(json.dumps(Encoder().state(op)))
+        with calling("deserialize"):
+            copy = Decoder().rebuild(type(op), op.version, state)
+            subject = OpSubject(copy)
+    except Failure as failure:
+        return Finding("serialization", str(failure))
+    changed = [
+        f"{name!r} comes back as {getattr(copy, name, None)!r:.60} for {value!r:.60}"
+        for name, value in op._attributes().items()
+        if repr(getattr(copy, name, None)) != repr(value)
+    ]
+    hint = f": {'; '.join(changed)}" if changed else ""
+    try:
+        got = point.results(subject.run(point.inputs, point.needs))
+    except Failure as failure:
+        return Finding("serialization", f"a serialized copy fails{hint}.\n{failure}")
+    rtol = max(trial.rtol or 0, 1e-10 if point.unit < 1e-10 else 300 * point.unit)
+    expected = point.results(point.run())
+    if found := first_difference(point.result_names(), "the original", got, expected, rtol):
+        message = f"{found[0]} of a serialized copy differs from the original's{hint}."
+        return Finding("serialization", message, comparison=found[1])
+    return None
+
+
+def _elsewhere(point: Point, op: UserFunction, name: str, value: Any) -> Point | None:
+    """The same point for an op with one attribute changed, if that op works there."""
+    if type(value) is bool:
+        value = not value
+    elif type(value) is int:
+        value += 1
+    elif type(value) is float or (type(value) is np.ndarray and value.dtype.kind == "f"):
+        value = value * 0.8765432101234 if np.any(value) else value + 0.1234567890123
+    else:
+        return None
+    try:
+        with calling("__init__"):
+            subject = OpSubject(type(op)(**op._attributes() | {name: value}))
+        other = Point(subject, point.case, point.seed)
+        other.results(other.run())
+    except Failure:
+        return None
+    return other

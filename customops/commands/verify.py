@@ -1,0 +1,148 @@
+"""`customops verify`."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import itertools
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ..core import providers
+from ..core.errors import InputError
+
+__all__ = ["add_commands"]
+
+
+def add_commands(subparsers: Any) -> None:
+    parser = subparsers.add_parser(
+        "verify",
+        help="check ops against finite differences and JAX",
+        description="Check ops against finite differences and JAX.",
+        epilog="Exits with 0 if every op passed, 1 if not, and 2 for a wrong call.",
+    )
+    add = parser.add_argument
+    add(
+        "targets",
+        nargs="*",
+        metavar="TARGET",
+        help="a registered name, a module or a .py file (default: the ops of installed plugins)",
+    )
+    add("--builtins", action="store_true", help="also verify the built-in ops")
+    add("--bridges", action="store_true", help="also run each op through JAX and PyTorch")
+    add("--seed", type=_number(int, -1, None), default=0, help="seed of the inputs (default: 0)")
+    add(
+        "--rtol",
+        type=_number(float, 0, 1),
+        help="relative tolerance (default: the op's or the dtype's)",
+    )
+    add(
+        "-j",
+        "--jobs",
+        type=_jobs,
+        default=1,
+        metavar="N",
+        help="ops to verify at once, or 'auto' for one per core (default: 1)",
+    )
+    add(
+        "--timeout",
+        type=_number(float, 0, 1e6),
+        default=600.0,
+        metavar="SECONDS",
+        help="fail an op that takes longer (default: 600)",
+    )
+    add("-v", "--verbose", action="store_true", help="show the notes of ops that passed")
+    add("--json", nargs="?", const="-", metavar="FILE", help="write JSON (without FILE: to stdout)")
+    add("--junit", metavar="FILE", help="write JUnit XML")
+    add("--html", metavar="FILE", help="write one self-contained page")
+    parser.set_defaults(run=_verify)
+
+
+def _verify(arguments: argparse.Namespace) -> int:
+    from ..checks import targets, workers
+    from ..checks.formats import data, html, terminal
+    from ..checks.report import Finding, Report
+
+    if arguments.json is not None and arguments.json.endswith(".py"):  # `--json ops.py`
+        arguments.targets.append(arguments.json)
+        arguments.json = "-"
+    formats = [
+        (arguments.json, data.as_json),
+        (arguments.junit, data.as_junit),
+        (arguments.html, html.page),
+    ]
+    outputs = [(path, render) for path, render in formats if path is not None]
+    for path, _ in outputs:
+        _prepare(path)
+
+    broken: list[Report] = []
+    with contextlib.redirect_stdout(sys.stderr):  # what a target prints is no part of a report
+        entries = targets.resolve(arguments.targets)
+        if not arguments.targets:
+            entries = targets.installed(builtin=False)
+            broken = [
+                Report(
+                    plugin.name,
+                    "failed",
+                    [Finding("raised", f"the {plugin}", op=plugin.value)],
+                    seed=arguments.seed,
+                )
+                for plugin in providers.load_plugins()
+                if plugin.error is not None
+            ]
+        if arguments.builtins:
+            named = {entry.cls for entry in entries}
+            entries += [
+                entry for entry in targets.installed(builtin=True) if entry.cls not in named
+            ]
+    if not entries and not broken:
+        raise InputError(
+            "no installed plugin registers an op. Name a target, such as a .py file, or pass --builtins."
+        )
+
+    options = {"seed": arguments.seed, "rtol": arguments.rtol, "bridges": arguments.bridges}
+    names = [report.name for report in broken] + [entry.name for entry in entries]
+    stream = sys.stderr if any(path == "-" for path, _ in outputs) else sys.stdout
+    with contextlib.closing(
+        workers.verify_all(entries, options, arguments.jobs, arguments.timeout)
+    ) as verified:
+        reports = terminal.show(itertools.chain(broken, verified), names, stream, arguments.verbose)
+    for path, render in outputs:
+        if path == "-":
+            sys.stdout.write(render(reports))
+        else:
+            Path(path).write_text(render(reports), encoding="utf-8")
+    return 0 if all(reports) else 1
+
+
+def _prepare(path: str) -> None:
+    """Refuse a report's path before the work is done, not after."""
+    if path == "-":
+        return
+    if path.endswith(".py") or Path(path).is_dir():
+        raise InputError(f"a report would overwrite {path!r}. Give the name of a file to write.")
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    if not os.access(path if Path(path).exists() else Path(path).parent, os.W_OK):
+        raise InputError(f"cannot write the report {path!r}: permission denied.")
+
+
+def _number(kind: type, above: float, below: float | None) -> Callable[[str], Any]:
+    def parse(text: str) -> Any:
+        with contextlib.suppress(ValueError):
+            if kind(text) > above and (below is None or kind(text) < below):
+                return kind(text)
+        expected = (
+            f"an int of at least {above + 1}"
+            if kind is int
+            else f"a number between {above} and {below:g}"
+        )
+        raise argparse.ArgumentTypeError(f"expected {expected}, got {text!r}")
+
+    return parse
+
+
+def _jobs(text: str) -> int:
+    return (os.cpu_count() or 1) if text == "auto" else _number(int, 0, None)(text)
