@@ -38,7 +38,21 @@ from .grad.primitives import sum_to
 
 if _typing.TYPE_CHECKING:
     from . import ops
+    from .bridges import to_jax, to_torch
     from .grad import grad  # at run time this is the callable subpackage
+    from .graph import (
+        Graph,
+        assign,
+        cond,
+        constant,
+        load,
+        named,
+        parameter,
+        read_value,
+        save,
+        scan,
+        trace,
+    )
 
 __version__ = "0.1.0"
 
@@ -60,6 +74,7 @@ __all__ = [
     "Context",
     "CustomOpsError",
     "DefinitionError",
+    "Graph",
     "HookError",
     "ImmutableError",
     "IndexingError",
@@ -78,8 +93,11 @@ __all__ = [
     "UserFunction",
     "VerificationError",
     "as_value",
+    "assign",
     "at",
     "broadcast_to",
+    "cond",
+    "constant",
     "create",
     "dims",
     "domains",
@@ -94,12 +112,21 @@ __all__ = [
     "jacobian",
     "jvp",
     "list_ops",
+    "load",
+    "named",
     "ops",
+    "parameter",
+    "read_value",
     "register",
+    "save",
+    "scan",
     "stop_gradient",
     "sum_to",
     "supported_functions",
     "to_dict",
+    "to_jax",
+    "to_torch",
+    "trace",
     "value_and_grad",
     "vjp",
     "vmap",

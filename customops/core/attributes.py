@@ -72,6 +72,15 @@ def frozen(value: Any) -> Any:
     return value
 
 
+def holds_symbolic_size(value: Any) -> bool:
+    kind = type(value)
+    if kind is tuple or kind is list:
+        return any(type(item) is not int and holds_symbolic_size(item) for item in value)
+    if kind is slice:
+        return holds_symbolic_size((value.start, value.stop, value.step))
+    return kind is Dim
+
+
 def identity(value: Any) -> Any:
     """A key that two values share exactly when they have the same type and the same bits.
 

@@ -12,7 +12,7 @@ from .arrays import Array, read_only, writable
 from .context import Context
 from .errors import InputError, op_error
 from .spec import FLOATING
-from .tensor import Tensor, as_array, innermost_trace, stages, symbolic
+from .tensor import Tensor, as_array, as_value, innermost_trace, stages, symbolic
 
 if TYPE_CHECKING:
     from .function import UserFunction
@@ -26,6 +26,8 @@ _WEAK = (int, float, complex, dims.Dim)
 def call(op: UserFunction, /, *inputs: Any, **named: Any) -> Any:
     """Apply the op to arrays, scalars or Tensors. Returns one array or a tuple, as `forward`."""
     plan = op._plan
+    if op._sized and inputs and not any(map(_is_in_graph, inputs)):
+        inputs = (_into_graph(as_value(inputs[0])), *inputs[1:])
     if plan.unary and len(inputs) == 1 and not (named or stages):
         x = inputs[0]  # the commonest call needs no preparation
         if isinstance(x, Tensor) and x._trace.differentiates:
@@ -49,6 +51,21 @@ def call(op: UserFunction, /, *inputs: Any, **named: Any) -> Any:
 
     result = evaluate(op, inputs) if trace is None else trace.process(op, inputs)
     return result if isinstance(result, Tensor) else _released(result)
+
+
+def _is_in_graph(value: Any) -> bool:
+    if not isinstance(value, Tensor):
+        return False
+    return type(value._value) is not _ndarray and (
+        not isinstance(value._value, Tensor) or _is_in_graph(value._value)
+    )
+
+
+def _into_graph(value: Array) -> Array:
+    """`value`, with a graph's constant in place of the array that lies under its transforms."""
+    if isinstance(value, Tensor):
+        return np.where(symbolic(np.array(True), bool), value, value)
+    return symbolic(value, value.dtype)
 
 
 def _released(result: Any) -> Any:

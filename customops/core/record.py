@@ -34,6 +34,8 @@ class Record(attributes.Value):
     if TYPE_CHECKING:
         _fields: ClassVar[dict[str, attributes.Field]]
     _fields = {}
+    _sized = False
+    """Whether an attribute holds a symbolic size, so that only a graph can run the op."""
     __signature__ = _Constructor()
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -81,6 +83,8 @@ class Record(attributes.Value):
             self.__dict__[name] = attributes.frozen(value)
         except TracingError as error:
             raise op_error(TracingError, self, "", f"attribute {name!r} {error}") from None
+        if name in self._fields and attributes.holds_symbolic_size(value):
+            self.__dict__["_sized"] = True
 
     if not TYPE_CHECKING:  # a visible __setattr__ would stop type checkers from seeing typos
 

@@ -163,7 +163,8 @@ def _equality(ufunc: np.ufunc) -> Any:
 
 _VIEWS = frozenset(
     {operator.getitem, np.reshape, np.ravel, np.transpose, np.matrix_transpose, np.swapaxes}
-    | {np.moveaxis, np.squeeze, np.expand_dims, np.flip, np.real, np.imag, np.split}
+    | {np.moveaxis, np.squeeze, np.expand_dims, np.flip, np.real, np.imag, np.unstack}
+    | {np.split, np.array_split, np.hsplit, np.vsplit, np.dsplit}
 )
 """The functions whose result shares memory with their first argument in NumPy."""
 
@@ -211,7 +212,7 @@ class Tensor:
         """Every operator, method and NumPy function on a Tensor comes through here."""
         result = dispatch(function, *args, **kwargs)
         if function in _VIEWS and not (function is operator.getitem and _is_fancy(args[1])):
-            for view in result if isinstance(result, list) else (result,):
+            for view in result if isinstance(result, list | tuple) else (result,):
                 self._add_alias(view)
         return result
 
@@ -284,10 +285,7 @@ class Tensor:
         return operator.index(self.shape[0])
 
     def __iter__(self) -> Iterator[Any]:
-        rows = self._apply(np.unstack, self) if len(self) else ()
-        for row in rows:
-            self._add_alias(row)
-        return iter(rows)
+        return iter(self._apply(np.unstack, self) if len(self) else ())
 
     def __copy__(self) -> Any:
         return self.copy()

@@ -50,13 +50,17 @@ class Recording:
                 result, self.aux = boundary.split_aux(trace, result, transform)
             self.result = Tree(result)
             name = boundary.describing(f"{transform}: the function's result", self.result)
-            self._outputs = boundary.values(self.result.leaves, name)
+            outputs = boundary.values(self.result.leaves, name)
+        self.result.leaves.clear()
         self._tape = trace
-        self.output_specs = [Spec.of(output) for output in self._outputs]
+        self._outputs = [y._marker() if trace.owns(y) else None for y in outputs]
+        self._values = [boundary.unwrapped(trace, y) for y in outputs]
+        self.output_specs = [Spec.of(y) for y in outputs]
 
-    def value(self) -> Any:
-        outputs = (boundary.unwrapped(self._tape, output) for output in self._outputs)
-        return self.result.rebuild(boundary.results(outputs))
+    def take_value(self) -> Any:
+        """The function's result. The recording lets go of it, since a sweep has no use for it."""
+        values, self._values = self._values, []
+        return self.result.rebuild(boundary.results(values))
 
     def gradients(self, seeds: Derivatives, release: bool = False) -> list[Array | None]:
         """The gradient of each argument leaf, given the cotangent of each result leaf."""
@@ -80,7 +84,7 @@ def vjp(f: Callable[..., Any], *args: Any, has_aux: bool = False) -> tuple[Any, 
         seeds = boundary.directions(leaves, run.output_specs, boundary.describing(what, run.result))
         return arguments.rebuild(run.gradients(seeds))
 
-    return (run.value(), pullback, run.aux) if has_aux else (run.value(), pullback)
+    return (run.take_value(), pullback, run.aux) if has_aux else (run.take_value(), pullback)
 
 
 def value_and_grad(
@@ -115,7 +119,7 @@ def _value_and_grad(
     @boundary.wraps(f, transform)
     def value_and_gradient(*args: Any, **kwargs: Any) -> Any:
         run = selection.record(f, args, kwargs, has_aux)
-        value = run.value()
+        value = run.take_value()
         _check_real_scalar(transform, value)
         gradients = run.gradients([np.array(1, value.dtype)], release=True)
         return (value, run.aux) if has_aux else value, selection.rebuild(run, gradients)

@@ -3,11 +3,11 @@
 import importlib as _importlib
 import pkgutil as _pkgutil
 
-from . import nn, rnn, special
+from . import linalg, nn, rnn, special
 from .matmul import user_matmul
 from .shapes import reshape
 
-__all__ = ["nn", "reshape", "rnn", "special", "user_matmul"]
+__all__ = ["linalg", "nn", "reshape", "rnn", "special", "user_matmul"]
 
 # Every module here is a family, so that a new op touches one file.
 for _family in _pkgutil.iter_modules(__path__):

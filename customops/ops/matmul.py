@@ -28,7 +28,7 @@ class UserMatmul(co.UserFunction):
     """
 
     shape: Any = None
-    """The trailing axes of the result, to be checked. None or -1 stands for any size."""
+    """The trailing axes of the result, to be checked. None, -1 or a name is any size."""
     stop_gradients: bool = False
     """Whether both inputs are constants."""
     name: str = ""
@@ -45,9 +45,8 @@ class UserMatmul(co.UserFunction):
     def __post_init__(self) -> None:
         if self.shape is not None:
             sizes = self.shape if np.iterable(self.shape) else (self.shape,)
-            self.shape = tuple(
-                None if size is None or size == -1 else co.Spec((size,)).shape[0] for size in sizes
-            )
+            checked = co.Spec([None if size == -1 else size for size in sizes]).shape
+            self.shape = tuple(size if isinstance(size, int) else None for size in checked)
 
     def infer_outputs(self, left: co.Spec, right: co.Spec) -> co.Spec:
         shape = super().infer_outputs(left, right).shape

@@ -101,3 +101,9 @@ def test_vmap_calls_a_vectorized_op_once_and_catches_one_that_is_not():
     assert shapes == [((2, 1, 3), (3,))]
     with pytest.raises(co.HookError, match="leading axes"):
         co.vmap(Flattens(), (0, None))(A, 1.0)
+
+
+def test_a_constant_cotangent_can_be_broadcast_to_a_named_size():
+    hessian = co.hessian(lambda h, xs: np.sum(xs * np.sum(h * h)))
+    graph = co.trace(hessian, co.Spec(2), co.Spec("n"))
+    same(graph(np.ones(2), V), 2 * V.sum() * np.eye(2))
