@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,6 +11,9 @@ __all__ = ["Array", "freeze"]
 
 Array: TypeAlias = Any
 """What hooks and transforms pass around: a NumPy array, or a Tensor that stands for one."""
+
+_SHARED_COPY_BYTES = 4096
+_copies: weakref.WeakValueDictionary[Any, Array] = weakref.WeakValueDictionary()
 
 
 class _FrozenMemory(np.ndarray[Any, Any]):
@@ -32,6 +36,23 @@ def freeze(array: Any) -> Array:
     memory = array.view(_FrozenMemory).copy("K")
     memory.setflags(False)
     return memory.view(np.ndarray)
+
+
+def snapshot(array: Array) -> Array:
+    """`freeze`, but a large array that is met again and again, unchanged, is held only once."""
+    if array.nbytes < _SHARED_COPY_BYTES or 0 in array.strides or is_frozen(array):
+        return freeze(array)
+    key = array.__array_interface__["data"][0], array.shape, array.strides, array.dtype
+    copy = _copies.get(key)
+    if copy is None or not _same_bits(array, copy):
+        copy = _copies[key] = freeze(array)
+    return copy
+
+
+def _same_bits(a: Array, b: Array) -> bool:
+    if a.itemsize > 8:
+        return a.tobytes() == b.tobytes()
+    return np.array_equal(a.view(f"u{a.itemsize}"), b.view(f"u{a.itemsize}"))
 
 
 def is_frozen(array: Array) -> bool:

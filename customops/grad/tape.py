@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import itertools
-import weakref
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ..core.arrays import Array, freeze, is_frozen
+from ..core.arrays import Array, snapshot
 from ..core.context import Context
 from ..core.errors import locate
 from ..core.function import UserFunction
@@ -22,7 +21,6 @@ from .rules import Derivatives
 __all__: list[str] = []
 
 _ndarray: Any = np.ndarray
-_SHARED_COPY_BYTES = 4096
 
 Slot = int | None
 """Where a value's cotangent accumulates. None for a constant."""
@@ -56,7 +54,6 @@ class Tape(Trace):
         super().__init__()
         self._calls: list[tuple[Context, Sequence[Slot], int | list[Slot]]] = []
         self._slots = itertools.count()
-        self._copies: weakref.WeakValueDictionary[Any, Array] | None = None
         self._nested = False
         """Whether a Tensor of another transform has been seen."""
 
@@ -115,7 +112,7 @@ class Tape(Trace):
                 sources.append(None)
                 needs_grad.append(False)
                 if type(x) is _ndarray:
-                    x = self._snapshot(x)
+                    x = snapshot(x)
             if type(x) is not _ndarray:
                 plain = False
             values.append(x)
@@ -130,18 +127,6 @@ class Tape(Trace):
             for y, slot in zip(as_tuple(result), slots, strict=True)
         )
         return outputs if type(result) is tuple else outputs[0]
-
-    def _snapshot(self, array: Array) -> Array:
-        """A copy of a caller's array. A large one that a loop uses unchanged is copied once."""
-        if array.nbytes < _SHARED_COPY_BYTES or 0 in array.strides or is_frozen(array):
-            return freeze(array)
-        if self._copies is None:
-            self._copies = weakref.WeakValueDictionary()
-        key = array.__array_interface__["data"][0], array.shape, array.strides, array.dtype
-        copy = self._copies.get(key)
-        if copy is None or not _same_bits(array, copy):
-            copy = self._copies[key] = freeze(array)
-        return copy
 
     def sweep(
         self, outputs: Sequence[Any], seeds: Derivatives, inputs: Sequence[Any], release: bool
@@ -199,9 +184,3 @@ class Tape(Trace):
 def _as_array(value: Any) -> Any:
     """The sum of two 0-d arrays is a NumPy scalar."""
     return np.array(value) if isinstance(value, np.generic) else value
-
-
-def _same_bits(a: Array, b: Array) -> bool:
-    if a.itemsize > 8:
-        return bool(a.tobytes("A") == b.tobytes("A")) and a.flags.fnc == b.flags.fnc
-    return bool(np.array_equal(a.view(f"u{a.itemsize}"), b.view(f"u{a.itemsize}")))
