@@ -40,8 +40,8 @@ class Spectrum:
         """F with F_ij = 1 / (w_j - w_i), and 0 on the diagonal and inside clusters."""
         return reciprocal(row(self.w) - column(self.w), self.tied)
 
-    def checked(self, core: Array, gw: Array, used: Array) -> Array:
-        """`core`, unless the loss depends on the basis of a cluster.
+    def checked(self, g: Array, gw: Array, used: Array) -> Array:
+        """The cotangent `g` of vectors, unless the loss depends on the basis of a cluster.
 
         `used` says which vectors have a cotangent. In V f(w) V^H a cluster with f(w) = 0 leaves
         its vectors none, although it depends on them. That shows in `gw`, the cotangent of the
@@ -57,7 +57,7 @@ class Spectrum:
             "co.ops.linalg.eigh_function, for u @ vh co.ops.linalg.polar, and otherwise expm, "
             "pinv or lstsq."
         )
-        return refuse(core, row(bad), problem, row(self.w))
+        return refuse(g, row(bad), problem, row(self.w))
 
     def last_order(self, x: Array, also: Array = False) -> Array:
         """`x`, which may be differentiated again only if no value is repeated, or marked `also`."""

@@ -89,10 +89,11 @@ class Eigh(_Hermitian):
         (a,), (w, v) = ctx.inputs, ctx.outputs
         if not ctx.has_grad[1]:
             return _eigvalsh_pullback(ctx, w, v, gw, "eigh")
-        spectrum, used = Spectrum(w, "eigh"), columns_used(gv)
+        spectrum = Spectrum(w, "eigh")
+        gv = spectrum.checked(gv, gw, columns_used(gv))
         gv = without_phase(v, gv, 0 if self.UPLO == "L" else a.shape[-1] - 1, spectrum)
         core = diagonal_matrix(gw) + spectrum.inverse_gaps() * (adjoint(v) @ gv)
-        core = spectrum.last_order(spectrum.checked(core, gw, used))
+        core = spectrum.last_order(core)
         return hermitian_direction(v @ core @ adjoint(v), a, "eigh")
 
 
@@ -236,12 +237,12 @@ def _eig_pullback(w: Array, v: Array, gw: Array, gv: Array, what: str) -> Array:
     if gv is None:
         v = spectrum.last_order(v)
         return solve(adjoint(v), adjoint(v * row(conj(gw))))
-    used = columns_used(gv)
+    gv = spectrum.checked(gv, gw, columns_used(gv))
     gv = without_phase(v, gv, None, spectrum)
     products = adjoint(v) @ gv
     products = products - (adjoint(v) @ v) * row(np.real(diagonal(products)))
     core = diagonal_matrix(gw) + conj(spectrum.inverse_gaps()) * products
-    core = spectrum.last_order(spectrum.checked(core, gw, used))
+    core = spectrum.last_order(core)
     return solve(adjoint(v), core @ adjoint(v))
 
 

@@ -217,10 +217,10 @@ def cond(x: Array, p: Any = None) -> Array:
         ratio = top / np.where(singular, 1, bottom)
     else:
         singular = slogdet(co.stop_gradient(x)).sign == 0
-        x = np.where(per_matrix(singular), identity(x.shape[-1], x.dtype), x)
-        ratio = matrix_norm(x, ord=p) * matrix_norm(inv(x), ord=p)
+        regular = np.where(per_matrix(singular), identity(x.shape[-1], x.dtype), x)
+        ratio = matrix_norm(regular, ord=p) * matrix_norm(inv(regular), ord=p)
     problem = "linalg.cond: the matrix is singular, so its condition number has no derivative."
-    return refuse(np.where(singular, np.inf, ratio), singular, problem, stage="nonzero derivative")
+    return refuse(np.where(singular, np.inf, ratio), singular, problem, stage="derivative")
 
 
 @co.implements(np.linalg.matrix_rank)

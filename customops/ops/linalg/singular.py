@@ -165,6 +165,7 @@ class _Side:
 
 def _vectors_pullback(left: _Side, s: Array, right: _Side, gs: Array) -> Array:
     spectrum, m = Spectrum(s, "svd"), left.u.shape[-2]
+    left.g = spectrum.checked(left.g, gs, left.used | right.used)
     # Only in a real square matrix does a single singular value pass smoothly through zero.
     kink = spectrum.zero * (is_complex(left.u) + left.longer + right.longer) != 0
     hidden = kink & (np.abs(gs) > significant(gs))
@@ -180,7 +181,6 @@ def _vectors_pullback(left: _Side, s: Array, right: _Side, gs: Array) -> Array:
     j, k = skew_part(on_left), skew_part(on_right)
     inverse_sums = reciprocal(row(s) + column(s), row(spectrum.zero) & column(spectrum.zero))
     core = diagonal_matrix(gs) + (j + k) * spectrum.inverse_gaps() + (j - k) * inverse_sums
-    core = spectrum.checked(core, gs, left.used | right.used)
     core = spectrum.last_order(refuse(core, row(hidden), _ZERO, row(s)), kink)
 
     ga = left.u @ core @ adjoint(right.u)

@@ -31,7 +31,7 @@ def hermitian(a):
 
 
 def gram(a):
-    return a @ np.conj(a).mT
+    return a @ a.conj().mT
 
 
 class Case(NamedTuple):

@@ -58,9 +58,7 @@ def test_vmap_equals_a_loop(rng, name, shapes, monkeypatch):
     case = CASES[name]
     first, *others = case.inputs(rng, shapes, "complex128", batch=(2,))
     weights = [draw(rng, y.shape, y.dtype) for y in case.ours(first[0], *(x[0] for x in others))]
-    monkeypatch.setattr(
-        "customops.grad.loops.Mapped.forward", None
-    )  # no op may fall back on a loop
+    monkeypatch.setattr("customops.grad.loops.Mapped.forward", None)  # no op may loop
     for f in (case.ours, gradient_of(case, weights), lambda *xs: co.jvp(case.ours, xs, xs)[1]):
         for axes in {(0, 0), (None, 0), (0, None)} if others else {(0,)}:
             inputs = [x if a == 0 else x[0] for x, a in zip([first, *others], axes, strict=True)]
