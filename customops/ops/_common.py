@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, TypeVar
@@ -92,6 +93,15 @@ def route_ufunc(ufunc: Any, function: Callable[..., Any]) -> None:
         co.implements(ufunc.outer)(outer)
 
 
+def route_method(method: Any, function: Callable[..., Array]) -> None:
+    """Route a ufunc's `reduce` or `accumulate` to the function that differs in its default axis."""
+
+    @co.implements(method)
+    @functools.wraps(function)
+    def along_first_axis(a: Array, axis: Any = 0, **options: Any) -> Array:
+        return function(a, axis, **options)
+
+
 def _cast_for(ufunc: Any, inputs: Sequence[Array], dtype: Any) -> list[Array]:
     """The inputs in the dtypes of the loop that gives results of `dtype`."""
     values = [x if is_weak(x) else co.as_value(x) for x in inputs]
@@ -133,7 +143,7 @@ def is_weak(x: Any) -> bool:
 def cast(x: Any, dtype: Any) -> Array:
     """An array, Tensor, number or symbolic size as an array or Tensor of `dtype`, if not None."""
     if isinstance(x, co.dims.Dim):
-        return np.sum(full((x,), 1, np.intp)).astype(dtype or np.intp)
+        return cast(co.dims.as_operand(x), dtype)
     if is_weak(x):
         return np.array(x, dtype)
     x = co.as_value(x)

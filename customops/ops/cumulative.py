@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -22,6 +21,7 @@ from ._common import (
     conj,
     full,
     one_axis,
+    route_method,
     with_size,
 )
 
@@ -145,7 +145,7 @@ def _route(op: type[_Running], function: Any, standard: Any, ufunc: Any) -> None
             return y
         return np.concatenate([full(with_size(y.shape, axis, 1), ufunc.identity, y.dtype), y], axis)
 
-    co.implements(ufunc.accumulate)(functools.partial(running, axis=0))
+    route_method(ufunc.accumulate, running)
 
 
 _route(Cumsum, np.cumsum, np.cumulative_sum, np.add)

@@ -1,4 +1,4 @@
-"""NumPy's indexing syntax and functions, as a slice followed by a gather or a scatter."""
+"""NumPy's indexing syntax, as a slice followed by a gather or a scatter."""
 
 from __future__ import annotations
 
@@ -13,12 +13,11 @@ from customops import Array
 from customops.core.dims import Dim, Shape
 from customops.core.tensor import at_add, at_set
 
-from ._common import as_size, cast, checked_axis, is_weak, no_out, one_axis
+from ._common import as_size, cast, is_weak
 from .gathering import Gather, Scatter, ScatterAdd
-from .sizes import count, positions
 from .slicing import EVERYTHING, Basic, SetSlice, Slice, Unslice, sliced_shape
 
-__all__ = ["take"]
+__all__: list[str] = []
 
 
 class _Index(NamedTuple):
@@ -40,7 +39,7 @@ class _Index(NamedTuple):
         return max(array.ndim for array in self.arrays)
 
 
-def _item(item: Any) -> Any:
+def index_item(item: Any) -> Any:
     """One entry of an index as None, an ellipsis, a slice, a size, an array or a Tensor."""
     if type(item) is int or item is None or item is Ellipsis or isinstance(item, Dim):
         return item
@@ -77,7 +76,7 @@ def _axes_used(item: Any) -> int:
 
 
 def _parsed(index: Any, shape: Shape) -> _Index:
-    items = [_item(item) for item in (index if isinstance(index, tuple) else (index,))]
+    items = [index_item(item) for item in (index if isinstance(index, tuple) else (index,))]
     spare = len(shape) - sum(map(_axes_used, items))
     if spare < 0:
         raise co.IndexingError(f"An index into {len(shape) - spare} axes does not fit {shape}.")
@@ -85,7 +84,9 @@ def _parsed(index: Any, shape: Shape) -> _Index:
         raise co.IndexingError("An index can have only one ellipsis.")
 
     basic: list[Any] = []
-    arrays, axes, places = [], [], {}  # `places`: of the items that NumPy calls advanced
+    arrays: list[Array] = []
+    axes: list[int] = []
+    places = {}  # of the items that NumPy calls advanced
     source = target = 0
     for position, item in enumerate(items):
         used = spare if item is Ellipsis else _axes_used(item)
@@ -119,21 +120,21 @@ def _as_integers(array: Array, sizes: Shape) -> Sequence[Array]:
     return np.nonzero(array if array.ndim else array.reshape(1))
 
 
-def _moved(x: Array, source: Sequence[int], destination: Sequence[int]) -> Array:
+def moved(x: Array, source: Sequence[int], destination: Sequence[int]) -> Array:
     return x if list(source) == list(destination) else np.moveaxis(x, source, destination)
 
 
 @co.implements(operator.getitem)
-def _getitem(x: Array, key: Any) -> Array:
+def getitem(x: Array, key: Any) -> Array:
     index = _parsed(key, x.shape)
     if not index.arrays:
         return Slice(index.basic)(x)
     part = x if index.is_whole else x[index.basic]
-    result = Gather()(_moved(part, index.axes, range(len(index.axes))), *index.arrays)
-    return _moved(result, range(index.rank), range(index.place, index.place + index.rank))
+    result = Gather()(moved(part, index.axes, range(len(index.axes))), *index.arrays)
+    return moved(result, range(index.rank), range(index.place, index.place + index.rank))
 
 
-def _new_values(values: Any, dtype: np.dtype[Any]) -> Array:
+def new_values(values: Any, dtype: np.dtype[Any]) -> Array:
     """`values` in the dtype of the array that they go into, if that loses no derivative."""
     values = values if is_weak(values) or isinstance(values, Dim) else co.as_value(values, "at: v")
     given = np.result_type(int if isinstance(values, Dim) else values)
@@ -155,7 +156,7 @@ def _spread(values: Array, shape: Shape) -> Array:
 
 def _updated(x: Any, key: Any, values: Any, add: bool) -> Array:
     x = co.as_value(x, "at: the array")
-    values = _new_values(values, x.dtype)
+    values = new_values(values, x.dtype)
     if _is_array(key) and key.dtype == bool and key.shape == x.shape[: key.ndim]:
         rest = x.shape[key.ndim :]
         if values.ndim <= len(rest):  # no size depends on the mask, so this works under vmap too
@@ -180,12 +181,12 @@ def _scattered(part: Array | None, shape: Shape, index: _Index, values: Array) -
     moved_shape = (*(shape[axis] for axis in index.axes), *rest)
     selected = Gather().gathered_shape(moved_shape, index.arrays)[:rank]
     values = _spread(values, (*rest[:place], *selected, *rest[place:]))
-    values = _moved(values, range(place, place + rank), range(rank))
+    values = moved(values, range(place, place + rank), range(rank))
     if part is None:
         result = ScatterAdd(0, moved_shape)(values, *index.arrays)
     else:
-        result = Scatter()(_moved(part, index.axes, front), values, *index.arrays)
-    return _moved(result, front, index.axes)
+        result = Scatter()(moved(part, index.axes, front), values, *index.arrays)
+    return moved(result, front, index.axes)
 
 
 @co.implements(at_set)
@@ -196,92 +197,3 @@ def _set(x: Array, key: Any, values: Array) -> Array:
 @co.implements(at_add)
 def _add(x: Array, key: Any, values: Array) -> Array:
     return _updated(x, key, values, add=True)
-
-
-def _integers(indices: Any) -> Array:
-    indices = cast(_item(indices), None)
-    return indices.astype(np.intp) if indices.dtype == bool else indices
-
-
-def _by_mode(indices: Array, size: Array, mode: str, what: str) -> Array:
-    if mode not in ("raise", "wrap", "clip"):
-        raise co.InputError(f"{what}: mode must be 'raise', 'wrap' or 'clip', got {mode!r}.")
-    if mode == "raise":
-        return indices
-    indices, size = cast(indices, np.intp), np.maximum(size, 1)
-    return indices % size if mode == "wrap" else np.clip(indices, 0, size - 1)
-
-
-@co.implements(np.take)
-def take(
-    a: Array, indices: Any, axis: int | None = None, out: None = None, mode: str = "raise"
-) -> Array:
-    """`np.take`, also for a plain array and Tensor indices, on which NumPy does not dispatch."""
-    no_out("take", out)
-    a, axis = one_axis(co.as_value(a, "take: the array"), axis, "take")
-    indices = _by_mode(
-        _integers(indices), None if mode == "raise" else count(a, axis), mode, "take"
-    )
-    return _getitem(a, (EVERYTHING,) * axis + (indices,))
-
-
-@co.implements(np.take_along_axis)
-def _take_along_axis(arr: Array, indices: Array, axis: int | None = -1) -> Array:
-    arr, indices = co.as_value(arr), co.as_value(indices, "take_along_axis: indices")
-    arr, axis = (arr.ravel(), 0) if axis is None else (arr, axis)
-    axis = checked_axis(axis, arr.ndim, "take_along_axis")
-    if indices.dtype.kind not in "iu" or indices.ndim != arr.ndim:
-        raise co.IndexingError(
-            f"take_along_axis: expected integer indices with {arr.ndim} axes, got "
-            f"{indices.dtype} of shape {indices.shape}."
-        )
-    last = arr.ndim - 1
-    result = Gather(last)(_moved(arr, [axis], [last]), _moved(indices, [axis], [last]))
-    return _moved(result, [last], [axis])
-
-
-@co.implements(np.choose)
-def _choose(a: Array, choices: Any, out: None = None, mode: str = "raise") -> Array:
-    no_out("choose", out)
-    options = [x if is_weak(x) else co.as_value(x, "choose: a choice") for x in choices]
-    dtype = np.result_type(*options)
-    a = _by_mode(_integers(a), len(options), mode, "choose")
-    a, *options = np.broadcast_arrays(a, *(cast(x, dtype) for x in options))
-    a = np.where(a < 0, len(options), cast(a, np.intp))  # out of range, as it is for NumPy
-    return _take_along_axis(np.stack(options, -1), a[..., None])[..., 0]
-
-
-@co.implements(np.compress)
-def _compress(condition: Array, a: Array, axis: int | None = None) -> Array:
-    condition = co.as_value(condition, "compress: the condition")
-    if condition.ndim != 1:
-        raise co.ShapeError(f"compress: the condition must be 1-D, got shape {condition.shape}.")
-    return take(a, np.nonzero(condition)[0], axis)
-
-
-@co.implements(np.extract)
-def _extract(condition: Array, arr: Array) -> Array:
-    return _compress(np.ravel(condition), arr)
-
-
-@co.implements(np.delete)
-def _delete(arr: Array, obj: Any, axis: int | None = None) -> Array:
-    arr, axis = one_axis(co.as_value(arr), axis, "delete")
-    kept = _set(positions(arr, axis) >= 0, _item(obj), False)
-    return take(arr, np.flatnonzero(kept), axis)
-
-
-@co.implements(np.insert)
-def _insert(arr: Array, obj: Any, values: Array, axis: int | None = None) -> Array:
-    """NumPy arranges the entries' numbers, and the entries follow them."""
-    arr = co.as_value(arr)
-    values = _new_values(values, arr.dtype)
-    if isinstance(obj, co.Tensor) or not co.dims.is_static(arr.shape + values.shape):
-        raise co.UnsupportedError("insert needs known sizes and positions. Use np.concatenate.")
-    old = np.arange(arr.size).reshape(arr.shape)
-    new = arr.size + np.arange(values.size).reshape(values.shape)
-    try:
-        numbers = np.insert(old, obj, new, axis)
-    except (IndexError, ValueError) as error:
-        raise co.IndexingError(f"insert: {error}") from None
-    return take(np.concatenate([arr, values], axis=None), numbers)

@@ -10,22 +10,39 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from ._common import cast, checks_on, floating, is_weak, stepwise
+from ._common import cast, checks_on, floating, is_weak, route_ufunc, stepwise
 
 __all__: list[str] = []
 
 
-stepwise(globals(), np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
-stepwise(globals(), np.logical_and, np.logical_or, np.logical_xor, np.logical_not)
-stepwise(globals(), np.isfinite, np.isinf, np.isnan, np.signbit)
-
+_COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
+_BITWISE = (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.left_shift, np.right_shift)
 _SMALL = co.domains.integers(0, 8)
+
+stepwise(globals(), *_COMPARISONS, np.isfinite, np.isinf, np.isnan, np.signbit)
+stepwise(globals(), np.logical_and, np.logical_or, np.logical_xor, np.logical_not)
 stepwise(globals(), np.invert, np.bitwise_count, checks=checks_on(["float64"], x=_SMALL))
-stepwise(
-    globals(),
-    *(np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.left_shift, np.right_shift, np.gcd, np.lcm),
-    checks=checks_on(["float64"], x=_SMALL, y=_SMALL),
-)
+stepwise(globals(), *_BITWISE, np.gcd, np.lcm, checks=checks_on(["float64"], x=_SMALL, y=_SMALL))
+
+
+def _route_for_integers(ufunc: Any) -> None:
+    """A Python int takes the dtype of the integers beside it. A comparison needs it not to fit."""
+    op = co.create(ufunc.__name__)
+
+    def typed(x: Array, other: Array) -> Array:
+        if type(x) is not int or other.dtype.kind not in "iu":
+            return x
+        if np.iinfo(other.dtype).min <= x <= np.iinfo(other.dtype).max:
+            return np.array(x, other.dtype)
+        if ufunc not in _COMPARISONS:
+            raise co.InputError(f"{ufunc.__name__}: {x} does not fit in {other.dtype}.")
+        return np.array(x)
+
+    route_ufunc(ufunc, lambda x, y: op(typed(x, y), typed(y, x)))
+
+
+for _ufunc in (*_COMPARISONS, *_BITWISE, np.gcd, np.lcm):
+    _route_for_integers(_ufunc)
 
 
 @co.register("where")
@@ -151,6 +168,4 @@ def _nan_to_num(
     largest = np.finfo(x.dtype).max
     above = cast(largest if posinf is None else posinf, x.dtype)
     below = cast(-largest if neginf is None else neginf, x.dtype)
-    return np.select(
-        [np.isnan(x), x == np.inf, x == -np.inf], [cast(nan, x.dtype), above, below], x
-    )
+    return _select([np.isnan(x), x == np.inf, x == -np.inf], [cast(nan, x.dtype), above, below], x)

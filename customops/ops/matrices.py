@@ -120,3 +120,22 @@ def _vander(x: Array, N: int | None = None, increasing: bool = False) -> Array:
     factors = np.where(arange(count) == 0, 1, cast(x, np.promote_types(x.dtype, int))[:, None])
     powers = np.cumprod(factors, 1)
     return powers if increasing else powers[:, ::-1]
+
+
+@co.implements(np.diag_indices_from)
+def _diag_indices_from(arr: Array) -> tuple[Array, ...]:
+    if arr.ndim < 2 or not co.dims.compatible(arr.shape, arr.shape[:1] * arr.ndim):
+        raise co.ShapeError(f"diag_indices_from: expected equal sizes, got shape {arr.shape}.")
+    return (positions(arr, 0),) * arr.ndim
+
+
+def _route_triangle_indices(function: Any, inside: Any) -> None:
+    @co.implements(function)
+    def indices(arr: Array, k: int = 0) -> tuple[Array, ...]:
+        if arr.ndim != 2:
+            raise co.ShapeError(f"{function.__name__}: expected a matrix, got shape {arr.shape}.")
+        return np.nonzero(inside(_offsets(arr, k, function.__name__), 0))
+
+
+_route_triangle_indices(np.triu_indices_from, np.greater_equal)
+_route_triangle_indices(np.tril_indices_from, np.less_equal)

@@ -20,10 +20,10 @@ from ._common import (
     sliced,
     with_size,
 )
-from .indexing import take
 from .padding import zero_padded
 from .quantiles import blend
-from .sizes import count
+from .sizes import count, positions
+from .taking import take
 
 __all__: list[str] = []
 
@@ -159,6 +159,15 @@ def _polyval(p: Array, x: Array) -> Array:
     for coefficient in co.as_value(p):
         value = value * x + coefficient
     return value
+
+
+@co.implements(np.polyder)
+def _polyder(p: Array, m: int = 1) -> Array:
+    if as_size(m, "polyder: m") < 0 or p.ndim != 1:
+        raise co.InputError(f"polyder: expected a vector and m >= 0, got {p.shape} and {m}.")
+    for _ in range(m):
+        p = p[:-1] * positions(p, 0)[:0:-1]
+    return p
 
 
 @co.implements(np.bincount)

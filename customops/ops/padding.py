@@ -11,13 +11,18 @@ from customops import Array
 from customops.core.dims import Shape, Size
 
 from ._common import InAxes, along, arange, as_size, cast, checked_axis, sliced, with_size
-from .indexing import take
 from .shapes import Rearrangement
 from .sizes import count, positions
+from .taking import take
 
 __all__: list[str] = []
 
-_STATISTICS = {"maximum": np.max, "minimum": np.min, "mean": np.mean, "median": np.median}
+_STATISTICS: dict[str, Any] = {
+    "maximum": np.max,
+    "minimum": np.min,
+    "mean": np.mean,
+    "median": np.median,
+}
 _OPTIONS: dict[str, dict[str, Any]] = {
     "constant": {"constant_values": 0},
     "empty": {},
@@ -94,20 +99,21 @@ def _pad(array: Array, pad_width: Any, mode: str = "constant", **kwargs: Any) ->
     return result
 
 
+def _is_sequence(value: Any) -> bool:
+    return isinstance(value, tuple | list) or np.ndim(value) > 0
+
+
 def _pairs(given: Any, ndim: int) -> list[Any]:
     """A value for before and after each axis, broadcast from nested sequences of them."""
 
     def spread(entries: Any, count: int) -> list[Any]:
-        several = isinstance(entries, tuple | list) or getattr(entries, "ndim", 0)
-        entries = list(entries) if several else [entries]
+        entries = list(entries) if _is_sequence(entries) else [entries]
         if len(entries) not in (1, count):
             raise co.ShapeError(f"pad: {given!r} does not broadcast to {ndim} pairs.")
         return entries * count if len(entries) == 1 else entries
 
-    first = given[0] if isinstance(given, tuple | list) and given else None
-    nested = isinstance(first, tuple | list) or getattr(first, "ndim", 0)
-    rows = given if nested or getattr(given, "ndim", 0) > 1 else [given]
-    return [spread(row, 2) for row in spread(rows, ndim)]
+    nested = _is_sequence(given) and all(map(_is_sequence, given))
+    return [spread(row, 2) for row in spread(given if nested else [given], ndim)]
 
 
 def _widths(pad_width: Any, ndim: int) -> list[tuple[Size, ...]]:
@@ -148,9 +154,9 @@ def _margin(x: Array, axis: int, side: int, width: Size, mode: str, option: Any)
         edge = sliced(x, axis, -1) if side else sliced(x, axis, None, 1)
         share = along(arange(width) / cast(width, np.float64), axis, x.ndim)
         margin = option + (np.flip(share) if side else share) * (edge - option)
-        margin = margin if x.dtype.kind in "fc" else np.floor(margin)
+        margin = np.floor(margin) if x.dtype.kind in "iu" else margin
     else:
         near = x if option is None else sliced(np.flip(x, axis) if side else x, axis, None, option)
         margin = _STATISTICS[mode](near, axis, keepdims=True)
-        margin = margin if x.dtype.kind in "fc" else np.rint(margin)
+        margin = np.rint(margin) if x.dtype.kind in "iu" else margin
     return co.broadcast_to(cast(margin, x.dtype), with_size(x.shape, axis, width))

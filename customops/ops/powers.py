@@ -107,14 +107,38 @@ class Cbrt(Unary):
 
 @numpy_ufunc(np.hypot)
 class Hypot(Binary):
-    """z = sqrt(x**2 + y**2), with slopes x / z and y / z. Both are 0 at the origin, a kink."""
+    """r = sqrt(x**2 + y**2), with slopes x / r and y / r. Both are 0 at the origin, a kink."""
 
+    keeps = ("inputs",)
     checks = REAL
 
-    def backward(self, ctx: co.Context, g: Array) -> tuple[Array, ...]:
-        z = nonzero(ctx.outputs[0])
-        pairs = zip(ctx.inputs, ctx.needs_grad, strict=True)
-        return tuple(g * (x / z) if needed else None for x, needed in pairs)
+    def backward(self, ctx: co.Context, g: Array) -> tuple[Array, Array]:
+        u, v = Direction()(*ctx.inputs)
+        return g * u, g * v
+
+
+@co.register("direction")
+class Direction(co.UserFunction):
+    """(u, v) = (x, y) / r, where r = hypot(x, y), and (0, 0) at the origin.
+
+    Backward: it only turns, by t = (u dy - v dx) / r, so du = -v t and dv = u t. The quotient
+              rule would give (1 - u**2) / r in place of v**2 / r, which cancels.
+    """
+
+    signature = "(),()->(),()"
+    checks = REAL
+
+    def forward(self, ctx: co.Context, x: Array, y: Array) -> tuple[Array, Array]:
+        r = nonzero(np.hypot(x, y))
+        return x / r, y / r
+
+    def infer_outputs(self, x: co.Spec, y: co.Spec) -> tuple[co.Spec, co.Spec]:
+        return (Hypot().infer_outputs(x, y),) * 2
+
+    def backward(self, ctx: co.Context, grad_u: Array, grad_v: Array) -> tuple[Array, Array]:
+        u, v = ctx.outputs
+        turn = (u * grad_v - v * grad_u) / nonzero(np.hypot(*ctx.inputs))
+        return -v * turn, u * turn
 
 
 @numpy_ufunc(np.exp)

@@ -14,7 +14,7 @@ from .reductions import as_rows
 
 __all__: list[str] = []
 
-_QUANTILE_METHODS = {
+_QUANTILE_METHODS: dict[str, Any] = {
     "linear": lambda place: place,
     "lower": np.floor,
     "higher": np.ceil,

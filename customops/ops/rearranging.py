@@ -27,9 +27,9 @@ from ._common import (
     with_rank,
     with_size,
 )
-from .indexing import take
 from .shapes import Rearrangement
 from .sizes import positions
+from .taking import take
 
 __all__: list[str] = []
 
@@ -174,8 +174,8 @@ def _resize(a: Array, new_shape: Any) -> Array:
 def _sliding_window_view(x: Array, window_shape: Any, axis: Any = None) -> Array:
     what = "sliding_window_view"
     widths = as_shape(window_shape, what)
-    axes = range(x.ndim) if axis is None else as_shape(axis, what)
-    axes = [checked_axis(i, x.ndim, what) for i in axes]
+    given = range(x.ndim) if axis is None else as_shape(axis, what)
+    axes = [checked_axis(i, x.ndim, what) for i in given]
     if len(widths) != len(axes):
         raise co.ShapeError(f"{what}: got {len(widths)} window sizes for {len(axes)} axes.")
     for width, i in zip(widths, axes, strict=True):

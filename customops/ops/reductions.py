@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, Self
@@ -20,10 +19,12 @@ from ._common import (
     Rng,
     cast,
     checked_axes,
+    checked_axis,
     conj,
     floating,
     no_out,
     reduced_axes,
+    route_method,
     with_size,
 )
 from .cumulative import shifted
@@ -243,7 +244,7 @@ def _accumulation(op: type[Reduction], function: Any, ufunc: Any) -> None:
             total = ufunc(total, cast(initial, total.dtype))
         return cast(total, dtype)
 
-    _route_reduce(ufunc, reduce)
+    route_method(ufunc.reduce, reduce)
 
 
 def _extremum(op: type[Reduction], functions: tuple[Any, ...], ufunc: Any) -> None:
@@ -270,7 +271,7 @@ def _extremum(op: type[Reduction], functions: tuple[Any, ...], ufunc: Any) -> No
         result = op((rows.ndim - 1,))(np.concatenate([first, rows], -1))
         return np.expand_dims(result, axes) if keepdims else result
 
-    _route_reduce(ufunc, reduce)
+    route_method(ufunc.reduce, reduce)
 
 
 def _truth(op: type[Reduction], function: Any, ufunc: Any) -> None:
@@ -284,12 +285,7 @@ def _truth(op: type[Reduction], function: Any, ufunc: Any) -> None:
         a = masked(co.as_value(a), where, ufunc.identity)
         return op(reduced_axes(axis, a.ndim, what), bool(keepdims))(a)
 
-    _route_reduce(ufunc, reduce)
-
-
-def _route_reduce(ufunc: Any, reduce: Callable[..., Array]) -> None:
-    """Route `ufunc.reduce`, which differs from the named reduction in its default axis."""
-    co.implements(ufunc.reduce)(functools.partial(reduce, axis=0))
+    route_method(ufunc.reduce, reduce)
 
 
 _accumulation(Sum, np.sum, np.add)
@@ -317,3 +313,22 @@ def _ptp(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
 @co.implements(np.count_nonzero)
 def _count_nonzero(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
     return np.sum(a != 0, axis, np.intp, keepdims=keepdims)
+
+
+@co.implements(np.apply_along_axis)
+def _apply_along_axis(
+    func1d: Callable[..., Array], axis: int, arr: Array, *args: Any, **kwargs: Any
+) -> Array:
+    """One call under `vmap`, in place of one for each row."""
+    axis = checked_axis(axis, arr.ndim, "apply_along_axis")
+
+    def on_row(row: Array) -> Array:
+        result = func1d(row, *args, **kwargs)
+        return np.stack(result) if isinstance(result, tuple | list) else result
+
+    mapped: Callable[..., Array] = on_row
+    for _ in range(arr.ndim - 1):
+        mapped = co.vmap(mapped)
+    result = mapped(np.moveaxis(arr, axis, -1))
+    own = range(arr.ndim - 1, result.ndim)
+    return np.moveaxis(result, own, range(axis, axis + len(own)))

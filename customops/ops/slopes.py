@@ -102,4 +102,4 @@ class Slope(co.UserFunction):
         return map(cls, _FORMULAS)
 
 
-SLOPES = {name: Slope(name) for name in _FORMULAS}
+SLOPES: dict[str, Slope] = {name: Slope(name) for name in _FORMULAS}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -124,7 +125,7 @@ _route_partition(np.argpartition, _argsort)
 class Searchsorted(co.UserFunction):
     """Where each of `values` would go in the sorted `edges`."""
 
-    side: str = "left"
+    side: Any = "left"
     signature = "(n),(m)->(m)"
     vectorized = True
     keeps = ()
@@ -209,3 +210,49 @@ def _nonzero(a: Array) -> tuple[Array, ...]:
 @co.implements(np.flatnonzero)
 def _flatnonzero(a: Array) -> Array:
     return _argwhere(a.ravel())[:, 0]
+
+
+def _route_extreme_without_nan(function: Any, extreme: Any) -> None:
+    @co.implements(function)
+    def position(a: Array, axis: int | None = None, *, keepdims: bool = False) -> Array:
+        a = co.stop_gradient(a)
+        if not isinstance(a, co.Tensor):
+            return function(a, axis, keepdims=keepdims)
+        return np.argmax(a == extreme(a, axis, keepdims=True), axis, keepdims=keepdims)
+
+
+_route_extreme_without_nan(np.nanargmax, np.nanmax)
+_route_extreme_without_nan(np.nanargmin, np.nanmin)
+
+
+@co.implements(np.unique)
+def _unique(
+    ar: Array,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+    *,
+    equal_nan: bool = True,
+) -> Any:
+    """The first of several equal entries gets their gradient."""
+    known = co.stop_gradient(ar)
+    if isinstance(known, co.Tensor):
+        raise co.UnsupportedError(
+            "unique: the size of the result depends on the data, which vmap and graphs do not "
+            "have yet. Use np.sort, with np.diff for a mask."
+        )
+    _, *found = np.unique(known, True, True, True, axis, equal_nan=equal_nan)
+    values = np.take(ar, found[0], axis)
+    extras = tuple(itertools.compress(found, (return_index, return_inverse, return_counts)))
+    return (values, *extras) if extras else values
+
+
+@co.implements(np.lexsort)
+def _lexsort(keys: Any, axis: int = -1) -> Array:
+    first, *others = map(co.as_value, keys)
+    order = np.argsort(first, axis, stable=True)
+    for key in others:
+        refinement = np.argsort(np.take_along_axis(key, order, axis), axis, stable=True)
+        order = np.take_along_axis(order, refinement, axis)
+    return order
