@@ -7,6 +7,7 @@ from .lookup import embedding
 from .losses import cross_entropy
 from .max_pooling import max_pool
 from .normalization import batch_norm, layer_norm
+from .weight_files import read_weights
 
 __all__ = [
     "avg_pool",
@@ -18,6 +19,7 @@ __all__ = [
     "layer_norm",
     "log_softmax",
     "max_pool",
+    "read_weights",
     "relu",
     "softmax",
 ]

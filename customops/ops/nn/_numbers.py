@@ -73,7 +73,7 @@ def check_range(name: str, indices: Array, size: int, meaning: str) -> None:
 
 
 def masked(mask: Array, x: Array, out: Array = None) -> Array:
-    """`np.where(mask, x, 0)` on plain arrays, without a branch for each element.
+    """`np.where(mask, x, 0)` on arrays of one shape, without a branch for each element.
 
     The bits are multiplied as integers, since a floating product would turn inf into NaN.
     """
@@ -83,5 +83,6 @@ def masked(mask: Array, x: Array, out: Array = None) -> Array:
         out[...] = np.where(mask, x, 0)
         return out
     bits = f"i{x.itemsize}"
-    product = np.multiply(x.view(bits), mask, out=None if out is None else out.view(bits))
-    return product.view(x.dtype)
+    factors = np.asarray(mask).astype(bits)
+    np.multiply(x.view(bits), factors, out=factors if out is None else out.view(bits))
+    return factors.view(x.dtype) if out is None else out

@@ -12,7 +12,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from ._windows import Window
 
 __all__: list[str] = []
 
-_BLOCK_BYTES = 4 << 20
+_BLOCK_BYTES = 2 << 20
 """The size of one block of patches."""
 _REORDER_BYTES = 32 << 20
 """Up to this size of input and output together, moving the batch innermost pays."""
@@ -40,12 +40,20 @@ def correlate(x: Array, w: Array, bias: Array, window: Window, groups: int, coun
     innermost = _batch_goes_innermost(x.shape, shape, x.itemsize)
     x = _arranged(x, innermost)
     y = np.empty((len(x), len(w), *counts, x.shape[-1]), x.dtype)
-    filters = w.swapaxes(1, 2).reshape(groups, 1, len(w) // groups, -1)
-    for block, patches in _patches(x, window, groups, counts):
-        target = _matrices(y[block], groups, patches.shape[2])
-        np.matmul(filters, patches, out=target)
-        if bias is not None:
-            target += bias.reshape(groups, 1, -1, 1)
+    if shifts := _Shifts.if_cheaper(x.shape, y.shape, window, groups):
+        filters = w.reshape(groups, -1, *w.shape[1:3], len(shifts.taps)).transpose(0, 4, 1, 3, 2)
+        filters = filters.reshape(groups, 1, -1, w.shape[1] * w.shape[2])
+        for block, patches in _patches(x, shifts.window, groups, shifts.counts, shifts.row_size):
+            first, second, *others = shifts.parts(filters @ patches)
+            target = np.add(first, second, out=_by_row(y[block], groups))
+            for part in others:
+                target += part
+    else:
+        filters = w.swapaxes(1, 2).reshape(groups, 1, len(w) // groups, -1)
+        for block, patches in _patches(x, window, groups, counts):
+            np.matmul(filters, patches, out=_matrices(y[block], groups, patches.shape[2]))
+    if bias is not None:
+        y += bias.reshape(-1, *[1] * (len(counts) + 1))
     return _restored(y, innermost)
 
 
@@ -57,7 +65,20 @@ def weight_gradient(x: Array, g: Array, window: Window, groups: int) -> Array:
     innermost, counts = _batch_goes_innermost(x.shape, g.shape, x.itemsize), g.shape[2:]
     x, g = _arranged(x, innermost), _arranged(g, innermost)
     total: Array = 0
-    for block, patches in _patches(x, window, groups, counts, outputs):
+    if shifts := _Shifts.if_cheaper(x.shape, g.shape, window, groups):
+        unfolded = None
+        blocks = _patches(x, shifts.window, groups, shifts.counts, shifts.row_size, outputs * math.prod(rest))
+        for block, patches in blocks:
+            shape = (*patches.shape[:3], len(shifts.taps) * outputs // groups, patches.shape[4])
+            if unfolded is None or unfolded.shape != shape:
+                unfolded = np.zeros(shape, x.dtype)
+            source = _by_row(_dense(g[block]), groups)
+            for part in shifts.parts(unfolded):
+                part[...] = source
+            total = total + (patches @ unfolded.mT).sum((0, 2))
+        dw = total.reshape(groups, first, channels, -1, outputs // groups).transpose(0, 4, 2, 1, 3)
+        return np.ascontiguousarray(dw).reshape(outputs, channels, *window.kernel)
+    for block, patches in _patches(x, window, groups, counts, outputs=outputs):
         products = patches @ _matrices(_dense(g[block]), groups, patches.shape[2]).mT
         total = total + products.sum((0, 2))
     dw = total.mT.reshape(outputs, first, channels, *rest).swapaxes(1, 2)
@@ -94,6 +115,62 @@ def spread(g: Array, w: Array, window: Window, groups: int, sizes: Shape) -> Arr
                 part = target[:, :, *tap]
                 part += patches[:, :, *tap]
     return _restored(dx[:, :, *data], innermost)
+
+
+class _Shifts(NamedTuple):
+    """For few output channels: apply the later kernel axes to the output, not to the input.
+
+    One product gives each of their taps' contribution at every position, and the contributions
+    are added with a shift. No patch is copied out, and the product has many more rows, at the
+    price of the positions near the edges that a tap does not need.
+    """
+
+    window: Window
+    """The first kernel axis alone."""
+    counts: Shape
+    """The rows of the output, and every covered position along the later axes."""
+    taps: list[tuple[slice, ...]]
+    """Where, for each tap of the later axes, the output lies among those positions."""
+    row_size: int
+    """How many contributions one row has."""
+
+    @classmethod
+    def if_cheaper(cls, x: Shape, y: Shape, window: Window, groups: int) -> _Shifts | None:
+        (height, *rest), counts = window.kernel, y[2:-1]
+        spans, taps = window.spans(counts)[1:], math.prod(rest)
+        columns = math.prod(spans) * x[-1]
+        if taps == 1 or max(window.stride[1:]) > 1 or not _overlaps(window, columns):
+            return None
+        # Costs for each output position, in elements moved. One is worth a dozen multiply-adds.
+        inputs, outputs = x[1] // groups, y[1] // groups
+        waste = math.prod(spans) / math.prod(counts[1:])
+        moved = waste * (1.5 * outputs * taps + inputs * height)
+        wasted = (waste - 1) * outputs * inputs * height * taps / 12
+        if moved + wasted >= inputs * taps * (1 + height):
+            return None
+        along = [
+            [slice(k * dilation, k * dilation + count) for k in range(size)]
+            for size, dilation, count in zip(rest, window.dilation[1:], counts[1:], strict=True)
+        ]
+        column = window._replace(kernel=(height, *[1] * len(rest)))
+        return cls(column, (counts[0], *spans), [*itertools.product(*along)], y[1] * taps * columns)
+
+    def parts(self, matrices: Array) -> list[Array]:
+        """Each tap's share of the contributions, lined up with `_by_row` of the output."""
+        positions = self.counts[1:]
+        inner = matrices.shape[4] // math.prod(positions)
+        split = matrices.reshape(*matrices.shape[:3], len(self.taps), -1, *positions, inner)
+        return [split[:, :, :, index, :, *tap] for index, tap in enumerate(self.taps)]
+
+
+def _overlaps(window: Window, columns: int) -> bool:
+    """Whether each row of the output is a product of its own, on rows of the input in place."""
+    return columns >= _WIDE and window.dilation[0] == 1 and window.stride[0] < window.kernel[0]
+
+
+def _by_row(block: Array, groups: int) -> Array:
+    """A view of a block as `(outer, groups, rows, channels of a group, *later axes, inner)`."""
+    return block.reshape(len(block), groups, -1, *block.shape[2:]).swapaxes(2, 3)
 
 
 def _mirrored(window: Window, given: Shape, result: Shape) -> Window | None:
@@ -142,20 +219,20 @@ def _blocks(outer: int, rows: int, row_bytes: int) -> Iterator[tuple[slice, list
 
 
 def _patches(
-    x: Array, window: Window, groups: int, counts: Shape, outputs: int = 0
+    x: Array, window: Window, groups: int, counts: Shape, room: int = 0, outputs: int = 0
 ) -> Iterator[tuple[Any, Array]]:
     """Each block's index in the output, and its patches as `(outer, groups, rows, taps, columns)`.
 
     The taps run over the first kernel axis, then the channels, then the other kernel axes. With
     that order, where one row of the output makes a wide enough product, the matrices of
     neighbouring rows overlap in memory and the first kernel axis is never copied out. Otherwise
-    the block is one matrix. With `outputs`, a block leaves room for a weight gradient for each
-    of its matrices.
+    the block is one matrix. A block leaves `room` for so many more elements in each row, and for
+    the product of each of its matrices with `outputs` columns.
     """
     rank, height, stride = len(counts), window.kernel[0], window.stride[0]
     columns = math.prod(counts[1:]) * x.shape[-1]
     taps = x.shape[1] // groups * math.prod(window.kernel)
-    overlapping = columns >= _WIDE and window.dilation[0] == 1 and stride < height
+    overlapping = _overlaps(window, columns)
     if overlapping:
         row_size = taps // height * groups * columns * stride + taps * outputs
         lowering = window._replace(kernel=(1, *window.kernel[1:]), stride=(1, *window.stride[1:]))
@@ -167,7 +244,7 @@ def _patches(
         order = (0, 1, 3, 2, *range(4, 4 + 2 * rank))
     padded = any(p > 0 for pair in window.reach(x.shape[2:-1], counts) for p in pair)
 
-    for images, blocks in _blocks(len(x), counts[0], row_size * x.itemsize):
+    for images, blocks in _blocks(len(x), counts[0], (row_size + room) * x.itemsize):
         source = window.covered(x[images], counts) if padded else _dense(x[images])
         view = lowering.view(source, lowered)
         view = view.reshape(len(view), groups, -1, *view.shape[2:])

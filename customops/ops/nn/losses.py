@@ -10,6 +10,7 @@ import customops as co
 from customops import Array
 
 from .._common import Examples, Rng
+from ..indexing import take
 from ._numbers import (
     check_integers,
     check_range,
@@ -157,7 +158,7 @@ def cross_entropy(
         counted = target != ignore_index
         weights = counted.astype(dtype)
         if weight is not None:
-            weights = weights * np.take(weight, np.where(counted, target, 0))
+            weights = weights * take(weight, np.where(counted, target, 0))
             losses = losses * weights
         if smoothing:
             rows = np.expand_dims(counted, -1)

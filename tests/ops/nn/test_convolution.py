@@ -73,6 +73,23 @@ def test_conv_transpose_matches_torch(strategy):
         )
 
 
+@pytest.mark.parametrize("kernel", [(3, 3), (2, 3, 2)])
+@pytest.mark.parametrize("groups", [1, 2])
+def test_many_channels_into_few(rng, strategy, kernel, groups):
+    later = len(kernel) - 1
+    x = rng.normal(size=(3, 12 * groups, 7, *[6] * later))
+    w = rng.normal(size=(2 * groups, 12, *kernel))
+    for options in (
+        {"padding": [(1, 0), *[(2, 1)] * later], "dilation": (1, *[2] * later), "groups": groups},
+        {"stride": (kernel[0] - 1, *[1] * later), "groups": groups},
+    ):
+        first_order(
+            lambda *xs, options=options: nn.conv(*xs, **options),
+            lambda *xs, options=options: torch_conv(*xs, **options),
+            *(x, w, rng.normal(size=len(w))),
+        )
+
+
 @pytest.mark.parametrize("seed", [0, 1, 4, 7])
 def test_conv_under_every_transform(seed):
     rng, x, w, options = random_layer(seed)
