@@ -9,8 +9,10 @@ block at a time, which bounds their memory and keeps them in cache.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
+import operator
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -43,14 +45,15 @@ def correlate(x: Array, w: Array, bias: Array, window: Window, groups: int, coun
     if shifts := _Shifts.if_cheaper(x.shape, y.shape, window, groups):
         filters = w.reshape(groups, -1, *w.shape[1:3], len(shifts.taps)).transpose(0, 4, 1, 3, 2)
         filters = filters.reshape(groups, 1, -1, w.shape[1] * w.shape[2])
-        for block, patches in _patches(x, shifts.window, groups, shifts.counts, shifts.row_size):
+        for block, patches in shifts.patches(x, groups, len(w)):
             first, second, *others = shifts.parts(filters @ patches)
             target = np.add(first, second, out=_by_row(y[block], groups))
             for part in others:
                 target += part
     else:
-        filters = w.swapaxes(1, 2).reshape(groups, 1, len(w) // groups, -1)
-        for block, patches in _patches(x, window, groups, counts):
+        filters = w.swapaxes(1, 2) if _overlaps(window, _columns(y.shape)) else w
+        filters = filters.reshape(groups, 1, len(w) // groups, -1)
+        for block, patches in _patches(x, window, groups, counts, len(w)):
             np.matmul(filters, patches, out=_matrices(y[block], groups, patches.shape[2]))
     if bias is not None:
         y += bias.reshape(-1, *[1] * (len(counts) + 1))
@@ -59,30 +62,24 @@ def correlate(x: Array, w: Array, bias: Array, window: Window, groups: int, coun
 
 def weight_gradient(x: Array, g: Array, window: Window, groups: int) -> Array:
     """dw[o, c, k] = the sum over n and p of g[n, o, p] x[n, c, tap k of window p]."""
-    outputs, channels, (first, *rest) = g.shape[1], x.shape[1] // groups, window.kernel
+    outputs, channels, (height, *rest) = g.shape[1], x.shape[1] // groups, window.kernel
+    shape = (outputs, channels, *window.kernel)
     if not (x.size and g.size):
-        return np.zeros((outputs, channels, *window.kernel), x.dtype)
+        return np.zeros(shape, x.dtype)
     innermost, counts = _batch_goes_innermost(x.shape, g.shape, x.itemsize), g.shape[2:]
     x, g = _arranged(x, innermost), _arranged(g, innermost)
-    total: Array = 0
     if shifts := _Shifts.if_cheaper(x.shape, g.shape, window, groups):
-        unfolded = None
-        blocks = _patches(x, shifts.window, groups, shifts.counts, shifts.row_size, outputs * math.prod(rest))
-        for block, patches in blocks:
-            shape = (*patches.shape[:3], len(shifts.taps) * outputs // groups, patches.shape[4])
-            if unfolded is None or unfolded.shape != shape:
-                unfolded = np.zeros(shape, x.dtype)
-            source = _by_row(_dense(g[block]), groups)
-            for part in shifts.parts(unfolded):
-                part[...] = source
-            total = total + (patches @ unfolded.mT).sum((0, 2))
-        dw = total.reshape(groups, first, channels, -1, outputs // groups).transpose(0, 4, 2, 1, 3)
-        return np.ascontiguousarray(dw).reshape(outputs, channels, *window.kernel)
-    for block, patches in _patches(x, window, groups, counts, outputs=outputs):
-        products = patches @ _matrices(_dense(g[block]), groups, patches.shape[2]).mT
-        total = total + products.sum((0, 2))
-    dw = total.mT.reshape(outputs, first, channels, *rest).swapaxes(1, 2)
-    return np.ascontiguousarray(dw)
+        dw = _total(patches @ unfolded.mT for patches, unfolded in shifts.unfolded(x, g, groups))
+        dw = dw.reshape(groups, height, channels, -1, outputs // groups).transpose(0, 4, 2, 1, 3)
+        return np.ascontiguousarray(dw).reshape(shape)
+    pairs = (
+        (patches, _matrices(_dense(g[block]), groups, patches.shape[2]))
+        for block, patches in _patches(x, window, groups, counts, outputs)
+    )
+    if not _overlaps(window, _columns(g.shape)):
+        return _total(part @ patches.mT for patches, part in pairs).reshape(shape)
+    dw = _total(patches @ part.mT for patches, part in pairs)
+    return np.ascontiguousarray(dw.mT.reshape(outputs, height, channels, *rest).swapaxes(1, 2))
 
 
 def spread(g: Array, w: Array, window: Window, groups: int, sizes: Shape) -> Array:
@@ -106,7 +103,7 @@ def spread(g: Array, w: Array, window: Window, groups: int, sizes: Shape) -> Arr
     dx = np.zeros((len(g), channels, *room, g.shape[-1]), g.dtype)
     view = window.view(dx, counts, writeable=True)
     row_bytes = view[0].nbytes // counts[0]
-    for images, blocks in _blocks(len(g), counts[0], row_bytes):
+    for images, blocks in _blocks(len(g), counts[0], row_bytes, w.nbytes):
         for rows in blocks:
             target = view[images, :, *[slice(None)] * len(counts), rows]
             patches = filters @ _matrices(_dense(g[images, :, rows]), groups, 1)
@@ -131,8 +128,6 @@ class _Shifts(NamedTuple):
     """The rows of the output, and every covered position along the later axes."""
     taps: list[tuple[slice, ...]]
     """Where, for each tap of the later axes, the output lies among those positions."""
-    row_size: int
-    """How many contributions one row has."""
 
     @classmethod
     def if_cheaper(cls, x: Shape, y: Shape, window: Window, groups: int) -> _Shifts | None:
@@ -153,7 +148,22 @@ class _Shifts(NamedTuple):
             for size, dilation, count in zip(rest, window.dilation[1:], counts[1:], strict=True)
         ]
         column = window._replace(kernel=(height, *[1] * len(rest)))
-        return cls(column, (counts[0], *spans), [*itertools.product(*along)], y[1] * taps * columns)
+        return cls(column, (counts[0], *spans), [*itertools.product(*along)])
+
+    def patches(self, x: Array, groups: int, outputs: int) -> Iterator[tuple[Any, Array]]:
+        return _patches(x, self.window, groups, self.counts, outputs * len(self.taps))
+
+    def unfolded(self, x: Array, g: Array, groups: int) -> Iterator[tuple[Array, Array]]:
+        """Each block's patches, and the cotangent of its contributions: `g` at every shift."""
+        cotangent = None
+        for block, patches in self.patches(x, groups, g.shape[1]):
+            shape = (*patches.shape[:3], len(self.taps) * g.shape[1] // groups, patches.shape[4])
+            if cotangent is None or cotangent.shape != shape:
+                cotangent = np.zeros(shape, g.dtype)
+            source = _by_row(_dense(g[block]), groups)
+            for part in self.parts(cotangent):
+                part[...] = source
+            yield patches, cotangent
 
     def parts(self, matrices: Array) -> list[Array]:
         """Each tap's share of the contributions, lined up with `_by_row` of the output."""
@@ -161,6 +171,17 @@ class _Shifts(NamedTuple):
         inner = matrices.shape[4] // math.prod(positions)
         split = matrices.reshape(*matrices.shape[:3], len(self.taps), -1, *positions, inner)
         return [split[:, :, :, index, :, *tap] for index, tap in enumerate(self.taps)]
+
+
+def _total(products: Iterator[Array]) -> Array:
+    """The sum of new arrays `(outer, groups, rows, m, n)` over all but groups, m and n."""
+    sums = (p[0, :, 0] if p.shape[0] == p.shape[2] == 1 else p.sum((0, 2)) for p in products)
+    return functools.reduce(operator.iadd, sums)
+
+
+def _columns(y: Shape) -> int:
+    """How many values one channel has in one row of the output."""
+    return math.prod(y[3:])
 
 
 def _overlaps(window: Window, columns: int) -> bool:
@@ -181,7 +202,8 @@ def _mirrored(window: Window, given: Shape, result: Shape) -> Window | None:
     )
     possible = max(window.stride) == 1 and min(before for before, _ in padding) >= 0
     cheaper = math.prod(result[2:]) <= 1.5 * math.prod(given[2:]) and given[1] <= 2 * result[1]
-    return window._replace(padding=padding) if possible and cheaper else None
+    small_kernel = given[0] * math.prod(given[2:]) >= 8 * given[1]  # it has to be reordered
+    return window._replace(padding=padding) if possible and cheaper and small_kernel else None
 
 
 def _batch_goes_innermost(x: Shape, y: Shape, itemsize: int) -> bool:
@@ -209,9 +231,14 @@ def _matrices(block: Array, groups: int, rows: int) -> Array:
     return block.reshape(len(block), groups, block.shape[1] // groups, rows, -1).swapaxes(2, 3)
 
 
-def _blocks(outer: int, rows: int, row_bytes: int) -> Iterator[tuple[slice, list[slice]]]:
-    """Ranges of the outer axis, each with the ranges of rows that cut it into blocks."""
-    fitting = max(1, _BLOCK_BYTES // row_bytes)
+def _blocks(
+    outer: int, rows: int, row_bytes: int, weight_bytes: int
+) -> Iterator[tuple[slice, list[slice]]]:
+    """Ranges of the outer axis, each with the ranges of rows that cut it into blocks.
+
+    Each block reads all the weights, so large weights call for large blocks.
+    """
+    fitting = max(1, max(_BLOCK_BYTES, 2 * weight_bytes) // row_bytes)
     step = math.ceil(rows / math.ceil(rows / fitting))
     images = max(1, fitting // rows)
     blocks = [slice(start, min(start + step, rows)) for start in range(0, rows, step)]
@@ -219,32 +246,32 @@ def _blocks(outer: int, rows: int, row_bytes: int) -> Iterator[tuple[slice, list
 
 
 def _patches(
-    x: Array, window: Window, groups: int, counts: Shape, room: int = 0, outputs: int = 0
+    x: Array, window: Window, groups: int, counts: Shape, outputs: int
 ) -> Iterator[tuple[Any, Array]]:
     """Each block's index in the output, and its patches as `(outer, groups, rows, taps, columns)`.
 
-    The taps run over the first kernel axis, then the channels, then the other kernel axes. With
-    that order, where one row of the output makes a wide enough product, the matrices of
-    neighbouring rows overlap in memory and the first kernel axis is never copied out. Otherwise
-    the block is one matrix. A block leaves `room` for so many more elements in each row, and for
-    the product of each of its matrices with `outputs` columns.
+    Where `_overlaps`, the taps run over the first kernel axis, then the channels, then the other
+    kernel axes. In that order the matrices of neighbouring rows overlap in memory, so the first
+    kernel axis is never copied out. Otherwise the block is one matrix, with its taps in the order
+    of the weights. A block leaves room for its product, which has `outputs` channels.
     """
     rank, height, stride = len(counts), window.kernel[0], window.stride[0]
     columns = math.prod(counts[1:]) * x.shape[-1]
     taps = x.shape[1] // groups * math.prod(window.kernel)
     overlapping = _overlaps(window, columns)
     if overlapping:
-        row_size = taps // height * groups * columns * stride + taps * outputs
+        row_size = (taps // height * groups * stride + outputs) * columns
         lowering = window._replace(kernel=(1, *window.kernel[1:]), stride=(1, *window.stride[1:]))
         lowered = (window.spans(counts)[0], *counts[1:])
         order = (0, 1, 3 + rank, 3, 2, *range(4, 3 + rank), *range(4 + rank, 4 + 2 * rank))
     else:
-        row_size = taps * (groups * columns + outputs // counts[0])
+        row_size = (taps * groups + outputs) * columns
         lowering, lowered = window, counts
-        order = (0, 1, 3, 2, *range(4, 4 + 2 * rank))
+        order = tuple(range(4 + 2 * rank))
     padded = any(p > 0 for pair in window.reach(x.shape[2:-1], counts) for p in pair)
 
-    for images, blocks in _blocks(len(x), counts[0], (row_size + room) * x.itemsize):
+    sizes = row_size * x.itemsize, taps * outputs * x.itemsize
+    for images, blocks in _blocks(len(x), counts[0], *sizes):
         source = window.covered(x[images], counts) if padded else _dense(x[images])
         view = lowering.view(source, lowered)
         view = view.reshape(len(view), groups, -1, *view.shape[2:])

@@ -10,7 +10,7 @@ import customops as co
 from customops import Array
 
 from .._common import Examples, Rng
-from ..indexing import take
+from ..taking import take
 from ._numbers import (
     check_integers,
     check_range,
@@ -56,11 +56,20 @@ class CrossEntropy(co.UserFunction):
         check_range("labels", labels, logits.shape[-1], "classes")
         logits = np.broadcast_to(shifted(logits, -1), (*spec.shape, logits.shape[-1]))
         chosen = np.take_along_axis(logits, np.broadcast_to(labels, spec.shape)[..., None], -1)
-        losses = np.log(np.exp(logits).sum(-1)) - chosen[..., 0]
+        exponentials = np.exp(logits)
+        sums = exponentials.sum(-1)
+        ctx.state = (exponentials, sums) if counted.all() else None
+        losses = np.log(sums) - chosen[..., 0]
         return np.where(counted, losses, 0).astype(spec.dtype, copy=False)
 
     def backward(self, ctx: co.Context, g: Array) -> tuple[Array, None]:
         logits, labels = ctx.inputs
+        if not ctx.higher_order and ctx.state is not None:
+            exponentials, sums = ctx.state
+            gradient = exponentials * (g / sums)[..., None]
+            labelled = (*np.indices(g.shape, sparse=True), labels)
+            gradient[labelled] = g * (exponentials[labelled] / sums - 1)
+            return gradient, None
         counted = np.expand_dims(labels != self.ignore_index, -1)
         probabilities = softmax(np.where(counted, logits, 0))
         slope = probabilities - OneHot(logits.shape[-1])(labels).astype(logits.dtype)
