@@ -23,7 +23,7 @@ from ..core.spec import FLOATING, Spec
 from ..grad.batching import Axes, align, layout_for_batching
 from ..grad.loops import Mapped
 from .derivative import Derivative
-from .holding import Holding
+from .holding import Holding, may_leave_state
 from .programs import Program, Vmapped
 
 __all__: list[str] = []
@@ -90,6 +90,11 @@ def require_known_sizes(op: UserFunction, outputs: Sequence[Spec], user: str) ->
         raise op_error(TracingError, subject(op), "", message)
 
 
+def needs_holding(op: UserFunction) -> bool:
+    """Whether a call of `op` that is differentiated should keep a state for its derivative."""
+    return may_leave_state(op) and not (isinstance(op, Derivative) or gives_tickets(op))
+
+
 @functools.lru_cache(maxsize=512)
 def holding(op: UserFunction, needs_grad: tuple[bool, ...]) -> Holding:
     return Holding(op, needs_grad)
@@ -110,7 +115,12 @@ def run(op: UserFunction, inputs: Sequence[Array], specs: Sequence[Spec]) -> Seq
         hooks.check_against_specs(subject(op), outputs[:-1], specs[:-1])
         return outputs
     ctx = Context(op, tuple(inputs), (False,) * len(inputs))
-    outputs = hooks.as_tuple(hooks.run_forward(op, ctx))
+    result = hooks.run_forward(op, ctx)
+    if type(result) is np.ndarray and len(specs) == 1:
+        (spec,) = specs
+        if result.shape == spec.shape and result.dtype == spec.dtype:
+            return (result,)
+    outputs = hooks.as_tuple(result)
     hooks.check_against_specs(subject(op), outputs, specs)
     return outputs
 

@@ -8,19 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import Array
+from ..core import hooks
+from ..core.arrays import Array, read_only
 from ..core.call import bind
-from ..core.context import Context
-from ..core.errors import NotDifferentiableError
+from ..core.context import Context, Deferred
+from ..core.errors import NotDifferentiableError, locate
 from ..core.function import UserFunction
 from ..core.spec import Spec
-from ..core.tensor import innermost_trace
+from ..core.tensor import full, innermost_trace
 from ..grad import derivatives, rules
 from ..grad.batching import Axes, vmap
 from ..grad.loops import Mapped
 from ..grad.rule_ops import Composite, Pullback, Pushforward, Rule
 from ..grad.rules import Derivatives, spread
 from . import states
+from .holding import may_leave_state
 
 __all__: list[str] = []
 
@@ -42,6 +44,18 @@ class Derivative(Composite):
     @functools.cached_property
     def point_size(self) -> int:
         return len(self.rule.needs_grad) + len(self.rule.has_grad) + 1
+
+    def constants(self, values: Sequence[Any]) -> dict[int, Array]:
+        """Stand-ins, by position, for the inputs whose contents the rule will not read."""
+        op, count = self.rule.op, len(self.rule.needs_grad)
+        stateless = not may_leave_state(op)
+        unread = [*range(count)] if stateless and not op._plan.keeps_inputs else []
+        unread += [] if op._plan.keeps_outputs else range(count, self.point_size - 1)
+        constants = {i: full(Spec.of(values[i]), 0) for i in unread}
+        if stateless:
+            last = self.point_size - 1
+            constants[last] = np.broadcast_to(states.STATELESS, values[last].shape)
+        return constants
 
     def restricted(self, directions: Sequence[bool], results: Sequence[bool] | None = None) -> Any:
         """This derivative with only some of its directions, and only some of its results."""
@@ -94,13 +108,19 @@ class Derivative(Composite):
         rule, size = self.rule, self.point_size
         if self.axes or type(rule) is not Pullback:
             return self.expand(*values)
-        inputs = values[: len(rule.needs_grad)]
-        ctx = derivatives.context(rule.op, inputs, values[len(inputs) : size - 1], rule.needs_grad)
-        if (state := states.redeem(values[size - 1])) is not states.GONE:
-            ctx._state = state
-        gradients = pull(rule.op, ctx, spread(values[size:], rule.has_grad))
+        op, count = rule.op, len(rule.needs_grad)
+        inputs, outputs = tuple(values[:count]), tuple(values[count : size - 1])
+        ctx = Context(op, inputs, rule.needs_grad)
+        ctx._keep(outputs)
+        if (state := states.redeem(values[size - 1])) is states.GONE:
+            state = Deferred(lambda: hooks.recorded_forward(op, inputs, rule.needs_grad)[1].state)
+        ctx._state = state
+        directions = values[size:]
+        gradients = pull(
+            op, ctx, directions if len(outputs) == 1 else spread(directions, rule.has_grad)
+        )
         return [
-            np.zeros_like(x) if g is None else g
+            np.zeros_like(x) if g is None else read_only(g) if state is not None else g
             for g, x, needed in zip(gradients, inputs, rule.needs_grad, strict=True)
             if needed
         ]
@@ -133,6 +153,16 @@ def pull(op: UserFunction, ctx: Context, cotangents: Derivatives) -> Derivatives
     Compiled code passes zeros for an output that nothing used, and that output need not have a
     derivative.
     """
+    if len(cotangents) == 1 and op._plan.plain_backward and cotangents[0] is not None:
+        try:  # `pull_inline`, written out for the commonest call
+            g = op.backward(ctx, cotangents[0])
+        except Exception as error:
+            locate(error, op, "backward")
+            raise
+        types = ctx._input_types
+        if type(g) is np.ndarray and len(types) == 1 and (g.shape, g.dtype) == types[0]:
+            return (g,)
+        return rules.checked_gradients(op, ctx, g)
     try:
         return derivatives.pull_inline(op, ctx, cotangents)
     except NotDifferentiableError:

@@ -20,7 +20,7 @@ except ImportError:
 
 __all__: list[str] = []
 
-Host = Callable[[Sequence[Array]], Sequence[Array]]
+Host = Callable[[list[Array]], Sequence[Array]]
 """A function from read-only arrays to arrays."""
 
 

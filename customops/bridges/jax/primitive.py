@@ -82,7 +82,16 @@ def _staged(*values: Array, op: UserFunction, mode: Mode, on_cpu: bool) -> Seque
         except TracingError:
             if mode is Mode.NATIVE:
                 raise
-    return call_host(lambda inputs: calls.run(op, inputs, specs), values, specs, on_cpu)
+    # What the rule does not read is not passed, so XLA need not keep it for the backward pass.
+    constants = op.constants(values) if isinstance(op, Derivative) else {}
+    insertions = sorted(constants.items())
+
+    def host(inputs: list[Array]) -> Sequence[Array]:
+        for index, constant in insertions:
+            inputs.insert(index, constant)
+        return calls.run(op, inputs, specs)
+
+    return call_host(host, [x for i, x in enumerate(values) if i not in constants], specs, on_cpu)
 
 
 def _lower(ctx: Any, *values: Any, **params: Any) -> Any:
@@ -110,7 +119,7 @@ def _jvp(
         linear = op.restricted(needs_grad[op.point_size :])
         pushed = list(bind(linear, [*primals[: op.point_size], *given], mode))
     else:
-        if mode is Mode.HOST and not isinstance(op, Derivative | Holding):
+        if mode is Mode.HOST and calls.needs_holding(op):
             *outputs, ticket = bind(calls.holding(op, needs_grad), primals, mode)
         else:
             outputs, ticket = bind(op, primals, mode), states.MISSING

@@ -27,7 +27,7 @@ Derivatives = Sequence[torch.Tensor | None]
 def apply(op: UserFunction, tensors: Tensors) -> Tensors:
     """Apply an op to tensors of the dtypes that it takes, keeping its state for a derivative."""
     needs_grad = tuple(map(_is_differentiated, tensors))
-    if not any(needs_grad) or isinstance(op, Derivative) or calls.gives_tickets(op):
+    if not (any(needs_grad) and calls.needs_holding(op)):
         return _Call.apply(op, *tensors)
     return _Call.apply(calls.holding(op, needs_grad), *tensors)[:-1]
 

@@ -5,101 +5,153 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from ...core import hooks
-from ...core.context import Context
+from ...core.context import Context, Types, types_of
 from ...core.function import UserFunction
 from ...core.spec import Spec
 from .. import calls, states
 from ..derivative import pull
 from . import internals
 from .autograd import Point, placeholder
-from .tensors import NUMPY_DTYPES, TORCH_DTYPES, to_array, to_tensors
+from .tensors import TORCH_DTYPES, to_tensors
 
 __all__: list[str] = []
 
 PLAIN = (torch.Tensor, torch.nn.Parameter)
 _CPU = torch.device("cpu")
+_CACHED_TYPES = 256
+_ndarray, _from_numpy = np.ndarray, torch.from_numpy
 
 
-class Call:
-    """What is the same for every call of an op on tensors of the same shapes and dtypes."""
+class NeedsConverting(Exception):
+    """An input is not a dense CPU tensor of the dtype that the op takes."""
 
-    def __init__(self, op: UserFunction, tensors: Sequence[torch.Tensor]) -> None:
-        self.op = op
-        self.input_types = [(tuple(x.shape), NUMPY_DTYPES[x.dtype]) for x in tensors]
-        inferred = calls.infer(op, tuple([Spec(*pair) for pair in self.input_types]))
-        self.several = type(inferred) is tuple
-        self.specs = hooks.as_tuple(inferred)
-        self.output_types = [(spec.shape, spec.dtype) for spec in self.specs]
-        self.differentiated = torch.is_grad_enabled()
-        self.keeps_inputs, self.keeps_outputs = op._plan.keeps_inputs, op._plan.keeps_outputs
+
+class Caller:
+    """An op, and the shapes and dtypes of its outputs for those of the inputs seen so far."""
+
+    def __init__(self, op: UserFunction, differentiated: bool) -> None:
+        self.op, self.plan, self.differentiated = op, op._plan, differentiated
+        self.known: dict[Types, Types] = {}
+
+    def output_types(self, input_types: Types) -> Types:
+        dtypes = [dtype for _, dtype in input_types]
+        # Whether float16 stays depends on autocast.
+        if np.dtype(np.float16) in dtypes or calls.input_dtypes(self.op, dtypes) != dtypes:
+            raise NeedsConverting
+        specs = calls.output_specs(self.op, [Spec(*pair) for pair in input_types])
+        if len(self.known) >= _CACHED_TYPES:
+            self.known.clear()
+        self.known[input_types] = types = tuple([(spec.shape, spec.dtype) for spec in specs])
+        return types
 
 
 class _Eager(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, call: Call, *tensors: torch.Tensor) -> Any:
-        op = call.op
-        needs_grad = ctx.needs_input_grad[1:] if call.differentiated else (False,) * len(tensors)
-        context = Context(op, tuple(map(to_array, tensors)), needs_grad, call.input_types)
-        result = hooks.run_forward(op, context)
-        arrays = result if type(result) is tuple else (result,)
-        types = [(y.shape, y.dtype) for y in arrays]
-        if types != call.output_types:
-            hooks.check_against_specs(op, arrays, call.specs)
+    def forward(ctx: Any, caller: Caller, *tensors: torch.Tensor) -> Any:
+        arrays: Any = ()
+        input_types: Any = ()
+        for tensor in tensors:
+            try:
+                x = tensor.numpy()
+            except (RuntimeError, TypeError):
+                raise NeedsConverting from None
+            x.setflags(False)
+            arrays += (x,)
+            input_types += ((x.shape, x.dtype),)
+        output_types = caller.known.get(input_types) or caller.output_types(input_types)
+
+        op, plan = caller.op, caller.plan
+        needs_grad = ctx.needs_input_grad[1:] if caller.differentiated else (False,) * len(arrays)
+        context = Context(op, arrays, needs_grad, input_types)
+        y = hooks.run_forward(op, context)
         state = context._state
-        outputs = to_tensors(arrays, state is not None)
-        if True in needs_grad:
-            # Saving the inputs of a state lets it be computed again, and lets PyTorch notice a
-            # write to an input that it refers to.
-            saved = tensors if call.keeps_inputs or state is not None else ()
-            if call.keeps_outputs:
-                ctx.save_for_backward(*saved, *outputs)
-            else:
-                ctx.save_for_backward(*saved)
-            ctx.record = [call, types, len(saved), state]
-            if len(outputs) > 1:
-                ctx.set_materialize_grads(False)
-        return tuple(outputs) if call.several else outputs[0]
+        if (
+            type(y) is _ndarray
+            and ((y.shape, y.dtype),) == output_types
+            and state is None
+            and y.base is None
+            and y.flags.carray
+        ):
+            result = _from_numpy(y)
+            outputs: Sequence[torch.Tensor] = (result,)
+        else:
+            ys = hooks.as_tuple(y)
+            hooks.check_against_specs(op, ys, [Spec(*pair) for pair in output_types])
+            outputs, output_types = tuple(to_tensors(ys, state is not None)), types_of(ys)
+            inferred = calls.infer(op, context.specs)
+            result = outputs if type(inferred) is tuple else outputs[0]  # type: ignore[assignment]
+            ctx.set_materialize_grads(False)
+
+        # Saving the inputs of a state lets it be computed again, and lets PyTorch notice a write
+        # to an input that it refers to.
+        inputs = tensors if plan.keeps_inputs or state is not None else ()
+        ctx.save_for_backward(*inputs, *(outputs if plan.keeps_outputs else ()))
+        context._inputs, context._output_types = None, output_types
+        ctx.context = context
+        return result
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Any) -> Any:
-        call, output_types, input_count, state = record = ctx.record
-        saved, needs_grad = ctx.saved_tensors, ctx.needs_input_grad[1:]
-        if state is not None and not internals.graph_is_retained():
-            record[3] = states.GONE
+        saved, context = ctx.saved_tensors, ctx.context
+        op, state = context._op, context._state
+        plan = op._plan
+        count = len(context.needs_grad) if plan.keeps_inputs or state is not None else 0
+        if state is not None:
+            context = context._clone()
+            if not internals.graph_is_retained():
+                ctx.context._state = states.GONE
+
+        arrays: Any = ()
         try:
             if torch.is_grad_enabled() or not internals.only_autograd_is_watching():
-                raise RuntimeError
-            given = [None if g is None else to_array(g) for g in cotangents]
-        except RuntimeError:  # the gradient is itself differentiated, or has a batch of cotangents
-            point = _point(call, output_types, saved[:input_count], saved[input_count:], state)
-            return None, *point._replace(held_for=needs_grad).pull(needs_grad, cotangents)
+                raise NeedsConverting
+            for tensor in saved + cotangents:
+                x = tensor if tensor is None else tensor.numpy()
+                if x is not None:
+                    x.setflags(False)
+                arrays += (x,)
+        except (NeedsConverting, RuntimeError):  # such as a batch of cotangents
+            point = _point(context, saved[:count], saved[count:])
+            return None, *point.pull(context.needs_grad, cotangents)
 
-        op, arrays = call.op, tuple(map(to_array, saved))
-        context = Context(op, arrays[:input_count], needs_grad, call.input_types)
         if state is states.GONE:
-            state = hooks.recorded_forward(op, context.inputs, needs_grad)[1].state
-        if not call.keeps_inputs:
-            context._inputs = None
-        context._outputs = arrays[input_count:] or None
-        context._output_types, context._state = output_types, state
-        return None, *to_tensors(pull(op, context, given), state is not None)
+            context._state = hooks.recorded_forward(op, arrays[:count], context.needs_grad)[1].state
+        context._inputs = arrays[:count] if plan.keeps_inputs else None
+        context._outputs = arrays[count : len(saved)] or None
+        try:
+            gradients = pull(op, context, arrays[len(saved) :])
+        finally:
+            context._inputs = context._outputs = None
+        g = gradients[0]
+        if (
+            len(gradients) == 1
+            and state is None
+            and g is not None
+            and g.base is None
+            and g.flags.carray
+        ):
+            return None, _from_numpy(g)
+        return None, *to_tensors(gradients, state is not None)
 
 
-def _point(call: Call, output_types: Any, inputs: Any, outputs: Any, state: Any) -> Point:
+def _point(context: Context, inputs: Any, outputs: Any) -> Point:
     def stand_ins(types: Any) -> list[torch.Tensor]:
         return [placeholder(shape, TORCH_DTYPES[dtype], _CPU) for shape, dtype in types]
 
+    state = context._state
     if state is None or state is states.GONE:
         array = states.STATELESS if state is None else states.MISSING
     else:
         array = states.hold(state, 0)
     ticket = torch.tensor(array)
     states.release_with(ticket.untyped_storage(), array)
-    inputs, outputs = inputs or stand_ins(call.input_types), outputs or stand_ins(output_types)
-    return Point(call.op, inputs, outputs, ticket)
+    inputs = inputs or stand_ins(context._input_types)
+    outputs = outputs or stand_ins(context._output_types)
+    return Point(context._op, inputs, outputs, ticket, context.needs_grad)
 
 
 apply = internals.direct_apply(_Eager)

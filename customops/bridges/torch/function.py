@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,6 @@ from .tensors import NUMPY_DTYPES, TORCH_DTYPES, device_of, infer
 __all__ = ["Bridged"]
 
 _SYMBOLIC = {torch.SymInt: 0, torch.SymFloat: 0.0}
-_CACHED_CALLS = 256
 
 
 class Bridged(torch.nn.Module):
@@ -32,40 +30,28 @@ class Bridged(torch.nn.Module):
     def _connect(self) -> None:
         self._handle = operators.handle_of(self.op)
         self._key = self._handle.key
-        self._calls: dict[Any, eager.Call | None] = {}
+        self._callers = eager.Caller(self.op, False), eager.Caller(self.op, True)
 
     def forward(self, *inputs: Any, **named: Any) -> Any:
-        if torch.compiler.is_compiling():
+        if torch.compiler.is_dynamo_compiling():
             return _in_graph(self._key, *inputs, **named)
         if not named and internals.only_autograd_is_watching():
-            key: Any = [torch.is_grad_enabled()]
             for x in inputs:
-                if type(x) not in eager.PLAIN or not x.is_cpu or x.layout is not torch.strided:
+                if type(x) not in eager.PLAIN:
                     break
-                key += x.shape, x.dtype
             else:
-                call = self._calls.get(key := tuple(key)) or self._plan_call(key, inputs)
-                if call is not None:
-                    return eager.apply(call, *inputs)
+                try:
+                    return eager.apply(self._callers[torch.is_grad_enabled()], *inputs)
+                except eager.NeedsConverting:
+                    pass
         return _call(self.op, inputs, named)
-
-    def _plan_call(self, key: Any, tensors: Sequence[torch.Tensor]) -> eager.Call | None:
-        """The short way to call the op on such tensors, if none of them has to be converted."""
-        if key not in self._calls:
-            if len(self._calls) >= _CACHED_CALLS:
-                self._calls.clear()
-            dtypes = [NUMPY_DTYPES.get(x.dtype) for x in tensors]
-            ready = all(d is not None and d != np.float16 for d in dtypes)
-            ready = ready and calls.input_dtypes(self.op, dtypes) == dtypes
-            self._calls[key] = eager.Call(self.op, tensors) if ready else None
-        return self._calls[key]
 
     def extra_repr(self) -> str:
         return repr(self.op)
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()  # type: ignore[no-untyped-call]
-        return {k: v for k, v in state.items() if k not in ("_handle", "_key", "_calls")}
+        return {k: v for k, v in state.items() if k not in ("_handle", "_key", "_callers")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]

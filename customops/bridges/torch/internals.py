@@ -24,6 +24,7 @@ def _find(path: str, fallback: Any) -> Any:
 
 _transforms_active = _find("_C._are_functorch_transforms_active", lambda: True)
 _dispatch_modes = _find("_C._len_torch_dispatch_stack", lambda: 1)
+_level = vars(forward_ad).get
 _set_forward_mode = _find("autograd.forward_ad._set_fwd_grad_enabled", None)
 
 graph_is_retained: Callable[[], bool] = _find(
@@ -34,11 +35,11 @@ graph_is_retained: Callable[[], bool] = _find(
 
 def only_autograd_is_watching() -> bool:
     """Whether no `torch.func` transform, tracer or level of dual tensors is active."""
-    return not (_transforms_active() or _dispatch_modes() or has_dual_level())
+    return not (_transforms_active() or _dispatch_modes() or _level("_current_level", 0) >= 0)
 
 
 def has_dual_level() -> bool:
-    return getattr(forward_ad, "_current_level", 0) >= 0
+    return _level("_current_level", 0) >= 0
 
 
 def forward_mode_enabled() -> contextlib.AbstractContextManager[Any]:
