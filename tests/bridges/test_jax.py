@@ -241,7 +241,7 @@ def test_a_large_array_enters_a_hook_without_a_copy(wrap):
         return -x
 
     f, x = co.to_jax(Lambda(note, note)), jnp.ones(100_000)
-    finished(wrap(lambda x: jax.vjp(f, x)[1](x) + (f(x),))(x))
+    finished(wrap(lambda x: (jax.vjp(f, x)[1](x), f(x)))(x))
     assert set(addresses) == {x.unsafe_buffer_pointer()}
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from ...core import hooks
-from ...core.context import Context, Types, types_of
+from ...core.context import Context, Types
 from ...core.function import UserFunction
 from ...core.spec import Spec
 from .. import calls, states
@@ -81,7 +81,8 @@ class _Eager(torch.autograd.Function):
         else:
             ys = hooks.as_tuple(y)
             hooks.check_against_specs(op, ys, [Spec(*pair) for pair in output_types])
-            outputs, output_types = tuple(to_tensors(ys, state is not None)), types_of(ys)
+            outputs = tuple(to_tensors(ys, state is not None))
+            output_types = [(y.shape, y.dtype) for y in ys]
             inferred = calls.infer(op, context.specs)
             result = outputs if type(inferred) is tuple else outputs[0]  # type: ignore[assignment]
             ctx.set_materialize_grads(False)
