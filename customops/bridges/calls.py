@@ -8,7 +8,6 @@ is `Mapped` or `Vmapped`. Since those are ops too, transforms nest in any order.
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -22,7 +21,9 @@ from ..core.function import UserFunction
 from ..core.spec import FLOATING, Spec
 from ..grad.batching import Axes, align, layout_for_batching
 from ..grad.loops import Mapped
+from ..graph import Call, Graph
 from .derivative import Derivative
+from .graphs import Inlined
 from .holding import Holding, may_leave_state
 from .programs import Program, Vmapped
 
@@ -31,9 +32,8 @@ __all__: list[str] = []
 
 def as_op(target: Any, bridge: str) -> UserFunction:
     """What was given to a bridge, as an op that can say what its outputs are."""
-    graphs = sys.modules.get("customops.graph")
-    if graphs is not None and isinstance(target, getattr(graphs, "Graph", ())):
-        return target.as_op()
+    if isinstance(target, Graph | Call):
+        return Inlined(target if isinstance(target, Call) else target.as_op())
     if not isinstance(target, UserFunction):
         is_class = isinstance(target, type) and issubclass(target, UserFunction)
         fix = (
@@ -47,13 +47,19 @@ def as_op(target: Any, bridge: str) -> UserFunction:
     return target
 
 
-def in_order(op: UserFunction, inputs: tuple[Any, ...], named: dict[str, Any]) -> Sequence[Any]:
-    """A call's inputs, with those that were given by keyword in their places."""
-    return call._positional(op, inputs, named) if named else inputs
+def with_arguments(
+    op: UserFunction, inputs: tuple[Any, ...], named: dict[str, Any]
+) -> tuple[UserFunction, Sequence[Any]]:
+    """The op to call, and its inputs with those that were given by keyword in their places."""
+    if isinstance(op, Inlined):
+        return op.with_arguments(inputs, named)
+    return op, call._positional(op, inputs, named) if named else inputs
 
 
 def input_dtypes(op: UserFunction, given: Sequence[Any]) -> list[np.dtype[Any]]:
     """The dtypes in which `op` takes its inputs, each given as a dtype or a Python scalar."""
+    if isinstance(op, Inlined):
+        return op.input_dtypes(given)
     stand_ins = [np.zeros((), x) if isinstance(x, np.dtype) else x for x in given]
     return [x.dtype for x in call.prepare(op, stand_ins)]
 

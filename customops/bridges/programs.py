@@ -70,8 +70,9 @@ class Narrowed(Program):
 
     def expand(self, *inputs: Array) -> tuple[Array, ...]:
         outputs = hooks.as_tuple(bind(self.op, inputs))
-        specs = hooks.infer(self.op, [Spec.of(x) for x in inputs])
-        hooks.check_against_specs(self.op, outputs, hooks.as_tuple(specs))
+        if all(map(_has_data, outputs)):
+            specs = hooks.infer(self.op, [Spec.of(x) for x in inputs])
+            hooks.check_against_specs(self.op, outputs, hooks.as_tuple(specs))
         pairs = zip(outputs, self.dtypes, strict=True)
         narrow = tuple(y.astype(dtype, copy=False) for y, dtype in pairs)
         for i, (y, cast) in enumerate(zip(outputs, narrow, strict=True)):
@@ -79,3 +80,10 @@ class Narrowed(Program):
                 message = f"output {i} does not fit in {cast.dtype}. Turn on jax_enable_x64."
                 raise hook_error(self.op, "forward", message, "dtype")
         return narrow
+
+
+def _has_data(value: Array) -> bool:
+    """Whether a value was computed by NumPy. One that JAX traced is narrow already."""
+    while isinstance(value, Tensor):
+        value = value._value
+    return isinstance(value, np.ndarray)

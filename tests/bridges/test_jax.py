@@ -213,7 +213,7 @@ def test_a_state_that_refers_to_a_large_input_survives_the_reuse_of_its_buffer(j
 def test_what_cannot_be_right_raises(wrap, native, op, transform, words):
     f = transform(co.to_jax(op, native=native))
     with pytest.raises((co.CustomOpsError, jax.errors.JaxRuntimeError), match=words):
-        finished(wrap(lambda x: (co.to_jax(zoo.Softplus())(x), f(x)))(jnp.asarray(X)))
+        finished(wrap(lambda x: (co.to_jax(zoo.Softplus())(x), f(x)))(jnp.asarray(X.copy())))
 
 
 @host_or_native

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import collections
+import contextlib
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -24,10 +27,30 @@ Host = Callable[[list[Array]], Sequence[Array]]
 """A function from read-only arrays to arrays."""
 
 
+_failures: collections.deque[Exception] = collections.deque(maxlen=8)
+
+
+def original_error(error: Exception) -> Exception | None:
+    """The exception of a hook, if that is what XLA reports in `error` as text."""
+    for failure in reversed(list(_failures)):
+        if f"{type(failure).__name__}: {failure}" in str(error):
+            return copy.copy(failure)
+    return None
+
+
 def call_host(host: Host, values: Sequence[Array], specs: Sequence[Spec], on_cpu: bool) -> Any:
     """Stage a call of `host`, whose results have `specs`."""
     in_place = on_cpu and buffer_callback is not None
-    return (_in_place if in_place else _by_copying)(host, values, specs)
+
+    def recording(inputs: list[Array]) -> Sequence[Array]:
+        try:
+            return host(inputs)
+        except Exception as error:
+            with contextlib.suppress(Exception):  # a copy has no traceback to hold XLA's buffers
+                _failures.append(copy.copy(error))
+            raise
+
+    return (_in_place if in_place else _by_copying)(recording, values, specs)
 
 
 def _in_place(host: Host, values: Sequence[Array], specs: Sequence[Spec]) -> Any:
@@ -86,7 +109,9 @@ def _to_words(x: Array) -> Array:
         return x
     if x.dtype.kind == "c":
         return jnp.concatenate([_to_words(x.real), _to_words(x.imag)], axis=-1)
-    return jax.lax.bitcast_convert_type(x, np.uint32)
+    # A bitcast that changes the width would be shorter, but crashes XLA on some scalars.
+    bits = jax.lax.bitcast_convert_type(x, np.uint64)
+    return jnp.stack([bits, bits >> 32], axis=-1).astype(np.uint32)
 
 
 def _from_words(words: Array, dtype: np.dtype[Any]) -> Array:
@@ -95,4 +120,5 @@ def _from_words(words: Array, dtype: np.dtype[Any]) -> Array:
     if dtype.kind == "c":
         real, imag = (_from_words(half, np.dtype(np.float64)) for half in jnp.split(words, 2, -1))
         return jax.lax.complex(real, imag)
-    return jax.lax.bitcast_convert_type(words, dtype)
+    low, high = jnp.unstack(words.astype(np.uint64), axis=-1)
+    return jax.lax.bitcast_convert_type(low | high << 32, dtype)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,9 +16,10 @@ from ...core.function import UserFunction
 from ...core.spec import Spec
 from ...core.tensor import as_array
 from .. import calls
-from ..programs import Narrowed
+from ..graphs import Inlined
 from .functions import canonical
-from .primitive import Mode, bind
+from .graphs import Translator, as_declared
+from .primitive import Mode, apply
 
 __all__: list[str] = []
 
@@ -25,32 +27,31 @@ _WEAK = {"i": 0, "f": 0.0, "c": 0j}
 
 
 def bridge(target: Any, native: bool) -> Callable[..., Any]:
-    op = calls.as_op(target, "to_jax")
+    bridged = calls.as_op(target, "to_jax")
     mode = Mode.NATIVE if native else Mode.HOST
 
     def function(*inputs: Any, **named: Any) -> Any:
-        given = [_checked(op, i, x) for i, x in enumerate(calls.in_order(op, inputs, named))]
+        op, arguments = calls.with_arguments(bridged, inputs, named)
+        given = [_checked(op, i, x) for i, x in enumerate(arguments)]
         dtypes = calls.input_dtypes(op, list(map(_promotes_as, given)))
         values = [_cast(x, canonical(dtype)) for x, dtype in zip(given, dtypes, strict=True)]
-        result = calls.infer(op, tuple([Spec.of(x) for x in values]))
-        outputs = apply(op, values, mode)
+        if isinstance(op, Inlined):
+            result = calls.infer(op, tuple(as_declared(op.op.graph, values)))
+            outputs = translated(op.op)(*values)
+        else:
+            result = calls.infer(op, tuple([Spec.of(x) for x in values]))
+            outputs = apply(op, values, mode)
         if small := _small_float(given):
             outputs = [y.astype(small) if y.dtype == np.float32 else y for y in outputs]
         return tuple(outputs) if type(result) is tuple else outputs[0]
 
-    function.__name__ = function.__qualname__ = type(op).__name__
-    function.__doc__ = op.__doc__
+    @functools.cache
+    def translated(call: UserFunction) -> Callable[..., Sequence[Array]]:
+        return jax.jit(lambda *values: Translator(mode).call(call, values))
+
+    function.__name__ = function.__qualname__ = type(calls.subject(bridged)).__name__
+    function.__doc__ = target.__doc__
     return function
-
-
-def apply(op: UserFunction, values: Sequence[Array], mode: Mode) -> Sequence[Array]:
-    """Apply an op to JAX values that have the dtypes it takes."""
-    specs = calls.output_specs(op, [Spec.of(x) for x in values])
-    calls.require_known_sizes(op, specs, "JAX")
-    dtypes = tuple([canonical(spec.dtype) for spec in specs])
-    if dtypes != tuple([spec.dtype for spec in specs]):
-        op = Narrowed(op, dtypes)
-    return bind(op, values, mode)
 
 
 def _checked(op: UserFunction, index: int, value: Any) -> Any:
@@ -59,7 +60,8 @@ def _checked(op: UserFunction, index: int, value: Any) -> Any:
             raise InputError(f"has dtype {value.dtype}. For a key, pass jax.random.key_data(key).")
         if isinstance(value, jax.Array) or type(value) in (int, float, complex):
             return value
-        return jnp.asarray(value if isinstance(value, list | tuple) else as_array(value))
+        # JAX remembers its conversion of a NumPy array, even once x64 is switched, so give a view.
+        return jnp.asarray(value if isinstance(value, list | tuple) else as_array(value).view())
     except InputError as error:
         raise op_error(InputError, op, "", f"{op._plan.describe(index)} {error}") from None
 

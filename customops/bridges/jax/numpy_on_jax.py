@@ -10,6 +10,7 @@ import contextlib
 import math
 import operator
 import os
+import sysconfig
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
@@ -272,8 +273,12 @@ _ENGINE = tuple(
 )
 
 
+def _is_library(filename: str) -> bool:
+    return filename.startswith(("<", *map(sysconfig.get_path, ("stdlib", "purelib", "platlib"))))
+
+
 def _place(error: BaseException) -> str:
-    """The hook's own last line in a traceback: the last in the file where it leaves the engine."""
+    """The last line of a traceback that is the hook's own, or else that of a helper of its."""
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)
@@ -281,6 +286,7 @@ def _place(error: BaseException) -> str:
     ]
     if not frames:
         return _place(error.__cause__) if error.__cause__ else ""
-    frame = [frame for frame in frames if frame.filename == frames[0].filename][-1]
+    own = [f for f in frames if f.filename == frames[0].filename or not _is_library(f.filename)]
+    frame = own[-1]
     line = f"at `{frame.line}` " if frame.line else f"in {frame.name} "
     return f" {line}({os.path.basename(frame.filename)}, line {frame.lineno})"

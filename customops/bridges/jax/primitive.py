@@ -22,8 +22,10 @@ from ...grad.rules import select, spread
 from .. import calls, states
 from ..derivative import Derivative, derivative
 from ..holding import Holding
+from ..programs import Narrowed
 from . import sharding
 from .callback import call_host
+from .functions import canonical
 from .native import run_natively
 
 __all__: list[str] = []
@@ -39,6 +41,16 @@ class Mode(enum.Enum):
 
 _primitive = Primitive("customops")
 _primitive.multiple_results = True
+
+
+def apply(op: UserFunction, values: Sequence[Array], mode: Mode) -> Sequence[Array]:
+    """Apply an op to JAX values that have the dtypes it takes."""
+    specs = calls.output_specs(op, [Spec.of(x) for x in values])
+    calls.require_known_sizes(op, specs, "JAX")
+    dtypes = tuple([canonical(spec.dtype) for spec in specs])
+    if dtypes != tuple([spec.dtype for spec in specs]):
+        op = Narrowed(op, dtypes)
+    return bind(op, values, mode)
 
 
 def bind(op: UserFunction, values: Sequence[Array], mode: Mode) -> Sequence[Array]:
@@ -60,7 +72,8 @@ def _abstract(*avals: Any, op: UserFunction, mode: Mode) -> list[Any]:
 def _eager(*values: Array, op: UserFunction, mode: Mode) -> Sequence[Array]:
     if mode is not Mode.HOST:
         return _compiled(*values, op=op, mode=mode)
-    outputs = calls.run(op, [read_only(np.asarray(x)) for x in values], _specs(op, values))
+    arrays = [read_only(np.asarray(x, jax.typeof(x).dtype)) for x in values]
+    outputs = calls.run(op, arrays, _specs(op, arrays))
     results = jax.device_put(list(outputs), sharding.home(values))
     if calls.gives_tickets(op):
         states.release_with(results[-1], outputs[-1])
@@ -106,12 +119,13 @@ def _lower(ctx: Any, *values: Any, **params: Any) -> Any:
 def _jvp(
     primals: Sequence[Array], tangents: Sequence[Any], *, op: UserFunction, mode: Mode
 ) -> tuple[Sequence[Array], list[Any]]:
+    avals = list(map(jax.typeof, primals))  # a primal may be a Python number
     needs_grad = tuple(
         type(t) is not ad.Zero and is_floating
-        for t, is_floating in zip(tangents, calls.floating(primals), strict=True)
+        for t, is_floating in zip(tangents, calls.floating(avals), strict=True)
     )
     given = select(tangents, needs_grad)
-    has_grad = calls.floating(_specs(op, primals))
+    has_grad = calls.floating(_specs(op, avals))
     if not (given and any(has_grad)):
         outputs, pushed = bind(op, primals, mode), [None] * len(has_grad)
     elif isinstance(op, Derivative) and not any(needs_grad[: op.point_size]):
@@ -146,14 +160,15 @@ def _transpose(cotangents: Sequence[Any], *values: Any, op: UserFunction, mode: 
 
 
 def _conj(values: Sequence[Array]) -> list[Array]:
-    return [jnp.conj(x) if x.dtype.kind == "c" else x for x in values]
+    return [jnp.conj(x) if jnp.iscomplexobj(x) else x for x in values]
 
 
 def _batch(
     values: Sequence[Array], axes: Sequence[int | None], *, op: UserFunction, mode: Mode
 ) -> tuple[Sequence[Array], list[int | None]]:
     in_axes = tuple(None if axis is None else 0 for axis in axes)
-    values = [jnp.moveaxis(x, axis, 0) if axis else x for x, axis in zip(values, axes, strict=True)]
+    pairs = zip(map(jnp.asarray, values), axes, strict=True)
+    values = [jnp.moveaxis(x, axis, 0) if axis else x for x, axis in pairs]
     examples = [Spec(x.shape[a == 0 :], x.dtype) for x, a in zip(values, in_axes, strict=True)]
     size = values[in_axes.index(0)].shape[0]
     whole, values = calls.batched(

@@ -39,6 +39,7 @@ class Caller:
 
     def output_types(self, input_types: Types) -> Types:
         dtypes = [dtype for _, dtype in input_types]
+        calls.with_arguments(self.op, tuple(dtypes), {})
         # Whether float16 stays depends on autocast.
         if np.dtype(np.float16) in dtypes or calls.input_dtypes(self.op, dtypes) != dtypes:
             raise NeedsConverting

@@ -20,7 +20,7 @@ _SYMBOLIC = {torch.SymInt: 0, torch.SymFloat: 0.0}
 
 
 class Bridged(torch.nn.Module):
-    """An op as a module without parameters. `op` is the op."""
+    """An op or a graph as a module without parameters."""
 
     def __init__(self, target: Any) -> None:
         super().__init__()
@@ -47,7 +47,7 @@ class Bridged(torch.nn.Module):
         return _call(self.op, inputs, named)
 
     def extra_repr(self) -> str:
-        return repr(self.op)
+        return repr(calls.subject(self.op))
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()  # type: ignore[no-untyped-call]
@@ -65,7 +65,8 @@ def _in_graph(key: str, /, *inputs: Any, **named: Any) -> Any:
 
 
 def _call(op: UserFunction, inputs: tuple[Any, ...], named: dict[str, Any]) -> Any:
-    given = [_checked(op, i, x) for i, x in enumerate(calls.in_order(op, inputs, named))]
+    op, arguments = calls.with_arguments(op, inputs, named)
+    given = [_checked(op, i, x) for i, x in enumerate(arguments)]
     arrays = [x for x in given if isinstance(x, torch.Tensor)]
     device = device_of(arrays)
     autocast = torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(

@@ -1,0 +1,71 @@
+"""A graph as the op that a bridge calls, with its named inputs and its weights."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core import hooks
+from ..core.arrays import Array
+from ..core.errors import InputError
+from ..core.spec import Spec
+from ..grad.batching import Axes, vmap
+from ..graph import Call, Graph
+from .programs import Program
+
+__all__: list[str] = []
+
+
+class Inlined(Program):
+    """A graph's `Call`, with the ops inside recorded one by one so that each keeps its state."""
+
+    op: Call
+
+    def infer_outputs(self, *specs: Spec) -> Any:
+        return hooks.infer(self.op, specs)
+
+    def expand(self, *inputs: Array) -> tuple[Array, ...]:
+        return tuple(self.op.inline(inputs))
+
+    def batch(self, in_axes: Axes, *inputs: Array) -> tuple[Any, int]:
+        return vmap(self.expand, in_axes)(*inputs), 0
+
+    def with_arguments(
+        self, inputs: Sequence[Any], named: Mapping[str, Any]
+    ) -> tuple[Inlined, list[Any]]:
+        """The op and the inputs for a call such as `f(x, y=y, weights={"w": w})`."""
+        graph, named = self.op.graph, dict(named)
+        weights = named.pop("weights", None)
+        following = [value.name for value in graph.input_values[len(inputs) :]]
+        if len(inputs) > len(graph.input_values) or named.keys() != set(following):
+            expected = [value.name or i for i, value in enumerate(graph.input_values)]
+            raise InputError(
+                f"{graph._label} expects the inputs {expected}, got {len(inputs)} by position "
+                f"and {list(named)} by name."
+            )
+        inputs = [*inputs, *(named[name] for name in following)]
+        if weights is None:
+            return self, inputs
+        if not isinstance(weights, Mapping) or not weights.keys() <= graph.weights.keys():
+            got = list(weights) if isinstance(weights, Mapping) else type(weights).__name__
+            raise InputError(
+                f"{graph._label}: weights must be a dict with keys from {list(graph.weights)}, "
+                f"got {got}."
+            )
+        names = tuple(name for name in graph.weights if name in weights)
+        return _with_weights(graph, names), [*inputs, *(weights[name] for name in names)]
+
+    def input_dtypes(self, given: Sequence[Any]) -> list[np.dtype[Any]]:
+        """A Python number takes the dtype that the graph declares, if it is of that kind."""
+        return [
+            x if isinstance(x, np.dtype) else np.result_type(declared.dtype, x)
+            for x, declared in zip(given, self.op.graph.input_values, strict=True)
+        ]
+
+
+@functools.lru_cache(maxsize=16)
+def _with_weights(graph: Graph, names: tuple[str, ...]) -> Inlined:
+    return Inlined(Call(graph._runner.variant(names)))
