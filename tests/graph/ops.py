@@ -1,6 +1,7 @@
-"""User ops for the tests of graphs."""
+"""User ops and helpers for the tests of graphs."""
 
 import collections
+import io
 
 import numpy as np
 
@@ -92,3 +93,9 @@ class NoBackward(co.UserFunction):
 
 def op_names(graph):
     return [node.op_name for node in graph.ordered_ops()]
+
+
+def reloaded(graph):
+    file = io.BytesIO()
+    co.save(graph, file)
+    return co.load(file)

@@ -1,20 +1,12 @@
-import io
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import customops as co
-from tests.graph.ops import Counted, NoBackward, Solve, StrictLog, op_names
+from tests.graph.ops import Counted, NoBackward, Solve, StrictLog, op_names, reloaded
 
 pytestmark = pytest.mark.filterwarnings("error")
 BOOL = co.Spec((), bool)
-
-
-def reloaded(graph):
-    file = io.BytesIO()
-    co.save(graph, file)
-    return co.load(file)
 
 
 def relu(x):

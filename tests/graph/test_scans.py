@@ -3,8 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import customops as co
-from tests.graph.ops import NoBackward, Solve, op_names
-from tests.graph.test_conditionals import reloaded
+from tests.graph.ops import NoBackward, Solve, op_names, reloaded
 
 pytestmark = pytest.mark.filterwarnings("error")
 SPECS = co.Spec((2, 2)), co.Spec(2), co.Spec(("steps", 2))

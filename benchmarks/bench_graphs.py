@@ -1,0 +1,81 @@
+"""Compiled graphs against bare NumPy, and how the cost of a graph grows with its size."""
+
+from __future__ import annotations
+
+import gc
+import io
+import time
+
+import numpy as np
+
+import customops as co
+
+from .harness import Measurement, benchmark, peak_bytes, race
+
+
+@co.register("benchmarks.graph_sine")
+class Sine(co.UserFunction):
+    signature = "()->()"
+
+    def forward(self, ctx, x):
+        return np.sin(x)
+
+    def backward(self, ctx, g):
+        return g * np.cos(ctx.inputs[0])
+
+
+@benchmark("Compiled gradient of a chain of 200 user ops on 8 elements", must=2.0, goal=1.3)
+def chain():
+    op, x = Sine(), np.linspace(0.1, 1, 8)
+
+    def loss(x):
+        for _ in range(200):
+            x = op(x)
+        return np.sum(x)
+
+    def bare():
+        kept, y = [], x
+        for _ in range(200):
+            kept.append(y)
+            y = np.sin(y)
+        g = np.ones(8)
+        for y in reversed(kept):
+            g = g * np.cos(y)
+        return g
+
+    run = co.trace(co.grad(loss), co.Spec(8)).compile()
+    for _ in range(2):
+        np.testing.assert_allclose(run(x), bare())
+    return race(lambda: run(x), {"NumPy": bare})
+
+
+def _life_of_a_graph(nodes):
+    op = Sine()
+    x = y = co.parameter(("n",), name="x")
+    for _ in range(nodes // 2):
+        y = op(y) + x
+    file = io.BytesIO()
+    co.save(co.Graph([y], [x]), file)
+    co.load(file).compile()
+
+
+def _seconds(nodes, repeats):
+    """The mean over `repeats`, so that both sizes are exposed to noise for equally long."""
+    gc.collect()
+    start = time.process_time()
+    for _ in range(repeats):
+        _life_of_a_graph(nodes)
+    return (time.process_time() - start) / repeats
+
+
+@benchmark("Build, save, load and compile 100,000 nodes: time", must=12)
+def scaling_time():
+    _life_of_a_graph(10)
+    return Measurement(_seconds(100_000, 1), _seconds(10_000, 10), "10,000 nodes")
+
+
+@benchmark("Build, save, load and compile 100,000 nodes: memory", must=12)
+def scaling_memory():
+    _life_of_a_graph(10)
+    large, small = (peak_bytes(lambda n=n: _life_of_a_graph(n)) for n in (100_000, 10_000))
+    return Measurement(large, small, "10,000 nodes", "B")

@@ -1,0 +1,78 @@
+import json
+import os
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import customops as co
+from customops.cli import main
+from tests.graph.test_files import FIXTURE
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    graph = co.trace(lambda x, k: (co.named(x * k, "file"), -x), co.Spec("n"), co.Spec(()))
+    co.save(graph, "net.cops")
+    np.save("x.npy", [1.0, 2.0])
+    np.save("k=3.npy", 3.0)
+    np.save("ints.npy", [1, 2])
+    np.save("objects.npy", np.array([{}]))
+    np.savez("both.npz", x=[1.0, 2.0], k=3.0)
+
+
+def test_inspect(capsys):
+    assert main(["inspect", str(FIXTURE), "--svg", "picture.svg"]) == 0
+    printed = capsys.readouterr().out
+    assert str(co.load(FIXTURE)) in printed and "weights: 1 array, 6 values, 24 bytes" in printed
+    assert os.path.getsize("picture.svg")
+    assert main(["inspect", str(FIXTURE), "--json"]) == 0
+    summary = json.loads(capsys.readouterr().out)
+    assert summary["inputs"][0] == {"name": "x", "dtype": "float32", "shape": ["batch", 3]}
+    assert summary["ops"]["scan"] == 1 and summary["state"][0]["name"] == "total"
+
+
+@pytest.mark.parametrize(
+    "inputs",
+    [
+        "--input x=x.npy --input k=k=3.npy",
+        "-i 1=k=3.npy 0=x.npy",
+        "-i both.npz",
+        "-i x=both.npz k=both.npz",
+    ],
+)
+def test_run_writes_each_output_by_name(inputs):
+    assert main(["run", "net.cops", *inputs.split(), "--output", "out.npz"]) == 0
+    with np.load("out.npz") as outputs:
+        assert list(outputs) == ["file", "output_1"]
+        assert_array_equal([outputs["file"], outputs["output_1"]], [[3, 6], [-1, -2]])
+
+
+def test_run_prints_or_writes_a_single_array(capsys):
+    co.save(co.trace(np.negative, co.Spec(2)), "one.cops")
+    assert main(["run", "one.cops", "-i", "x.npy"]) == 0
+    assert capsys.readouterr().out == "output_0: float64[2] = [-1. -2.]\n"
+    assert main(["run", "one.cops", "-i", "x.npy", "-o", "y.npy"]) == 0
+    assert_array_equal(np.load("y.npy"), [-1, -2])
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("inspect nothing.cops", "nothing.cops"),
+        ("inspect x.npy", "not a zip"),
+        ("inspect net.cops --max-bytes 10", "limit of 10"),
+        ("run net.cops -i x=x.npy", "no value for ['k']"),
+        ("run net.cops -i y=x.npy", "no input 'y'"),
+        ("run net.cops -i x.npy", "say which"),
+        ("run net.cops -i both.npz x=x.npy", "twice"),
+        ("run net.cops -i x=ints.npy k=k=3.npy", "int64, expected float64"),
+        ("run net.cops -i x=objects.npy", "file of numbers"),
+        ("run net.cops -i both.npz -o out.npy", "write a .npz"),
+        ("run net.cops -i both.npz -o nowhere/out.npz", "nowhere/out.npz"),
+    ],
+)
+def test_a_wrong_call_exits_with_its_cause(command, message, capsys):
+    assert main(command.split()) == 2
+    assert message in capsys.readouterr().err
