@@ -104,7 +104,7 @@ class Dim:
     `np.sqrt(n)`, gives a Tensor of the graph.
     """
 
-    __slots__ = ("_text", "names", "terms")
+    __slots__ = ("_text", "is_unknown", "name", "names", "terms")
 
     def __init__(self, terms: Terms) -> None:
         self.terms = terms
@@ -112,15 +112,9 @@ class Dim:
             name for monomial in terms for atom in monomial for name in _atom_names(atom)
         )
         self._text = _polynomial_text(terms)
-
-    @property
-    def name(self) -> str | None:
+        self.name = self._text if self._text in self.names else None
         """The name, if this size is a bare name."""
-        return self._text if self._text in self.names else None
-
-    @property
-    def is_unknown(self) -> bool:
-        return any(name.startswith(_UNKNOWN_PREFIX) for name in self.names)
+        self.is_unknown = any(name.startswith(_UNKNOWN_PREFIX) for name in self.names)
 
     def __str__(self) -> str:
         return self._text
@@ -213,11 +207,13 @@ def unknown() -> Dim:
 
 def is_static(shape: Iterable[Size]) -> bool:
     """Whether every size is an int."""
-    return not any(isinstance(size, Dim) for size in shape)
+    return Dim not in map(type, shape)
 
 
 def compatible(a: Size | Sequence[Size], b: Size | Sequence[Size]) -> bool:
     """Whether two sizes, or two shapes, may be equal once their names have values."""
+    if a is b:
+        return True
     if isinstance(a, Sequence) and isinstance(b, Sequence):
         return len(a) == len(b) and all(map(compatible, a, b))
     difference: Size = operator.sub(a, b)
@@ -249,6 +245,8 @@ def maximum(a: Size, b: Size) -> Size:
 
 def broadcast_shapes(*shapes: Sequence[Size]) -> Shape:
     """`np.broadcast_shapes` for shapes that may hold symbolic sizes."""
+    if len(shapes) == 1 or (len(shapes) == 2 and shapes[0] == shapes[1]):
+        return tuple(shapes[0])
     result: list[Size] = []
     for sizes in itertools.zip_longest(*map(reversed, shapes), fillvalue=1):
         try:
@@ -268,6 +266,8 @@ def substitute(size: Size, values: Mapping[str, Size]) -> Size:
         return size
     if size._text in values:
         return values[size._text]
+    if size.name:
+        return size
     return sum(c * _product(monomial, values) for monomial, c in size.terms.items())
 
 

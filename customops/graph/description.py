@@ -5,7 +5,7 @@ The data holds ops, arrays and symbolic sizes as they are; `core.serialization` 
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import functools
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -37,10 +37,16 @@ def describe(graph: Graph) -> dict[str, Any]:
     numbered: Sizes = {}  # unknown sizes count from 0, so that equal graphs give equal data
 
     def canonical(size: dims.Dim) -> dims.Size:
+        if not size.is_unknown:
+            return size
         for name in sorted(size.names):
             if name not in numbered and dims.named(name).is_unknown:
                 numbered[name] = dims.named(f"?{len(numbered)}")
         return dims.substitute(size, numbered)
+
+    @functools.cache
+    def dtype_name(dtype: np.dtype[Any]) -> str:
+        return dtype.name
 
     def references(values: tuple[Value, ...]) -> list[list[int]]:
         return [[places[node], port] for node, port in values]
@@ -48,7 +54,7 @@ def describe(graph: Graph) -> dict[str, Any]:
     def output(spec: Spec, name: str) -> dict[str, Any]:
         shape = [size if type(size) is int else canonical(size) for size in spec.shape]
         shape = [str(size) if getattr(size, "name", None) else size for size in shape]
-        return {"dtype": spec.dtype.name, "shape": shape} | ({"name": name} if name else {})
+        return {"dtype": dtype_name(spec.dtype), "shape": shape} | ({"name": name} if name else {})
 
     def entry(node: Node) -> dict[str, Any]:
         data: dict[str, Any] = {"kind": node.kind}
@@ -95,6 +101,7 @@ class _Reader:
         self._ops, self._entries = ops, entries
         self._nodes: list[Node] = []
         self._sizes: Sizes = {}
+        self._specs: dict[Any, Spec] = {}  # few are distinct, and making one takes long
         for entry in entries:
             try:
                 self._nodes.append(self._node(entry))
@@ -130,7 +137,7 @@ class _Reader:
     def _node(self, entry: Any) -> Node:
         kind, args = _field(entry, "kind", str), self.values(entry, "inputs")
         outputs = _field(entry, "outputs", list)
-        stored = [Spec(_field(y, "shape", list), _field(y, "dtype", str)) for y in outputs]
+        stored = [self._spec(_field(y, "shape", list), _field(y, "dtype", str)) for y in outputs]
         if kind == "op":
             index = _field(entry, "op", int)
             if not 0 <= index < len(self._ops) or not isinstance(self._ops[index], UserFunction):
@@ -155,6 +162,12 @@ class _Reader:
         node.derived = bool(entry.get("derived"))
         return node
 
+    def _spec(self, shape: list[Any], dtype: str) -> Spec:
+        key = repr(shape) if dims.is_static(shape) else len(self._specs), dtype
+        if key not in self._specs:
+            self._specs[key] = Spec(shape, dtype)
+        return self._specs[key]
+
     def _plain(self, kind: str, entry: Any, args: list[Value], spec: Spec) -> Value:
         if kind == "parameter":
             for name in {name for size in sizes_in(spec) for name in size.names}:
@@ -176,7 +189,7 @@ class _Reader:
 
 
 def _field(data: Any, key: str, kind: type) -> Any:
-    if not isinstance(data, Mapping) or key not in data:
+    if not isinstance(data, dict) or key not in data:
         raise SerializationError(f"expected an object with the key {key!r}.")
     if type(data[key]) is not kind:
         expected = _TYPE_NAMES.get(kind, f"a stored {kind.__name__}")

@@ -112,9 +112,10 @@ class _Replacement:
 
     def result(self) -> Graph:
         graph = self.graph
-        self.rewriter.map(graph.input_values, graph.input_values)
+        kept = [value for value in graph.input_values if value not in self.table]
+        self.rewriter.map(kept, kept)
         roots = [*graph.output_values, *graph.sink_values]
-        for root in roots:
+        for root in (*graph.input_values, *roots):  # the inputs first, since they give the sizes
             self._resolve(self._source(root, None))
         self.rewriter.check_derivatives("replace")
         ends = [self._image(root, None) for root in roots]
@@ -128,7 +129,7 @@ class _Replacement:
         for old in graph.input_values:
             if old not in self.table:
                 inputs.append(old)
-            elif old in self.finals:
+            else:
                 found = parameters([self.finals[old]])
                 inputs += [v for v in found if v == old or v.node not in self.own]
         inputs = list(dict.fromkeys(inputs + parameters(ends)))

@@ -30,8 +30,8 @@ def interpret(graph: Graph, given: Mapping[Value, Array]) -> list[Array]:
         op, data = substituted((node.op, node.data), sizes) if node.sizes else (node.op, node.data)
         if op is not None:
             outputs = op.inline(args) if isinstance(op, Structured) else None
-            if outputs is None:
-                outputs = hooks.as_tuple(bind(op, args))
+            if outputs is None:  # with symbolic sizes, even a call on constants joins the graph
+                outputs = hooks.as_tuple(op(*args) if op._sized else bind(op, args))
             hooks.check_against_specs(op, outputs, node.specs)
         elif node.kind == "constant":
             outputs = [values.get(Value(node), data)]

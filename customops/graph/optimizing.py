@@ -28,12 +28,12 @@ class _Optimizer(Rewriter):
         super().__init__()
         self._seen: dict[Any, list[Value]] = {}
 
-    def copy(self, node: Node, names: tuple[str, ...] | None = None) -> None:
+    def copy(self, node: Node) -> None:
         args = self[node.args]
         if node.kind in ("named", "read_value", "assign"):
             self.map(node.values, args)
             return
-        self.map(node.values, self._shared(self.rebuilt(node, args)[0].node))
+        self._follow(node, self._shared(self.rebuilt(node, args)[0].node))
 
     def _shared(self, node: Node) -> list[Value]:
         key: Any

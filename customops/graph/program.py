@@ -30,7 +30,8 @@ __all__: list[str] = []
 Registers = list[Any]
 Step = tuple[Callable[..., Any], int, int, int, int, int, Node]
 """(function, a, b, out, x, y, node): `r[out] = function(r[a], r[b])`, then x and y are freed.
-Without `b` the function takes one value; without `a` it takes the registers and does the rest."""
+Without `b` the function takes one value, and a negative `a` marks it as a `forward` that needs no
+ctx. Without `a` it takes the registers and does the rest."""
 
 _NONE = 0  # the register that stands for no register
 _NO_REGISTERS = (_NONE,) * 5
@@ -87,8 +88,12 @@ class Program:
             for function, a, b, out, x, y, node in self._steps:  # noqa: B007
                 if b:
                     r[out] = function(r[a], r[b])
-                elif a:
+                elif a > 0:
                     r[out] = function(r[a])
+                elif a:
+                    lent = r[-a].view()
+                    lent.setflags(False)
+                    r[out] = _asarray(function(None, lent))
                 else:
                     function(r)
                 r[x] = r[y] = None
@@ -154,7 +159,9 @@ class Program:
             function, dying = ufuncs[node], self._dying(node)
             args = [self._slots[arg] for arg in node.args]
             out = self._slots[Value(node)]
-            if function is None and len(args) in (1, 2):
+            if function is None and len(args) == 1 and not _needs_context(node):
+                function, args = node.op.forward, [-args[0]]
+            elif function is None and len(args) in (1, 2):
                 function = _forward(node.op, node)
             elif function is None:
                 step = _wide_step(node, _forward(node.op, node), args, out, dying)
@@ -215,20 +222,19 @@ def _forward(op: UserFunction, node: Node) -> Callable[..., Any]:
         inputs = tuple([read_only(_asarray(x)) for x in args])
         return _asarray(forward(Context(op, inputs, needs_grad, types), *inputs))
 
-    def unary(x: Array) -> Array:
-        x = x.view()
-        x.setflags(False)
-        return _asarray(forward(None, x))
-
     def binary(x: Array, y: Array) -> Array:
         x, y = x.view(), y.view()
         x.setflags(False)
         y.setflags(False)
         return _asarray(forward(None, x, y))
 
-    if _reads_context(type(op).forward) or not all(arg.shape for arg in node.args):
-        return general
-    return {1: unary, 2: binary}.get(len(node.args), general)  # type: ignore[return-value]
+    return binary if len(node.args) == 2 and not _needs_context(node) else general
+
+
+def _needs_context(node: Node) -> bool:
+    """Whether a call needs the general path: its hook reads ctx, or may get a NumPy scalar."""
+    op: Any = node.op
+    return _reads_context(type(op).forward) or not all(arg.shape for arg in node.args)
 
 
 def _wide_step(

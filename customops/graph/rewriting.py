@@ -35,9 +35,15 @@ class Rewriter:
         if not all(old.node.static for old in olds):
             learn(olds, news, self.sizes)
 
-    def copy(self, node: Node, names: tuple[str, ...] | None = None) -> None:
+    def copy(self, node: Node) -> None:
         """Map the values of `node`, whose arguments are mapped already."""
-        self.map(node.values, self.rebuilt(node, self[node.args], names))
+        self._follow(node, self.rebuilt(node, self[node.args]))
+
+    def _follow(self, node: Node, news: list[Value]) -> None:
+        if news[0].node.specs is node.specs and not node.measures:  # there is nothing to learn
+            self.values.update(zip(node.values, news, strict=True))
+        else:
+            self.map(node.values, news)
 
     def rebuilt(
         self, node: Node, args: list[Value], names: tuple[str, ...] | None = None
@@ -48,7 +54,11 @@ class Rewriter:
             op, data = substituted((op, data), self.sizes)
         if op is node.op and data is node.data and names is None and tuple(args) == node.args:
             return node.values
-        if op is not None:
+        same = all([new.spec is old.spec for new, old in zip(args, node.args, strict=True)])
+        if op is not None and op is node.op and same and not node.measures:
+            new = Node("op", tuple(args), node.specs)
+            new.op, new.several, new.sizes = op, node.several, node.sizes
+        elif op is not None:
             new = called(node, op, args)
         elif node.kind == "size":
             new = nodes.size(data, node.specs[0].dtype).node

@@ -82,7 +82,7 @@ def learn(declared: Iterable[Any], actual: Iterable[Any], sizes: Sizes) -> Sizes
         for old, new in zip(declared, actual, strict=True)
         if len(old.shape) == len(new.shape)
         for size, value in zip(old.shape, new.shape, strict=True)
-        if type(size) is Dim
+        if type(size) is Dim and str(size) not in sizes
     ]
     for size, value in sorted(pairs, key=lambda pair: len(pair[0].names) + (not pair[0].name)):
         dims.solve(size, value, sizes)
@@ -91,7 +91,8 @@ def learn(declared: Iterable[Any], actual: Iterable[Any], sizes: Sizes) -> Sizes
 
 def fits(declared: Any, actual: Any, sizes: Sizes) -> bool:
     """Whether a value may have the declared shape, given what the names stand for."""
-    return dims.compatible([dims.substitute(size, sizes) for size in declared.shape], actual.shape)
+    expected = tuple([dims.substitute(size, sizes) for size in declared.shape])
+    return expected == actual.shape or dims.compatible(expected, actual.shape)
 
 
 def with_new_unknowns(spec: Spec) -> Spec:

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ..core import dims, tensor
-from ..core.arrays import Array, freeze, is_frozen
+from ..core.arrays import Array, snapshot
 from ..core.dispatch import implements
 from ..core.errors import TracingError, registered_name
 from ..core.function import UserFunction
@@ -21,8 +21,6 @@ from ..grad.rule_ops import Rule
 from . import expansion, nodes
 
 __all__: list[str] = []
-
-_SHARED_COPY_BYTES = 4096
 
 
 class Symbolic(Tensor):
@@ -96,10 +94,9 @@ class Recorder(Trace):
         if any(type(x) is Weak for x in inputs):
             inputs = _promoted(inputs)
         node = nodes.call(op, [self.value_of(x) for x in inputs])
-        if registered_name(op) == "user_matmul":  # the one built-in op that takes a label
+        if op._fields and registered_name(op) == "user_matmul":  # it alone takes a label
             node.names, node.soft_names = (op.name,), True  # type: ignore[attr-defined]
-        outputs = tuple(map(self.wrap, node.values))
-        return outputs if node.several else outputs[0]
+        return tuple(map(self.wrap, node.values)) if node.several else self.wrap(nodes.Value(node))
 
     def value_of(self, x: Array) -> nodes.Value:
         """The value that stands for a Tensor or an array."""
@@ -158,20 +155,6 @@ def innermost(value: Any) -> Any:
 
 def any_symbolic(values: Sequence[Any]) -> bool:
     return any(isinstance(innermost(value), Symbolic) for value in values)
-
-
-_copies: weakref.WeakValueDictionary[Any, Array] = weakref.WeakValueDictionary()
-
-
-def snapshot(array: Array) -> Array:
-    """A frozen copy. A large array that is used again and again, unchanged, is held once."""
-    if array.nbytes < _SHARED_COPY_BYTES or 0 in array.strides or is_frozen(array):
-        return freeze(array)
-    key = array.__array_interface__["data"][0], array.shape, array.strides, array.dtype
-    copy = _copies.get(key)
-    if copy is None or copy.tobytes() != array.tobytes():
-        copy = _copies[key] = freeze(array)
-    return copy
 
 
 def _promoted(inputs: Sequence[Array]) -> list[Array]:

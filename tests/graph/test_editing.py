@@ -185,6 +185,11 @@ def test_replacing_inputs_and_weights(net, x, w):
     assert_allclose(net.replace({"w": co.parameter((3, 3))})(x, -w), layers(x, np.tanh, -w))
 
 
+def test_sizes_follow_a_replaced_input():
+    graph = co.trace(lambda x: x.shape[0] * x, co.Spec("n"))
+    assert_array_equal(graph.replace({"x": co.parameter("m")[1:]})(np.ones(3)), [2, 2])
+
+
 def test_a_measured_size_follows_the_replacement():
     def f(x):
         return x * co.named(Positives()(co.named(x + 0, "h")), "kept").shape[0]
