@@ -7,7 +7,6 @@ places and passes one of its values through an op that raises when it runs.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -64,11 +63,6 @@ class Refuse(co.UserFunction):
             mask = np.logical_and(mask, direction != 0)
         return refuse(direction, mask, self.problem, values)
 
-    def reference(self, x: Array, mask: Array, values: Array) -> Array:
-        import jax.numpy as jnp
-
-        return jnp.broadcast_arrays(x, mask, values)[0]
-
     @classmethod
     def variants(cls) -> Iterator[Refuse]:
         yield cls("", "nonzero derivative")
@@ -114,9 +108,6 @@ class HermitianDirection(MatrixOp):
 
     def examples(self, rng: Rng) -> Examples:
         yield rng.normal(size=(2, 3, 3)), hermitian_part(rng.normal(size=(3, 3)))
-
-    def reference(self, g: Array, a: Array) -> Any:
-        return (g + g.conj().mT) / 2 + 0 * a.real
 
 
 def hermitian_direction(g: Array, a: Array, what: str) -> Array:

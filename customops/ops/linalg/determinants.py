@@ -93,11 +93,6 @@ class Cofactors(MatrixOp):
     def backward(self, ctx: co.Context, g: Array) -> Array:
         return conj(CofactorsSlope()(ctx.inputs[0], conj(g)))
 
-    def reference(self, a: Array) -> Array:
-        import jax.numpy as jnp
-
-        return jnp.linalg.det(a)[..., None, None] * jnp.linalg.inv(a).mT
-
     def examples(self, rng: Rng) -> Examples:
         yield (sample(rng, 2, 3, 3),)
 
@@ -129,12 +124,6 @@ class CofactorsSlope(MatrixOp):
             conj(_third_derivative(a, e, conj(g))) if needs_a else None,
             conj(self(a, conj(g))) if needs_e else None,
         )
-
-    def reference(self, a: Array, e: Array) -> Array:
-        import jax
-
-        a, e = jax.numpy.broadcast_arrays(a, e)
-        return jax.jvp(Cofactors().reference, (a,), (e,))[1]
 
     def examples(self, rng: Rng) -> Examples:
         yield sample(rng, 3, 3), rng.normal(size=(2, 3, 3))

@@ -27,6 +27,7 @@ from ._matrices import (
     real_dtype,
     row,
 )
+from ._references import keeping_real, mirrored
 from ._spectra import Spectrum, columns_used, separated, without_phase
 from .determinants import slogdet
 from .systems import inv, solve
@@ -96,6 +97,12 @@ class Eigh(_Hermitian):
         core = spectrum.last_order(core)
         return hermitian_direction(v @ core @ adjoint(v), a, "eigh")
 
+    def reference(self, a: Array) -> tuple[Array, Array]:
+        import jax.numpy as jnp
+
+        w, v = jnp.linalg.eigh(mirrored(a, self.UPLO == "U"), self.UPLO)
+        return w, v * keeping_real(v[..., :1, :] if self.UPLO == "L" else v[..., -1:, :])
+
 
 @co.register("linalg.eigvalsh")
 class Eigvalsh(_Hermitian):
@@ -118,6 +125,11 @@ class Eigvalsh(_Hermitian):
     def backward(self, ctx: co.Context, gw: Array) -> Array:
         w, v = Eigh(self.UPLO)(*ctx.inputs) if ctx.higher_order else ctx.state
         return _eigvalsh_pullback(ctx, w, v, gw, "eigvalsh")
+
+    def reference(self, a: Array) -> Array:
+        import jax.numpy as jnp
+
+        return jnp.linalg.eigvalsh(mirrored(a, self.UPLO == "U"))
 
 
 def _eigh(a: Array, triangle: Any) -> tuple[Array, Array]:

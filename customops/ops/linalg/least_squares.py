@@ -12,6 +12,7 @@ from customops import Array
 
 from .._common import Examples, Rng, conj, full
 from ._guards import refuse
+from ._householder import Householder
 from ._matrices import (
     MatrixOp,
     System,
@@ -23,7 +24,6 @@ from ._matrices import (
     exceeds,
     from_columns,
     in_double,
-    is_complex,
     matrices,
     outer,
     real_dtype,
@@ -37,9 +37,6 @@ from .singular import Svd, values_pullback
 __all__ = ["legacy_lstsq", "lstsq"]
 
 _EPS = float(np.finfo(np.float64).eps)
-_WORTH_QR = 4096  # entries; below it the SVD costs less than the calls into SciPy
-_QR_BLOCK = 32
-_SAFE_RANGE = 1e140  # beyond it the SVD, which rescales, takes over
 
 
 @co.register("linalg.lstsq")
@@ -101,14 +98,18 @@ class Lstsq(System):
             ga, gb = ctx.state.pullback(gx, weights, needs_a)
         if ctx.has_grad[3] and needs_a:
             gs = co.sum_to(gs, (*a.shape[:-2], gs.shape[-1]))
-            ga = ga + values_pullback(*Svd(False)(a), gs, "svdvals")
+            if ctx.higher_order:
+                u, s, vh = Svd(False)(a)
+                ga = ga + values_pullback(u, s, vh, gs, "svdvals")
+            else:
+                ga = ga + ctx.state.values_pullback(gs)
         return ga, from_columns(gb, b)
 
     def _traced_pullback(
         self, a: Array, b: Array, x: Array, gx: Array, weights: Array, needs_a: bool
     ) -> tuple[Array, Array]:
         a, rcond = a.astype(x.dtype, copy=False), self._cutoff()
-        wide = in_double(a)  # so that None means the cutoff that forward took
+        wide = in_double(a)  # so that the rank is the one that forward found
         return solution_pullback(
             a, b, x, Pinv(rcond)(wide), gx, weights, lambda g: PinvCoupling(rcond)(wide, g), needs_a
         )
@@ -163,57 +164,39 @@ class _FitBySvd:
         p = self.svd.pseudoinverse()
         return solution_pullback(self.a, self.b, self.x, p, gx, weights, self.svd.coupled, needs_a)
 
+    def values_pullback(self, gs: Array) -> Array:
+        return values_pullback(self.svd.u, self.s, self.svd.vh, gs, "svdvals")
+
 
 class _FitByQr:
-    """One large matrix of full column rank, where P = R^-1 Q^H and Q is never formed.
+    """One large matrix of full column rank, where P = R^-1 Q^H."""
 
-    Every product goes through SciPy, so that only one BLAS thread pool is at work.
-    """
-
-    x: Array
-    squares: Array
-    _tail: Array
-
-    def __init__(self, a: Array) -> None:
-        from scipy.linalg import get_blas_funcs, get_lapack_funcs, svdvals
-
-        self.rank = n = a.shape[1]
-        geqrt, self._gemqrt = get_lapack_funcs(("geqrt", "gemqrt"), (a,))
-        self._trsm, self._gemm = get_blas_funcs(("trsm", "gemm"), (a,))
-        self._reflections, self._blocks, _ = geqrt(min(n, _QR_BLOCK), a)
-        self._r = np.asfortranarray(np.triu(self._reflections[:n]))
-        usable = np.isfinite(self._r).all()
-        self.s = svdvals(self._r, check_finite=False) if usable else np.zeros(n)
+    def __init__(self, qr: Householder, s: Array, b: Array) -> None:
+        self.qr, self.s, self.rank = qr, s, len(s)
+        head, self.tail = np.split(qr.rotate(b, back=True), [self.rank])
+        self.x, self.squares = qr.solve(head), _squares(self.tail)
+        self.values_pullback = qr.values_pullback
 
     @classmethod
     def attempt(cls, a: Array, b: Array, rcond: float) -> _FitByQr | None:
         """The fit, if this is the case for it."""
-        if a.ndim > 2 or b.ndim > 2 or a.size < _WORTH_QR or len(a) < a.shape[1] or not b.size:
+        if b.ndim > 2 or not b.size or not (qr := Householder.attempt(a)):
             return None
-        fit = cls(a)
-        largest, smallest = fit.s[[0, -1]]
-        if not (smallest > max(rcond * largest, 1 / _SAFE_RANGE) and largest < _SAFE_RANGE):
-            return None
-        rotated = fit._rotate(b, "C" if is_complex(a) else "T")
-        fit._tail = rotated[fit.rank :]
-        fit.x, fit.squares = fit._trsm(1, fit._r, rotated[: fit.rank]), _squares(fit._tail)
-        return fit
+        s = qr.singular_values()
+        return cls(qr, s, b) if s[-1] > rcond * s[0] else None
 
     def pullback(self, gx: Array, weights: Array, needs_a: bool) -> tuple[Array, Array]:
         n, k = self.x.shape
-        rotated = np.zeros((n + len(self._tail), 2 * k), self.x.dtype, order="F")
-        rotated[:n, :k] = head = self._trsm(1, self._r, gx, trans_a=2)
-        rotated[n:, k:] = self._tail
+        rotated = np.zeros((n + len(self.tail), 2 * k), self.x.dtype, order="F")
+        rotated[:n, :k] = head = self.qr.solve(gx, back=True)
+        rotated[n:, k:] = self.tail
         if weights is not None:
-            rotated[n:, :k] = self._tail * weights
-        both = self._rotate(rotated, "N")  # gB and the residual, side by side
+            rotated[n:, :k] = self.tail * weights
+        both = self.qr.rotate(rotated)  # gB and the residual, side by side
         if not needs_a:
             return None, both[:, :k]
-        partners = np.concatenate([-self.x, self._trsm(1, self._r, head)], axis=1)
-        return self._gemm(1, conj(partners), both, trans_b=1).T, both[:, :k]
-
-    def _rotate(self, x: Array, trans: str) -> Array:
-        return self._gemqrt(self._reflections, self._blocks, x, "L", trans)[0]
+        partners = np.concatenate([-self.x, self.qr.solve(head)], axis=1)
+        return self.qr.product(conj(partners), both.T).T, both[:, :k]
 
 
 def _squares(residual: Array) -> Array:

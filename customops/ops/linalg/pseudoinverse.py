@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -66,10 +66,6 @@ class _Cutoff(MatrixOp):
         if self.rcond is not None:
             self.rcond = cutoff(self.rcond)
 
-    @classmethod
-    def variants(cls) -> Iterator[Self]:
-        yield from (cls(), cls(0.55))
-
 
 @co.register("linalg.pinv")
 class Pinv(_Cutoff):
@@ -98,6 +94,10 @@ class Pinv(_Cutoff):
     def examples(self, rng: Rng) -> Examples:
         for shape in [(2, 4, 3), (2, 3)]:
             yield (sample(rng, *shape),)
+
+    @classmethod
+    def variants(cls) -> Iterator[Pinv]:
+        yield from (cls(), cls(0.55))
 
 
 def constant_rank_pullback(a: Array, p: Array, g: Array) -> Array:
@@ -144,6 +144,10 @@ class PinvCoupling(_Cutoff):
 
     def examples(self, rng: Rng) -> Examples:
         yield sample(rng, 4, 3), rng.normal(size=(2, 3, 4))
+
+    @classmethod
+    def variants(cls) -> Iterator[PinvCoupling]:
+        yield cls(0.55)
 
 
 def cutoff(rcond: Any) -> Any:

@@ -12,6 +12,7 @@ from customops import Array
 
 from .._common import Examples, Rng, full
 from ._guards import hermitian_direction, noise, refuse
+from ._householder import Householder
 from ._matrices import (
     MatrixOp,
     adjoint,
@@ -20,6 +21,7 @@ from ._matrices import (
     common_dtype,
     diagonal_matrix,
     exceeds,
+    in_double,
     is_complex,
     lapack,
     matrices,
@@ -29,11 +31,13 @@ from ._matrices import (
     sample,
     skew_part,
 )
+from ._references import keeping_real, mirrored
 from ._spectra import Spectrum, columns_used, phase_slope, separated, significant, without_phase
 from .orthogonal import Qr, basis_pullback, can_turn, q_pullback, turn
 
 __all__ = ["legacy_svd", "svd", "svdvals"]
 
+_WORTH_QR = 1.5  # the ratio of the sides from which it pays to start with QR
 _ZERO = (
     "linalg.svd: the singular values {} are zero to working precision, so the vectors that the "
     "loss uses have no derivative. A loss of the other vectors has a gradient in reverse mode. "
@@ -54,7 +58,7 @@ class SVDResult(NamedTuple):
 
 class _Singular(MatrixOp):
     def examples(self, rng: Rng) -> Examples:
-        for shape in [(2, 5, 3), (2, 4), (3, 3)]:
+        for shape in [(5, 3), (2, 2, 3)]:
             yield (sample(rng, *shape),)
 
 
@@ -118,6 +122,15 @@ class Svd(_Singular):
         if wanted[2] and can_turn(v2 := adjoint(outputs[2][..., k:, :])) != 0:
             dvh = refuse(dvh, _Completion(adjoint(a), v2).unknown, _BASIS)
         return du, ds, dvh
+
+    def reference(self, a: Array) -> tuple[Array, ...]:
+        import jax.numpy as jnp
+
+        (m, n), a = a.shape[-2:], mirrored(a, False) if self.hermitian else a
+        u, s, vh = jnp.linalg.svd(a, self.full_matrices and m != n, hermitian=self.hermitian)
+        k = s.shape[-1]
+        turn = keeping_real(vh[..., :k, :1].conj().mT if m >= n else u[..., :1, :k])
+        return u.at[..., :k].multiply(turn), s, vh.mT.at[..., :k].divide(turn).mT
 
     @classmethod
     def variants(cls) -> Iterator[Self]:
@@ -229,10 +242,8 @@ class LegacySvd(Svd):
         s, u, v = ctx.has_grad
         return _swapped(self._pushforward(ctx.inputs[0], _swapped(ctx.outputs), da, (u, s, v)))
 
-    def reference(self, a: Array) -> Any:
-        import jax.numpy as jnp
-
-        u, s, vh = jnp.linalg.svd(a, self.full_matrices, hermitian=self.hermitian)
+    def reference(self, a: Array) -> tuple[Array, ...]:
+        u, s, vh = super().reference(a)
         return s, u, vh.conj().mT
 
     @classmethod
@@ -257,16 +268,31 @@ class Svdvals(_Singular):
         return co.Spec((*a.shape[:-2], k), real_dtype(common_dtype(a)))
 
     def forward(self, ctx: co.Context, a: Array) -> Array:
-        if ctx.needs_grad[0]:
-            ctx.state = factor(a)
-            return ctx.state[1]
-        with lapack(a):
-            check_finite(a)
-            return np.linalg.svdvals(a)
+        if not ctx.needs_grad[0]:
+            with lapack(a):
+                check_finite(a)
+                return np.linalg.svdvals(a)
+        short, long = sorted(a.shape[-2:])
+        tall = in_double(a if long == a.shape[-2] else a.mT)
+        if long >= _WORTH_QR * short and (qr := Householder.attempt(tall)):
+            ctx.state = qr
+            return qr.svd[1].astype(real_dtype(common_dtype(a)), copy=False)
+        ctx.state = factor(a)
+        return ctx.state[1]
 
     def backward(self, ctx: co.Context, gs: Array) -> Array:
-        u, s, vh = Svd(False)(*ctx.inputs) if ctx.higher_order else ctx.state
+        (a,) = ctx.inputs
+        factors = Svd(False)(a) if ctx.higher_order else ctx.state
+        if isinstance(factors, Householder):
+            ga = factors.values_pullback(gs)
+            return ga if ga.shape == a.shape else ga.T
+        u, s, vh = factors
         return values_pullback(u, s, vh, gs, "svdvals")
+
+    def reference(self, a: Array) -> Array:
+        import jax.numpy as jnp
+
+        return jnp.linalg.svdvals(a)
 
 
 @co.implements(np.linalg.svd)

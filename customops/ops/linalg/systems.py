@@ -30,6 +30,7 @@ from ._matrices import (
     sample,
     side_by_side,
 )
+from ._references import mirrored
 
 __all__ = ["cholesky", "inv", "solve", "solve_triangular"]
 
@@ -256,7 +257,7 @@ class Cholesky(MatrixOp):
     def reference(self, a: Array) -> Any:
         import jax.numpy as jnp
 
-        return jnp.linalg.cholesky(a, upper=self.upper)
+        return jnp.linalg.cholesky(mirrored(a, self.upper), upper=self.upper)
 
     @classmethod
     def variants(cls) -> Iterator[Cholesky]:
