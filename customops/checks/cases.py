@@ -28,6 +28,8 @@ unusual magnitudes. Only on an ordinary one must `forward` work."""
 _LARGE = 20_000
 _EXAMPLE_DRAWS = 3
 _MOST_EXAMPLES = 200
+_PRECISION_REGIMES = {"ordinary", "wide", "zeros", "tiny", "large", "huge"}
+"""Enough for a dtype that is verified in a wider form too."""
 
 
 class Case(NamedTuple):
@@ -98,7 +100,10 @@ def generated_cases(op: UserFunction, seed: int) -> Iterator[Case]:
     floating = any(not op._plan.domain(i).is_integer for i in range(count))
     for dtype in _dtypes(op)[: None if floating else 1]:
         rng = sampling.generator(seed, f"inputs {dtype.kind}")
+        narrow = dtype != _widest(op, dtype)
         for sizes, label, kind, regimes in plans:
+            if narrow and not set(regimes) <= _PRECISION_REGIMES:
+                continue
             pool = np.array([1.0, -1.0]) * rng.uniform(0.3, 1.5, 2)
             inputs = [
                 sampling.sample(rng, _domain(op, i, sizes), shape, dtype, regime, pool)
@@ -261,6 +266,10 @@ def _dtypes(op: UserFunction) -> list[np.dtype[Any]]:
     """The op's dtypes with the most precise first, since the others are judged against them."""
     dtypes = map(np.dtype, dict.fromkeys(op.checks.dtypes))
     return sorted(dtypes, key=lambda dtype: (np.finfo(dtype).eps, dtype.kind == "c"))
+
+
+def _widest(op: UserFunction, dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return next(other for other in _dtypes(op) if other.kind == dtype.kind)
 
 
 def _cast(op: UserFunction, inputs: Sequence[Array], dtype: np.dtype[Any]) -> tuple[Array, ...]:

@@ -40,9 +40,10 @@ def diagnose(point: Point, index: int, pull: int, comparison: Comparison) -> Fin
                 candidate = undone()
             except Failure:
                 continue
-            if candidate is not None and candidate.shape == x.shape:
-                if _explains(comparison, sampling.hermitian(candidate) if symmetric else candidate):
-                    return Finding(cause, f"{what} {meaning}", comparison=comparison)
+            if candidate is None or candidate.shape != x.shape:
+                continue
+            if _explains(comparison, sampling.hermitian(candidate) if symmetric else candidate):
+                return Finding(cause, f"{what} {meaning}", comparison=comparison)
     sizes = _sizes(point, index)
     return by_values(comparison._replace(what=what), x, point.subject.name(index), sizes)
 
@@ -59,25 +60,21 @@ def by_values(
         pass
     elif not np.isfinite(got).all():
         cause = "non_finite"
-        meaning = f"is {got[~np.isfinite(got)][0]}{where}, although the function is finite and differentiable there."
+        meaning = f"is {got[~np.isfinite(got)][0]}{where}, although the derivative is finite."
     elif not got.any():
         cause, meaning = "zero", f"is zero{where}, but the true one is not."
     else:
         ratio = float(np.median(inner(got, true) / inner(true, true)))
         offset = np.mean(got - true)
-        lone = got.size == 1 and (
-            bool(where)
-            or (abs(ratio + 1) > 1e-4
-            and not _factor_hint(ratio, sizes or {})
-            and not _is_simple(ratio))
-        )
+        hint = _factor_hint(ratio, sizes or {})
+        lone = got.size == 1 and not (hint or _is_simple(ratio))  # any number is some multiple
         if _explains(comparison, np.where(wrong, -comparison.got, comparison.got)):
             cause, meaning = "sign", f"has the wrong sign{where}."
         elif not lone and _explains(
             comparison, np.where(wrong, comparison.got / ratio, comparison.got), 1e-3
         ):
             cause = "scale"
-            meaning = f"is {ratio:.6g} times the true one{where}{_factor_hint(ratio, sizes or {})}."
+            meaning = f"is {ratio:.6g} times the true one{where}{hint}."
         elif got.size > 2 and _explains(comparison, comparison.got - offset * wrong):
             meaning = f"is the true one plus {offset:.6g}{where}. Is a term missing?"
     return Finding(cause, f"{comparison.what} {meaning}", comparison=comparison)

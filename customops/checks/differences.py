@@ -120,6 +120,11 @@ class Search:
         excess = probe.excess
         if self.point.case.kind != "ordinary":
             excess = np.where(probe.rows.tainted, 0, excess)
+        # Smoothness along ties is no derivative, and neither is that of an axis too short to vary.
+        degenerate = (self.point.case.kind == "edge") & (probe.slope == 0)
+        excess = np.where(
+            ~np.isfinite(probe.claim) & (degenerate | (probe.rows.index is None)), 0, excess
+        )
         self._kinked |= not np.isfinite(probe.error).all()
         for cell in np.argsort(-excess, kind="stable")[: 1 if self.point.case.is_large else 3]:
             if excess[cell] > self.accuracy.slack:
@@ -143,6 +148,10 @@ class Search:
         gap = abs(probe.claim[cell] - probe.slope[cell])
         if not np.isfinite(gap):
             gap = 0.04 * (abs(probe.slope[cell]) + probe.size[cell] + probe.usual[cell])
+        elif probe.usual[
+            cell
+        ]:  # beside a pole, even the neighbours of a huge claim are far smaller
+            gap = min(gap, abs(probe.slope[cell]) + probe.usual[cell])
         cotangents = point.pulls[dispute.pull][0]
 
         def claim(gradients: list[Array]) -> Array:

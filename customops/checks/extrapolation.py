@@ -39,11 +39,14 @@ def extrapolated(fine: Array, coarse: Array, power: int = 2) -> Array:
     return fine + (fine - coarse) / (RATIO**power - 1)
 
 
-def slopes(steps: Array, ahead: Array, behind: Array, noise: Array, roughness: Array) -> Slopes:
+def slopes(
+    steps: Array, ahead: Array, behind: Array, noise: Array, roughness: Array, reach: Array
+) -> Slopes:
     """The slope at 0 of functions with f(step) - f(0) = ahead and f(-step) - f(0) = behind.
 
     `noise` is the rounding error expected in a value. `roughness` is the most by which a value
-    may be off for other reasons, such as a solver's tolerance.
+    may be off for other reasons, such as a solver's tolerance. Beyond a step of `reach`, a
+    function that varies no more than its noise may be oscillating unseen.
     """
     h = steps[:, None]
     central, bend = (ahead - behind) / (2 * h), (ahead + behind) / h
@@ -56,7 +59,7 @@ def slopes(steps: Array, ahead: Array, behind: Array, noise: Array, roughness: A
     # That also disqualifies steps that straddle an oscillation, a nearby kink or a pole.
     scatter = np.maximum.accumulate(np.nan_to_num((change + abs(jump)) * h, nan=np.inf), axis=0)
     variation = (abs(ahead) + abs(behind))[:-2]
-    converged = scatter <= np.maximum(1e-2 * variation, 30 * noise)
+    converged = scatter <= np.maximum(1e-2 * variation, 30 * noise * (h <= reach))
     errors = np.maximum(scatter, noise) / h
     best, error = _least(np.where(converged, errors, np.inf))
     slope = _at(refined, best)

@@ -22,6 +22,7 @@ from .gradients import check_gradients
 from .measures import epsilon, is_floating
 from .promises import linearity, purity
 from .report import Finding, Report, ranked
+from .runs import Run
 from .subjects import Arrays, Call, Cotangents, Failure, Needs, Subject, calling, filled
 from .survey import survey
 from .trial import Trial
@@ -47,7 +48,7 @@ def check_function(
     subject = _Function(f, args)
     if not subject.case.inputs:
         raise InputError(
-            "check_function: no argument is floating, so there is no gradient to check. Pass 3.0 for 3."
+            "check_function: no argument is floating, so nothing has a gradient. Pass 3.0 for 3."
         )
     name = getattr(f, "__qualname__", type(f).__name__)
     with verification.quiet():
@@ -61,7 +62,7 @@ def check_function(
         blamed = list(_blamed(calls, name, seed, rtol)) if own else []
     if own and not blamed and (stops := {label(c.op) for c in calls if c.op.checks.surrogate}):
         trial.note(
-            f"{' and '.join(sorted(stops))} deliberately gives a gradient that is not the derivative"
+            f"by design, the gradient of {' and '.join(sorted(stops))} is not its derivative"
         )
     if not own and not trial.compared:
         trial.note("finite differences could not judge the gradient at these arguments")
@@ -115,11 +116,13 @@ def _blamed(
             for number in np.unique(np.linspace(0, len(group) - 1, most).astype(int)):
                 if type(op) in guilty:
                     break
-                run = verification.Run(op, group[number].inputs, seed, rtol, group[number].needs)
+                run = Run(op, group[number].inputs, seed, rtol, group[number].needs)
                 for finding in ranked(run.trial.findings.values()):
                     guilty.add(type(op))
                     finding.op = verification.describe(op)
-                    finding.message = f"{label(op)} is to blame, at the inputs that {name} gives it: {finding.message}"
+                    finding.message = (
+                        f"{label(op)} is to blame, as {name} calls it: {finding.message}"
+                    )
                     finding.snippet = snippets.snippet(op, finding.inputs, {"seed": seed}, None)
                     yield finding
         if guilty:

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ..core.errors import count
 from . import diagnosis
 from .differences import WITNESS, Dispute, Search, gradient_by_differences
 from .points import Point
@@ -82,7 +81,7 @@ def _at_ties(point: Point, dispute: Dispute) -> Finding:
     total = sum(np.count_nonzero(v) for v in moving.values())
     what = f"the {point.subject.noun} for {names}"
     if total > 1:
-        what += f", summed over {count(total, 'tied element')},"
+        what += f" summed over {total} tied elements"
     values = (np.asarray(a[cell] / speed) for a in (probe.claim, probe.slope, probe.tolerance))
     finding = diagnosis.by_values(Comparison(what, WITNESS, *values))
     if total > 1:
@@ -105,9 +104,9 @@ def _scope(failed: Sequence[Point], passed: Sequence[Point]) -> str:
     ):
         return " It is right for real inputs."
     lowest = min(map(rank, failed))
-    if right := sorted({rank(p) for p in passed if rank(p) < lowest and p.case.size > 1}):
-        if all(rank(p) < lowest for p in passed if p.case.kind == "ordinary"):
-            return f" It is right for {' and '.join(f'{r}-D' for r in right)} inputs."
+    right = sorted({rank(p) for p in passed if rank(p) < lowest and p.case.size > 1})
+    if right and all(rank(p) < lowest for p in passed if p.case.kind == "ordinary"):
+        return f" It is right for {' and '.join(f'{r}-D' for r in right)} inputs."
     labels = list(dict.fromkeys(point.case.label for point in failed))
     if len(failed) < len(passed) and len(labels) <= 4:
         return f" It is wrong only for {'; '.join(labels)}."

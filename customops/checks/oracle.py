@@ -101,9 +101,9 @@ class _Oracle:
         trial = self._trial
         if point.case.kind != "ordinary" and not point.is_finite:
             return
-        if comparison is not None and point.is_ill_conditioned(10 * trial.tolerance(point)):
-            if point.case.kind != "special" or not self.explicit or not _is_plain(point):
-                return
+        rtol = 10 * trial.tolerance(point)
+        if comparison is not None and not _is_exact(point) and point.is_ill_conditioned(rtol):
+            return
         if self.explicit:
             yield Finding(
                 "value", f"{name} of forward differs from that of reference.", comparison=comparison
@@ -134,6 +134,8 @@ class _Oracle:
             return None
         wrong = comparison.excess > 1
         gap = largest(np.where(wrong, got - expected, 0)) or floor / rtol / 25
+        if max(largest(got), largest(expected)) < min(point.rounding, 100 * point.unit):
+            return None  # both are what rounding leaves of zero
         if point.unsteadiness(cotangents, lambda found: finite_part(found[index]), gap / 4):
             return None
         if not surrogate:
@@ -143,7 +145,7 @@ class _Oracle:
             )
             if np.any(sides_with_op & wrong):
                 trial.note(
-                    f"the oracle ({self._name}) is wrong about {what}: finite differences side with the op",
+                    f"the JAX oracle is wrong about {what}: finite differences side with the op",
                     point.case,
                 )
                 return None
@@ -204,11 +206,7 @@ class _Oracle:
             return jax.tree.map(np.asarray, self._compiled[key](point.inputs, pulls))
 
 
-def _is_plain(point: Point) -> bool:
-    """Whether a jump at this point comes from comparing inputs, on which both sides must agree."""
-    layout = point.layout
-    return (
-        layout is not None
-        and not any(layout.input_ranks)
-        and all(not np.any(x) for x in point.inputs if is_floating(x))
-    )
+def _is_exact(point: Point) -> bool:
+    """Whether an elementwise op got only zeros, so that rounding cannot excuse another value."""
+    elementwise = point.layout is not None and not any(point.layout.input_ranks)
+    return elementwise and not any(np.any(x) for x in point.inputs if is_floating(x))

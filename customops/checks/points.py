@@ -84,6 +84,7 @@ class Point:
         """Pairs of cotangents and the gradients that the subject gives for them."""
         if not self.is_differentiable:
             return []
+        self.refusals.clear()
         drawn = self.random_cotangents(self.rng("cotangents"))
         floating = [j for j, g in enumerate(drawn) if g is not None]
         pulls = []

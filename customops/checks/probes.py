@@ -190,10 +190,11 @@ class Probe:
         self.claim = np.concatenate([rows.claim(gradients, direction) for _, gradients in pulls])
 
         # What one element contributes. It does not grow with the number of elements that move.
-        self.size = self.usual = np.zeros_like(self.claim)
+        self.size = self.usual = self._length = np.zeros_like(self.claim)
         for i, v in direction.items():
             moved = np.maximum(rows.of_input(v != 0), 1)
             length = np.tile(rows.of_input(abs(v)) / moved, len(pulls))
+            self._length = np.maximum(self._length, length)
             self.size = np.maximum(self.size, length * rows.sizes[i])
             self.usual = np.maximum(self.usual, length * rows.usual(i))
 
@@ -243,7 +244,8 @@ class Probe:
         magnitude = rows.magnitude[cells]
         roughness = (accuracy.declared * 3 * accuracy.rtol + 1e-5) * magnitude + 1e-15
         noise = 2 * accuracy.noise * magnitude + 1e-290
-        found = extrapolation.slopes(self.steps, ahead, behind, noise, roughness)
+        reach = 0.25 / self._length[cells]
+        found = extrapolation.slopes(self.steps, ahead, behind, noise, roughness, reach)
         for name, values in found._asdict().items():
             column = getattr(self, name).copy()
             column[cells] = values
@@ -276,7 +278,8 @@ class Probe:
         rtol = self.rows.accuracy.rtol
         gap = np.fmin(abs(self.claim - self.slope), abs(self.claim - self.rival))
         gap = gap - SAFETY * self.error - 1e-2 * rtol * self.usual
-        own = np.minimum(abs(self.slope), 30 * self.size) if self.size.any() else abs(self.slope)
+        # The slope along many elements grows with their number, and the tolerance must not.
+        own = np.minimum(abs(self.slope), np.where(self.size > 0, 30 * self.size, np.inf))
         excess = np.where(gap > 0, gap / (rtol * (own + self.size)), 0.0)
         broken = ~np.isfinite(self.claim) & self.resolved & ~self.rows.tainted
         return np.where(np.isfinite(self.claim), excess, np.where(broken, np.inf, 0.0))

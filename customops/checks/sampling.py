@@ -54,12 +54,11 @@ def sample(rng: Rng, domain: Domain, shape: Shape, dtype: Any, regime: str, pool
         elif is_complex:
             x = x + 1j * np.minimum(_clearance(domain, x), 1) * np.sin(1e3 * x) / 2
         return np.asarray(x, dtype)
-    if len(shape) < 2 or shape[-1] != shape[-2]:
-        if domain.kind != "invertible" or len(shape) < 2:
-            raise DefinitionError(
-                f"the domain {domain} needs square matrices, but the signature gives the input "
-                f"shape {shape}. Declare its core dimensions as (n,n), or write examples."
-            )
+    if len(shape) < 2 or (shape[-1] != shape[-2] and domain.kind != "invertible"):
+        raise DefinitionError(
+            f"the domain {domain} needs square matrices, but the signature gives the input "
+            f"shape {shape}. Declare its core dimensions as (n,n), or write examples."
+        )
     return np.ascontiguousarray(_matrices(rng, domain.kind, shape, is_complex, regime), dtype)
 
 

@@ -43,7 +43,7 @@ def snippet(op: UserFunction, inputs: Arrays, options: dict[str, Any], variant: 
             name = op._plan.name(i) + ("" if i < len(op._plan.names) else str(i))
             arguments.append(f"{name}_" if name in ("op", "np", "co", type(op).__name__) else name)
             lines.append(f"{arguments[-1]} = {_array(x)}")
-    arguments += [f"{name}={value!r}" for name, value in options.items()]
+    arguments += [f"{name}={value!r}" for name, value in options.items() if value is not None]
     head = ["import numpy as np", "import customops as co", *dict.fromkeys(imports)]
     return "\n".join([*head, "", *lines, f"co.verify({', '.join(arguments)})"])
 
@@ -98,9 +98,9 @@ def _literal(value: Any, imports: list[str]) -> str:
         return f"slice{_literal((value.start, value.stop, value.step), imports)}"
     if isinstance(value, np.dtype):
         return f"np.dtype({value.name!r})"
-    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "fcibu":
-        if value.size <= _MOST_ELEMENTS:
-            return _array(np.asarray(value)) + "[()]" * isinstance(value, np.generic)
+    is_array = isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "fcibu"
+    if is_array and value.size <= _MOST_ELEMENTS:
+        return _array(np.asarray(value)) + "[()]" * isinstance(value, np.generic)
     if isinstance(value, UserFunction):
         return _op(value, imports)
     raise _NoLiteral

@@ -76,7 +76,7 @@ class Call(NamedTuple):
     """One forward pass."""
 
     outputs: tuple[Array, ...]
-    pull: Callable[[Cotangents], list[Array | None]]
+    pull: Callable[[Cotangents], list[Array]]
     """Gives an array for each input that needs a gradient, and None for the others."""
     ctx: Any = None
 

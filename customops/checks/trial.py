@@ -54,11 +54,12 @@ class Trial:
 
     def tolerance(self, point: Point) -> float:
         """How far two ways of computing one result may be apart."""
-        return max(
-            self.rtol or 0,
-            default_rtol(point.unit),
-            300 * self.accuracy(point).noise * (point.unit < 1e-10),
-        )
+        inner_rounding = 300 * self.accuracy(point).noise if point.unit < 1e-10 else 0
+        return max(self.rtol or 0, default_rtol(point.unit), inner_rounding)
+
+    def repeatability(self, point: Point) -> float:
+        """How far threads and iterative solvers may move a result from one call to the next."""
+        return max(self.rtol or 0, 1e-10 if point.unit < 1e-10 else 300 * point.unit)
 
     def accuracy(self, point: Point) -> Accuracy:
         """That of the first point with these dtypes, which is an ordinary one if any is."""

@@ -1,4 +1,4 @@
-"""Verifying ops in other processes, so that one that hangs or crashes the interpreter fails alone."""
+"""Verifying ops in other processes, so that one that hangs or crashes fails alone."""
 
 from __future__ import annotations
 
@@ -92,7 +92,9 @@ class _Worker:
         if used and seconds < timeout and not self._closed:
             return self.verify(entry, options, timeout)  # an earlier op may have done the damage
         if seconds >= timeout:
-            message = f"timed out after {timeout:g} s. Does a hook hang? If it is only slow, raise --timeout."
+            message = (
+                f"timed out after {timeout:g} s. If it is slow and not stuck, raise --timeout."
+            )
         else:
             message = f"crashed the interpreter ({_ending(process.returncode)})."
         finding = Finding("raised", message + self._last_place(), op=entry.cls.__name__)
@@ -103,7 +105,7 @@ class _Worker:
         self._stop()
 
     def _start(self) -> subprocess.Popen[bytes]:
-        code = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(sys.argv[1])"
+        code = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as m; m.serve()"
         command = [sys.executable, "-c", code, str(self._log), *map(str, sys.path)]
         return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
@@ -124,13 +126,13 @@ class _Worker:
         return ""
 
 
-def serve(log_path: str) -> None:
+def serve() -> None:
     """A worker's loop. What hooks print goes to stderr, since stdout carries the reports."""
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    with open(log_path, "w") as log, contextlib.suppress(EOFError):
+    with open(sys.argv[1], "w") as log, contextlib.suppress(EOFError):
         faulthandler.enable(log)
         while True:
             target, name, module, options, timeout = pickle.load(requests)

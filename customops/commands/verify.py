@@ -99,9 +99,7 @@ def _verify(arguments: argparse.Namespace) -> int:
                 entry for entry in targets.installed(builtin=True) if entry.cls not in named
             ]
     if not entries and not broken:
-        raise InputError(
-            "no installed plugin registers an op. Name a target, such as a .py file, or pass --builtins."
-        )
+        raise InputError("no installed plugin registers an op. Name a target, or pass --builtins.")
 
     options = {"seed": arguments.seed, "rtol": arguments.rtol, "bridges": arguments.bridges}
     names = [report.name for report in broken] + [entry.name for entry in entries]

@@ -18,7 +18,7 @@ _UNKNOWN, _RIGHT, _WRONG, _BROKEN = "#8884", "#a5d6a7", "#c62828", "#7b1fa2"
 
 
 def picture(comparison: Comparison) -> str:
-    """Where an array is too large to draw, a cell stands for a block and shows its worst element."""
+    """In an array too large to draw, a cell stands for a block and shows its worst element."""
     excess = comparison.excess
     places = _places(np.nan_to_num(excess, nan=-1.0))
     got, expected = (np.real(x).ravel()[places] for x in (comparison.got, comparison.expected))
@@ -40,7 +40,8 @@ def picture(comparison: Comparison) -> str:
         ),
     ]
     figures = "".join(_figure(*panel, places, excess.shape) for panel in panels)
-    legend = f"Shape {list(excess.shape)}. From blue at {-scale:.3g} to orange at {scale:.3g}. Grey was not compared, and purple is not finite."
+    legend = f"Shape {list(excess.shape)}. From blue at {-scale:.3g} to orange at {scale:.3g}."
+    legend += " Grey was not compared, and purple is not finite."
     return f'<div class="pictures">{figures}</div><p class="quiet">{legend}</p>'
 
 

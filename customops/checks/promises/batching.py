@@ -10,72 +10,108 @@ import numpy as np
 
 from ...core import hooks
 from ...core.arrays import Array
+from ...core.signature import Layout
 from ...grad import vjp, vmap
+from ..diagnosis import by_values
 from ..measures import first_difference
 from ..points import Point
 from ..report import Finding
-from ..subjects import Arrays, Cotangents, Failure, calling
+from ..subjects import Arrays, Call, Cotangents, Failure, calling
 from ..trial import Trial
 
 __all__: list[str] = []
 
 _WITNESS = "the rows one by one"
-_FEW_ROWS = 12
+_DIFFERS = "for a batch differs from that for its rows one by one."
+_ADVICE = "Make the hooks treat each row alone, or set vectorized = False."
+_FEW_ROWS = 9
 
 
-def check_leading_axes(trial: Trial, point: Point) -> Iterator[Finding]:
+def check_batched_outputs(trial: Trial, point: Point) -> Iterator[Finding]:
     layout = trial.subject.layout(point.inputs)
     if layout is None or not layout.leading or trial.op._plan.loops or not point.is_finite:
         return
-    advice = "Make the hooks treat each row alone, or set vectorized = False."
     if point.layout is None:
         shapes = [y.shape for y in point.outputs]
         if any(layout.input_ranks):
-            yield Finding(
-                "batching", f"a batch of shape {layout.leading} gives the shapes {shapes}. {advice}"
-            )
+            message = f"a batch of shape {layout.leading} gives the shapes {shapes}. {_ADVICE}"
+            yield Finding("batching", message)
         return
+    expected = [_unknown(y) for y in point.outputs]
+    for row, call in _row_calls(point, layout):
+        for target, y in zip(expected, call.outputs, strict=True):
+            target[row] = y
+        trial.checked["batching"] = None
+    yield from _compared(trial, point, point.outputs, expected, f"{_DIFFERS} {_ADVICE}")
+
+
+def check_batched_gradients(trial: Trial, point: Point) -> Iterator[Finding]:
+    """Elementwise ops are left to the finite differences, which say more about them."""
+    layout = point.layout
+    if layout is None or not layout.leading or not any(layout.input_ranks):
+        return
+    if trial.op._plan.loops or not point.is_finite or not point.pulls:
+        return
+    sums = {i: np.zeros_like(point.inputs[i]) for i in point.wanted}
+    missing = {}  # how many of the rows that read each row of an input are yet to be added
+    for i, x in sums.items():
+        own = x.shape[: x.ndim - layout.input_ranks[i]]
+        missing[i] = np.full(own, math.prod(layout.leading) // max(math.prod(own), 1))
+    for row, call in _row_calls(point, layout):
+        try:
+            gradients = call.pull(
+                [None if g is None else np.array(g[row]) for g in point.cotangents]
+            )
+        except Failure:
+            return
+        for i, counts in missing.items():
+            place = tuple(
+                k % n for k, n in zip(row[len(row) - counts.ndim :], counts.shape, strict=True)
+            )
+            sums[i][place] += gradients[i]
+            counts[place] -= 1
+    for i, counts in missing.items():
+        sums[i][counts > 0] = np.nan
+    expected = [*[None] * len(point.outputs), *map(sums.get, range(len(point.inputs)))]
+    got = point.results(point.run())
+    yield from _compared(trial, point, got, expected, f"{_DIFFERS} {_ADVICE}")
+
+
+def _row_calls(point: Point, layout: Layout) -> Iterator[tuple[tuple[int, ...], Call]]:
+    """The call for each row, or for a few of many. The other checks report a row that fails."""
     leading, total = layout.leading, math.prod(layout.leading)
     chosen = list(range(total))
-    if total > _FEW_ROWS:
-        more = 1 if point.case.is_large else 4
-        chosen = [0, total - 1, *point.rng("rows").integers(total, size=more)]
+    if total > (1 if point.case.is_large else _FEW_ROWS):
+        more = point.rng("rows").integers(total, size=0 if point.case.is_large else 4)
+        chosen = list(dict.fromkeys([0, total - 1, *more]))
     spread = [
         np.broadcast_to(x, leading + x.shape[x.ndim - rank :])
         for x, rank in zip(point.inputs, layout.input_ranks, strict=True)
     ]
-    # For elementwise ops the finite differences judge each gradient, and say more about it.
-    with_gradients = any(layout.input_ranks) and _has_gradients(point)
-    batch = point.results(point.run()) if with_gradients else list(point.outputs)
-    expected = [
-        None if y is None else np.full(y.shape, np.nan, np.result_type(y, 1.0)) for y in batch
-    ]
-    totals = {i: np.zeros_like(point.inputs[i]) for i in point.wanted if with_gradients}
-    for row in (np.unravel_index(k, leading) for k in dict.fromkeys(chosen)):
+    for row in (tuple(map(int, np.unravel_index(k, leading))) for k in chosen):
         try:
             call = point.run([np.array(x[row]) for x in spread])
-            if [y.shape for y in call.outputs] != [y.shape[len(leading) :] for y in point.outputs]:
-                return  # the check of infer_outputs says which of the two is wrong
-            if with_gradients:
-                gradients = call.pull(
-                    [None if g is None else np.array(g[row]) for g in point.cotangents]
-                )
         except Failure:
             return
-        for target, y in zip(expected, call.outputs, strict=False):
-            target[row] = y  # type: ignore[index]
-        for i, summed in totals.items():
-            own = summed.shape[: summed.ndim - layout.input_ranks[i]]
-            place = tuple(k % n for k, n in zip(row[len(row) - len(own) :], own, strict=True))
-            summed[place] += gradients[i]
-            if total <= _FEW_ROWS or own == leading:
-                expected[len(point.outputs) + i][place] = summed[place]  # type: ignore[index]
-    trial.checked["batching"] = None
+        if [y.shape for y in call.outputs] == [y.shape[len(leading) :] for y in point.outputs]:
+            yield row, call
+
+
+def _unknown(like: Array) -> Array:
+    return np.full(like.shape, np.nan, np.result_type(like, 1.0))
+
+
+def _compared(
+    trial: Trial, point: Point, got: Cotangents, expected: Cotangents, meaning: str
+) -> Iterator[Finding]:
     rtol = 10 * trial.tolerance(point)
-    found = first_difference(point.result_names(), _WITNESS, batch, expected, rtol, point.rounding)
+    found = first_difference(point.result_names(), _WITNESS, got, expected, rtol, point.rounding)
     if found and not point.is_ill_conditioned(rtol):
-        message = f"{found[0]} for a batch differs from that for its rows one by one. {advice}"
-        yield Finding("batching", message, comparison=found[1])
+        name, comparison = found
+        message = f"{name} {meaning}"
+        if comparison is not None and (guess := by_values(comparison)).cause in ("scale", "sign"):
+            message += f" There, {guess.message}"
+        yield Finding("batching", message, comparison=comparison)
 
 
 def check_batch_hook(trial: Trial, point: Point) -> Iterator[Finding]:
@@ -99,10 +135,7 @@ def check_batch_hook(trial: Trial, point: Point) -> Iterator[Finding]:
             calls = [point.run(row) for row in rows]
             if len({tuple(y.shape for y in call.outputs) for call in calls}) > 1:
                 return
-            results = [
-                point.results(call) if _has_gradients(point) else list(call.outputs)
-                for call in calls
-            ]
+            results = [point.results(call) if point.pulls else list(call.outputs) for call in calls]
         except Failure:
             continue
         expected = [
@@ -124,23 +157,8 @@ def check_batch_hook(trial: Trial, point: Point) -> Iterator[Finding]:
             yield Finding("batching", f"under vmap with in_axes {in_axes}, {failure}")
             return
         trial.checked["batch"] = None
-        rtol = 10 * trial.tolerance(point)
-        found = first_difference(
-            point.result_names(), _WITNESS, got, expected, rtol, point.rounding
-        )
-        if found and not point.is_ill_conditioned(rtol):
-            message = (
-                f"{found[0]} from the batch hook, with in_axes {in_axes}, differs from a loop's."
-            )
-            yield Finding("batching", message, comparison=found[1])
-            return
-
-
-def _has_gradients(point: Point) -> bool:
-    try:
-        return bool(point.pulls)
-    except Failure:
-        return False
+        meaning = f"from the batch hook, with in_axes {in_axes}, differs from that of a loop."
+        yield from _compared(trial, point, got, expected, meaning)
 
 
 def _by_vmap(
@@ -154,7 +172,7 @@ def _by_vmap(
 
     with calling("batch"):
         outputs = mapped()
-        if not _has_gradients(point):
+        if not point.pulls:
             return outputs
         if [y.shape for y in outputs] != [(length, *y.shape) for y in point.outputs]:
             return [*outputs, *[None] * len(inputs)]

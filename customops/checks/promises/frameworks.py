@@ -1,4 +1,4 @@
-"""Through each installed framework, the op gives the values and gradients that it gives in NumPy."""
+"""Through each installed framework, the op gives the same values and gradients as in NumPy."""
 
 from __future__ import annotations
 

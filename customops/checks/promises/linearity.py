@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -46,13 +46,13 @@ def check_linearity(trial: Trial, point: Point) -> Iterator[Finding]:
             expected = np.asarray(sum(factor * term[i] for factor, term in terms))
             # Terms may cancel, and then their own rounding errors are all that is left.
             size = sum(
-                abs(factor) * (largest(term[i]) + _usual(trial, point, i)) for factor, term in terms
+                abs(factor) * (largest(term[i]) + _usual(point, i)) for factor, term in terms
             )
             if found := compare(name(i), "linearity", got[i], expected, 0, rtol * size):
                 return found
         return None
 
-    if found := departure(pull(_times(0, g)), (0, of_g), (1e-30, of_g), rtol=1e30 * rtol / 100):
+    if found := departure(pull(_times(0, g)), (1.0, of_g), (-1.0, of_g), rtol=rtol / 200):
         finite = np.isfinite(found.got).all()
         message = f"{found.what} is not zero for a zero cotangent."
         yield Finding("not_linear" if finite else "non_finite", message, comparison=found)
@@ -87,12 +87,14 @@ def check_linearity(trial: Trial, point: Point) -> Iterator[Finding]:
             trial.note(f"with a cotangent near {factor:.0e}, {str(failure).splitlines()[0]}")
             continue
         if found := departure(scaled, (factor, of_g), rtol=max(allowed, rtol)):
-            message = f"{found.what} does not scale with a cotangent near {factor:.0e}. Is it clipped or rounded?"
+            message = f"{found.what} does not scale with a cotangent near {factor:.0e}."
             yield Finding("not_linear", message, comparison=found)
             return
 
 
-def _sparse_trials(point, g, of_g, pull):  # type: ignore[no-untyped-def]
+def _sparse_trials(
+    point: Point, g: Cotangents, of_g: list[Array], pull: Callable[[Cotangents], list[Array]]
+) -> Iterator[tuple[str, Cotangents, list[tuple[float, list[Array]]]]]:
     """Cotangents that shortcuts look for: with zeros, of one sign, and all alike."""
     rng = point.rng("sparse cotangents")
     for kind, make in (
@@ -109,7 +111,7 @@ def _sparse_trials(point, g, of_g, pull):  # type: ignore[no-untyped-def]
         )
 
 
-def _usual(trial: Trial, point: Point, index: int) -> float:
+def _usual(point: Point, index: int) -> float:
     """What stands in for the size of a gradient that is zero but for rounding."""
     return 1e-6 * max(map(typical, point.outputs)) / (largest(point.inputs[index]) or 1)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator, Sequence
 
 from ...core.arrays import Array
@@ -19,8 +20,7 @@ _ADVICE = "Keep what backward needs in ctx.state, and return fresh arrays."
 
 
 def check_purity(trial: Trial, point: Point) -> Iterator[Finding]:
-    # Threads and iterative solvers may change the last digits from one call to the next.
-    rtol = max(trial.rtol or 0, 1e-10 if point.unit < 1e-10 else 300 * point.unit)
+    rtol = trial.repeatability(point)
 
     def differ(got: Results, expected: Results) -> Finding | None:
         found = first_difference(point.result_names(), "the first call", got, expected, rtol)
@@ -43,7 +43,34 @@ def check_purity(trial: Trial, point: Point) -> Iterator[Finding]:
         return
 
     call = point.run()
-    held = point.results(call)
+    try:
+        other = point.run(point.neighbour("interleaved"))
+    except Failure:
+        other = None
+    if reused := _overwritten(point, call.outputs, first):
+        yield from reused
+        return
+    try:
+        held = point.results(call)
+    except Failure as failure:
+        yield Finding("shared_state", f"after another call of forward, {failure}")
+        return
+    if found := differ(held, first):
+        message = f"{{}} changes when another call comes between forward and backward. {_ADVICE}"
+        yield finding("shared_state", found, message)
+        return
+
+    saved = _copies(held)
+    with contextlib.suppress(Failure):
+        if other is not None:
+            point.results(other)
+    if reused := _overwritten(point, held, saved):
+        yield from reused
+        return
+    if found := differ(point.results(point.run()), first):
+        yield finding("shared_state", found, f"{{}} depends on the call before. {_ADVICE}")
+        return
+
     try:
         found = differ(point.results(call), first)
     except Failure as failure:
@@ -52,31 +79,6 @@ def check_purity(trial: Trial, point: Point) -> Iterator[Finding]:
     if found:
         message = "{} changes when backward runs a second time, so it modifies ctx.state."
         yield finding("mutation", found, message)
-        return
-
-    call = point.run()
-    other_inputs = point.neighbour("interleaved")
-    try:
-        other = point.run(other_inputs)
-    except Failure:
-        return
-    if reused := _overwritten(point, call.outputs, first):
-        yield from reused
-        return
-    held = point.results(call)
-    if found := differ(held, first):
-        message = f"{{}} changes when another call comes between forward and backward. {_ADVICE}"
-        yield finding("shared_state", found, message)
-        return
-    first = _copies(held)
-    try:
-        point.results(other)
-    except Failure:
-        return
-    if reused := _overwritten(point, held, first):
-        yield from reused
-    elif found := differ(point.results(point.run()), first):
-        yield finding("shared_state", found, f"{{}} depends on the call before. {_ADVICE}")
 
 
 def _copies(results: Results) -> Results:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -87,7 +88,7 @@ def check_second_order(trial: Trial, points: Sequence[Point]) -> None:
         return
     inner = Trial(trial.subject, trial.seed, trial.rtol)
     seconds: dict[Point, Point] = {}
-    for point in points:
+    for point in filter(_has_finite_gradients, points):
         try:
             seconds[point] = _second(point)
         except Failure as failure:
@@ -99,7 +100,10 @@ def check_second_order(trial: Trial, points: Sequence[Point]) -> None:
             else:
                 trial.note(f"second derivatives raise, and were not checked: {_reason(failure)}")
                 return
-    if trial.apply(_traced_like_plain, [p for p in seconds if p.case.kind == "ordinary"]):
+    if trial.apply(
+        functools.partial(_traced_like_plain, seconds),
+        [p for p in seconds if p.case.kind == "ordinary"],
+    ):
         return
     if trial.op.checks.surrogate:
         return
@@ -118,6 +122,8 @@ def check_second_order(trial: Trial, points: Sequence[Point]) -> None:
                     " ".join(finding.message.splitlines()) + " With checks.order = 2 this fails."
                 )
                 break
+            if order is None:
+                finding.message += "\nIf first derivatives are enough, set checks.order = 1."
             finding.inputs = finding.inputs[: len(points[0].inputs)]
             trial.findings.setdefault(cause, finding)
         if trial.findings:
@@ -134,9 +140,11 @@ def _second(point: Point) -> Point:
     return second
 
 
-def _traced_like_plain(trial: Trial, point: Point) -> Iterator[Finding]:
+def _traced_like_plain(
+    seconds: dict[Point, Point], trial: Trial, point: Point
+) -> Iterator[Finding]:
     try:
-        traced = _second(point).outputs
+        traced = (seconds.get(point) or _second(point)).outputs
     except Failure:
         return
     plain = point.run().pull(point.cotangents)
@@ -155,9 +163,6 @@ def _reason(failure: Failure) -> str:
     return text.splitlines()[0].split(". ")[0].rstrip(".")
 
 
-def suits(point: Point) -> bool:
-    """Whether a point is worth the cost of a second derivative."""
-    finite = point.is_finite and all(
-        np.isfinite(g[i]).all() for _, g in point.pulls for i in point.wanted
-    )
-    return bool(point.pulls) and finite and point.case.size > 0
+def _has_finite_gradients(point: Point) -> bool:
+    finite = all(np.isfinite(g[i]).all() for _, g in point.pulls for i in point.wanted)
+    return bool(point.pulls) and point.is_finite and finite and point.case.size > 0

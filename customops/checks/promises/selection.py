@@ -57,7 +57,7 @@ def check_selection(trial: Trial, point: Point) -> Iterator[Finding]:
         for i in point.wanted:
             what = f"with zeros for the other outputs' cotangents, {subject.gradient_name(i)}"
             witness = "the call in which they are unused"
-            if comparison := compare(what, witness, got[i], gradients[i], rtol, point.rounding):
-                if np.isfinite(got[i]).all():  # type: ignore[arg-type]
-                    yield diagnosis.by_values(comparison)
-                    return
+            comparison = compare(what, witness, got[i], gradients[i], rtol, point.rounding)
+            if comparison and np.isfinite(comparison.got).all():
+                yield diagnosis.by_values(comparison)
+                return

@@ -40,11 +40,9 @@ def check_storage(trial: Trial, point: Point) -> Iterator[Finding]:
     # An attribute that is dropped at its default value comes back by luck.
     lucky = (own or "deserialize" in op._plan.hooks) and not point.case.is_large
     for name, value in op._attributes().items() if lucky else ():
-        if problem is None and (other := _elsewhere(point, op, name, value)) is not None:
-            if problem := _round_trip(trial, other):
-                problem.message = (
-                    f"with {name}={getattr(other.subject.op, name)!r}, {problem.message}"  # type: ignore[attr-defined]
-                )
+        other = None if problem else _elsewhere(point, op, name, value)
+        if other is not None and (problem := _round_trip(trial, other)):
+            problem.message = f"with another value of {name!r}, {problem.message}"
     if problem is not None:
         yield problem
 
@@ -79,7 +77,7 @@ def _round_trip(trial: Trial, point: Point) -> Finding | None:
         got = point.results(subject.run(point.inputs, point.needs))
     except Failure as failure:
         return Finding("serialization", f"a serialized copy fails{hint}.\n{failure}")
-    rtol = max(trial.rtol or 0, 1e-10 if point.unit < 1e-10 else 300 * point.unit)
+    rtol = trial.repeatability(point)
     expected = point.results(point.run())
     if found := first_difference(point.result_names(), "the original", got, expected, rtol):
         message = f"{found[0]} of a serialized copy differs from the original's{hint}."
