@@ -1,0 +1,6 @@
+"""ONNX models in and out."""
+
+from .converters import onnx_converter
+from .importing import from_onnx
+
+__all__ = ["from_onnx", "onnx_converter"]

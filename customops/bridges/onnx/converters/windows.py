@@ -1,0 +1,248 @@
+"""Convolution and pooling."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from ....core import dims
+from ....core.arrays import Array
+from ....core.errors import ShapeError, UnsupportedError
+from ....core.tensor import At
+from ....ops import nn
+from ....ops._common import along, arange, full
+from ....ops.nn.max_pooling import MaxPool, PoolWinners
+from ....ops.sizes import count, positions
+from ..folding import fixed, sizes
+from ._table import converts
+from .products import centred
+from .reductions import root
+
+__all__: list[str] = []
+
+AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
+Ints = Sequence[int] | None
+Pairs = tuple[tuple[dims.Size, dims.Size], ...]
+
+
+def _each(values: Ints, x: Array, default: int = 1) -> tuple[int, ...]:
+    """A value for each spatial axis."""
+    return tuple(values) if values else (default,) * (x.ndim - 2)
+
+
+def _pairs(pads: Ints, x: Array, auto_pad: str) -> Pairs:
+    rank = x.ndim - 2
+    if pads and any(pads) and auto_pad != "NOTSET":
+        raise UnsupportedError(f"attribute 'pads' cannot go with auto_pad={auto_pad!r}")
+    if pads and len(pads) != 2 * rank:
+        raise ShapeError(f"expected {2 * rank} pads, got {pads}")
+    return tuple(zip(pads[:rank], pads[rank:], strict=True)) if pads else ((0, 0),) * rank
+
+
+def _halves(total: dims.Size, upper: bool) -> tuple[dims.Size, dims.Size]:
+    return (total // 2, total - total // 2) if upper else (total - total // 2, total // 2)
+
+
+def _window(
+    x: Array, kernel: Any, strides: Ints, dilations: Ints, pads: Ints, auto_pad: str
+) -> tuple[tuple[int, ...], Pairs, tuple[int, ...]]:
+    """Stride, padding and dilation, as the ops take them."""
+    stride, dilation, padding = _each(strides, x), _each(dilations, x), _pairs(pads, x, auto_pad)
+    if auto_pad.startswith("SAME"):
+        totals = [
+            (k - 1) * d - (0 if s == 1 else (fixed(x, axis) - 1) % s)
+            for axis, k, s, d in zip(range(2, x.ndim), kernel, stride, dilation, strict=True)
+        ]
+        padding = tuple(_halves(dims.maximum(t, 0), auto_pad == "SAME_UPPER") for t in totals)
+    return stride, padding, dilation
+
+
+def _check_kernel(kernel_shape: Ints, w: Array) -> None:
+    if kernel_shape and not dims.compatible(tuple(kernel_shape), w.shape[2:]):
+        raise ShapeError(f"kernel_shape is {kernel_shape}, but the weights have shape {w.shape}")
+
+
+@converts("Conv")
+def _conv(
+    x: Array,
+    w: Array,
+    bias: Array = None,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    dilations: Ints = None,
+    group: int = 1,
+    kernel_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Array:
+    _check_kernel(kernel_shape, w)
+    return nn.conv(x, w, bias, *_window(x, w.shape[2:], strides, dilations, pads, auto_pad), group)
+
+
+@converts("ConvInteger")
+def _conv_integer(
+    x: Array, w: Array, x_zero: Array = None, w_zero: Array = None, **window: Any
+) -> Array:
+    w_zero = None if w_zero is None else along(w_zero, 0, w.ndim)
+    return _conv(centred(x, x_zero), centred(w, w_zero), **window).astype(np.int32)
+
+
+@converts("ConvTranspose")
+def _conv_transpose(
+    x: Array,
+    w: Array,
+    bias: Array = None,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    dilations: Ints = None,
+    group: int = 1,
+    kernel_shape: Ints = None,
+    output_padding: Ints = None,
+    output_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Array:
+    _check_kernel(kernel_shape, w)
+    stride, dilation, extra = _each(strides, x), _each(dilations, x), _each(output_padding, x, 0)
+    padding = _pairs(pads, x, auto_pad)
+    if output_shape or auto_pad.startswith("SAME"):  # the standard has these decide the pads
+        totals = []
+        for i, (k, s, d, e) in enumerate(zip(w.shape[2:], stride, dilation, extra, strict=True)):
+            surplus = fixed(x, i + 2) * s - output_shape[i - len(stride)] if output_shape else 0
+            totals.append(surplus - s + (k - 1) * d + 1 + e)
+        upper = auto_pad == "SAME_UPPER"
+        padding = tuple(_halves(dims.maximum(total, 0), upper) for total in totals)
+        extra = tuple(e + dims.maximum(-total, 0) for e, total in zip(extra, totals, strict=True))
+    if dims.is_static(extra) and all(e < s for e, s in zip(extra, stride, strict=True)):
+        return nn.conv_transpose(x, w, bias, stride, padding, dilation, group, extra)
+    y = nn.conv_transpose(x, w, None, stride, 0, dilation, group)
+    y = np.pad(y, [(0, 0), (0, 0), *((0, e + 1) for e in extra)])
+    y = y[(..., *(slice(before, -after - 1) for before, after in padding))]
+    return y if bias is None else y + along(bias, 1, y.ndim)
+
+
+@converts("MaxPool")
+def _max_pool(
+    x: Array,
+    *,
+    outputs: int,
+    kernel_shape: Sequence[int],
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Ints = None,
+    pads: Ints = None,
+    storage_order: Literal[0, 1] = 0,
+    strides: Ints = None,
+) -> Any:
+    window = _window(x, kernel_shape, strides, dilations, pads, auto_pad)
+    op = MaxPool(kernel_shape, *window, bool(ceil_mode))
+    if outputs < 2:
+        return op(x)
+    taps = op.sibling(PoolWinners)(x).astype(np.int64)
+    flat = along(positions(x, 0), 0, x.ndim) * count(x, 1) + along(positions(x, 1), 1, x.ndim)
+    rank = x.ndim - 2
+    for i in reversed(range(rank)) if storage_order else range(rank):
+        stride, (before, _), dilation = (part[i] for part in window)
+        tap = taps // math.prod(kernel_shape[i + 1 :]) % kernel_shape[i]
+        start = along(positions(taps, i + 2), i + 2, x.ndim) * stride - before
+        flat = flat * count(x, i + 2) + start + tap * dilation
+    return op(x), flat
+
+
+@converts("MaxUnpool")
+def _max_unpool(
+    x: Array,
+    indices: Array,
+    output_shape: Array = None,
+    *,
+    kernel_shape: Sequence[int],
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Array:
+    if output_shape is not None:
+        # The standard's example counts the indices in the default shape, and runtimes in this one.
+        raise UnsupportedError("input output_shape is not supported, since its meaning is disputed")
+    parts = zip(kernel_shape, _each(strides, x), _pairs(pads, x, "NOTSET"), strict=True)
+    spatial = [(fixed(x, i + 2) - 1) * s + k - sum(pair) for i, (k, s, pair) in enumerate(parts)]
+    shape = (*x.shape[:2], *spatial)
+    return At(full((math.prod(shape),), 0, x.dtype))[indices].set(x).reshape(shape)
+
+
+@converts("AveragePool")
+def _average_pool(
+    x: Array,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Array:
+    stride, padding, dilation = _window(x, kernel_shape, strides, dilations, pads, auto_pad)
+    modes = bool(ceil_mode), bool(count_include_pad)
+    return nn.avg_pool(x, kernel_shape, stride, padding, *modes, dilation=dilation)
+
+
+@converts("LpPool")
+def _lp_pool(
+    x: Array,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Ints = None,
+    p: int = 2,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Array:
+    stride, padding, dilation = _window(x, kernel_shape, strides, dilations, pads, auto_pad)
+    window = kernel_shape, stride, padding, bool(ceil_mode)
+    return root(nn.avg_pool(np.abs(x) ** p, *window, divisor_override=1, dilation=dilation), p)
+
+
+@converts("GlobalAveragePool")
+def _global_average_pool(x: Array) -> Array:
+    return np.mean(x, tuple(range(2, x.ndim)), keepdims=True)
+
+
+@converts("GlobalMaxPool")
+def _global_max_pool(x: Array) -> Array:
+    return np.max(x, tuple(range(2, x.ndim)), keepdims=True)
+
+
+@converts("GlobalLpPool")
+def _global_lp_pool(x: Array, *, p: int = 2) -> Array:
+    return root(np.sum(np.abs(x) ** p, tuple(range(2, x.ndim)), keepdims=True), p)
+
+
+@converts("Col2Im")
+def _col2im(
+    x: Array,
+    image_shape: Array,
+    block_shape: Array,
+    *,
+    dilations: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Array:
+    """Each column entry is added at the place in the padded image that it was read from."""
+    image, block = sizes(image_shape), sizes(block_shape)
+    rank = len(image)
+    pads = pads or (0,) * 2 * rank
+    padded = [n + pads[i] + pads[i + rank] for i, n in enumerate(image)]
+    places: Array = np.array(0)
+    for i, (n, k) in enumerate(zip(padded, block, strict=True)):
+        stride, dilation = strides[i] if strides else 1, dilations[i] if dilations else 1
+        starts = arange((n - (k - 1) * dilation - 1) // stride + 1) * stride
+        places = places * n + along(arange(k) * dilation, i, 2 * rank)
+        places = places + along(starts, rank + i, 2 * rank)
+    batch, channels = x.shape[0], x.shape[1] // math.prod(block)
+    zeros = full((batch, channels, math.prod(padded)), 0, x.dtype)
+    y = At(zeros)[:, :, places].add(x.reshape(batch, channels, *places.shape))
+    inside = (slice(pads[i], -pads[i + rank] or None) for i in range(rank))
+    return y.reshape(batch, channels, *padded)[(..., *inside)]
