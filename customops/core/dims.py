@@ -22,6 +22,7 @@ __all__ = [
     "Dim",
     "Shape",
     "Size",
+    "as_operand",
     "broadcast_shapes",
     "compatible",
     "is_static",
@@ -173,7 +174,8 @@ class Dim:
             return False
         raise TracingError(
             f"the order of the sizes {self} and {other} is not known until the graph runs. "
-            "Use co.dims.minimum or co.dims.maximum, or compare only sizes that are ints."
+            "Use co.dims.minimum or co.dims.maximum; for a predicate of co.cond, compare "
+            "co.dims.as_operand(size)."
         )
 
     def __gt__(self, other: Size) -> bool:

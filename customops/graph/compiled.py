@@ -95,7 +95,7 @@ class Runner:
         if (
             named
             or len(inputs) != len(declared)
-            or not all(type(x) is np.ndarray and x.dtype.kind == "f" for x in inputs)
+            or not all(type(x) is np.ndarray and x.dtype.isnative for x in inputs)
         ):
             inputs = arguments.positional(self._graph, inputs, named)
         given = {} if weights is None else arguments.overrides(self._graph, weights)
@@ -170,11 +170,18 @@ class State(Mapping[str, Any]):
         return freeze(source())
 
     def __setitem__(self, id: str, value: Any) -> None:
-        declared, what = self._variable(id), f"the value for {id!r}"
-        array = arguments.converted(value, declared, f"state: {what}")
-        arguments.check("state", [what], [declared], [array])
+        self.update({id: value})
+
+    def update(self, values: Mapping[str, Any]) -> None:
+        """Set several variables, or none of them if one does not fit."""
+        checked = {}
+        for id, value in values.items():
+            declared, what = self._variable(id), f"the value for {id!r}"
+            array = arguments.converted(value, declared, f"state: {what}")
+            arguments.check("state", [what], [declared], [array])
+            checked[id] = freeze(array)
         with self._lock:
-            self._held = self._held | {id: freeze(array)}
+            self._held = self._held | checked
 
     def __repr__(self) -> str:
         return f"State({dict(self)!r})"
@@ -237,6 +244,12 @@ class Compiled:
             result = returned(outputs[: -len(ids)])
             state._held = updated
         return result
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Compiled, (self.graph, self.backend), self._state._held
+
+    def __setstate__(self, held: dict[str, Array]) -> None:
+        self._state.update(held)
 
     def __repr__(self) -> str:
         return f"<Compiled for {self.backend}: {self.graph!r}>"

@@ -48,7 +48,7 @@ def cond(
     taken = _decided(pred)
     if taken is not None:
         tree = Tree((then_fn if taken else else_fn)(*arguments.rebuild(map(read_only, values))))
-        return tree.rebuild(boundary.results(as_operands(tree.leaves, (), "cond: a result")))
+        return tree.rebuild(boundary.results(as_operands(tree.leaves, values, "cond: a result")))
 
     with Stage().active() as stage:
         captured = [stage.capture(x) for x in values]
@@ -58,7 +58,7 @@ def cond(
         if len(Tree(other).leaves) != len(tree.leaves):
             raise InputError("cond: the branches must return containers of the same structure.")
         bodies = [
-            [stage.value_of(_beside(y, peer)) for y, peer in zip(own, peers, strict=True)]
+            [stage.value_of(_beside(y, peer, values)) for y, peer in zip(own, peers, strict=True)]
             for own, peers in (results, results[::-1])
         ]
     if not tree.leaves:
@@ -67,11 +67,14 @@ def cond(
     return tree.rebuild(boundary.results(bind(Cond(*branches), [pred, *outer])))
 
 
-def _beside(result: Any, peer: Any) -> Array:
+def _beside(result: Any, peer: Any, operands: Sequence[Array]) -> Array:
     """A branch's result as a value. A Python number takes its dtype from the other branch."""
-    if type(result) in NUMBERS and (type(peer) in NUMBERS or hasattr(peer, "dtype")):
-        return np.array(result, np.result_type(getattr(peer, "dtype", peer), result))
-    return as_operands([result], (), "cond: a result")[0]
+    what = "cond: a result"
+    if type(result) not in NUMBERS:
+        return as_operands([result], operands, what)[0]
+    if type(peer) in NUMBERS:
+        return as_operands([type(result + peer)(result)], operands, what)[0]
+    return np.array(result, np.result_type(as_operands([peer], (), what)[0].dtype, result))
 
 
 def _check_predicate(pred: Any, prefix: str = "") -> None:

@@ -14,7 +14,7 @@ from . import graph as graphs
 from . import nodes, structure
 from .nodes import Node, Value
 from .rewriting import Rewriter
-from .sizes import Measured, learn, substituted, with_new_unknowns
+from .sizes import Measured, Sizes, learn, substituted, with_new_unknowns
 from .symbolic import GRAPHS
 
 if TYPE_CHECKING:
@@ -37,7 +37,19 @@ def reshaped(graph: Graph, shapes: Mapping[Any, Any]) -> Graph:
             )
         given[old] = with_new_unknowns(spec)
     sizes = learn(given, given.values(), {})  # another input with the same name follows
+    if any(node.sizes or node.derived for node in graph.nodes):
+        _check_names_stay_whole(given, sizes)
     return retyped(graph, [given.get(v) or substituted(v.spec, sizes) for v in inputs], "reshape")
+
+
+def _check_names_stay_whole(given: dict[Value, Spec], sizes: Sizes) -> None:
+    for old, spec in given.items():
+        for size, new in zip(old.shape, spec.shape, strict=True):
+            if (first := sizes.get(getattr(size, "name", ""), new)) != new:
+                raise ShapeError(
+                    f"reshape: the size {size!r} becomes both {first!r} and {new!r}, but the graph "
+                    "relies on its being one size."
+                )
 
 
 def retyped(graph: Graph, specs: Sequence[Spec], what: str) -> Graph:

@@ -94,7 +94,7 @@ class Node:
         """Whether a name that is taken gets a suffix, since nobody asked for exactly this one."""
         self.sizes: tuple[dims.Dim, ...] = (data,) if kind == "size" else ()
         """The symbolic sizes that must have values before the node can run."""
-        self.static = all([dims.is_static(spec.shape) for spec in specs])
+        self.static = all(dims.is_static(spec.shape) for spec in specs)
         self.measures = False
         """Whether an output has a size that depends on the data."""
         self.derived = False
@@ -184,7 +184,7 @@ def call(op: UserFunction, args: Sequence[Value]) -> Node:
 def _adopt_new_sizes(node: Node, given: list[Spec]) -> None:
     """Give each size that does not follow from the inputs a name that no other call shares."""
     passed = {id(size) for spec in given for size in spec.shape}
-    if all([type(s) is int or id(s) in passed for spec in node.specs for s in spec.shape]):
+    if all(type(s) is int or id(s) in passed for spec in node.specs for s in spec.shape):
         return
     known = {name for size in (*sizes_in(given), *node.sizes) for name in size.names}
     fresh: dict[str, dims.Size] = {}

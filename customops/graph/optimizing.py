@@ -33,7 +33,8 @@ class _Optimizer(Rewriter):
         if node.kind in ("named", "read_value", "assign"):
             self.map(node.values, args)
             return
-        self._follow(node, self._shared(self.rebuilt(node, args)[0].node))
+        new = self.rebuilt(node, args)[0].node
+        self._follow(node, args if _is_identity(new) else self._shared(new))
 
     def _shared(self, node: Node) -> list[Value]:
         key: Any
@@ -52,6 +53,13 @@ class _Optimizer(Rewriter):
         outputs = hooks.as_tuple(evaluate(node.op, [arg.node.data for arg in node.args]))
         hooks.check_against_specs(node.op, outputs, node.specs)
         return [self._shared(nodes.constant(freeze(read_only(y))).node)[0] for y in outputs]
+
+
+def _is_identity(node: Node) -> bool:
+    """Whether a node converts its argument to the shape and dtype that it already has."""
+    if node.op is None or node.op_name not in ("reshape", "broadcast_to", "sum_to", "astype"):
+        return False
+    return (node.args[0].shape, node.args[0].dtype) == (node.specs[0].shape, node.specs[0].dtype)
 
 
 def _foldable(node: Node) -> bool:

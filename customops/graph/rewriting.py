@@ -54,7 +54,7 @@ class Rewriter:
             op, data = substituted((op, data), self.sizes)
         if op is node.op and data is node.data and names is None and tuple(args) == node.args:
             return node.values
-        same = all([new.spec is old.spec for new, old in zip(args, node.args, strict=True)])
+        same = all(new.spec is old.spec for new, old in zip(args, node.args, strict=True))
         if op is not None and op is node.op and same and not node.measures:
             new = Node("op", tuple(args), node.specs)
             new.op, new.several, new.sizes = op, node.several, node.sizes

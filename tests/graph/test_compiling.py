@@ -25,6 +25,13 @@ def test_constants_are_folded_dead_nodes_dropped_and_repeats_shared(calls):
     assert_array_equal(run(np.ones((1, 2)), weights={"w": np.zeros(2)}), [[8, 8]])
 
 
+def test_a_conversion_that_changes_nothing_is_dropped():
+    run = co.trace(lambda x: x.reshape(x.shape).astype("float64"), co.Spec("n")).compile()
+    assert op_names(run.optimized) == ["parameter", "result"]
+    x = np.ones(2)
+    assert not np.shares_memory(run(x), x)
+
+
 def test_only_equal_work_is_shared():
     def f(x):
         return x * 0.0, x * -0.0, Softplus(1.0)(x), Softplus(2.0)(x), x.shape[0] * np.float32(1.5)

@@ -108,6 +108,16 @@ def test_under_vmap_a_branch_sees_only_its_own_examples(xs):
         assert_allclose(by_xs, np.where(xs > 0, 3 / safe, 6 * xs))
 
 
+def test_a_python_number_gets_the_same_dtype_eagerly_and_in_a_graph():
+    def f(p, x):
+        return co.cond(p, lambda x: (0.0, 1, 2), lambda x: (x, 0.5, 3), x)
+
+    x = np.float32(2)
+    assert [y.dtype for y in f(False, x)] == ["float32", "float32", "int64"]
+    assert [y.dtype for y in co.trace(f, BOOL, x).outputs] == ["float32", "float32", "int64"]
+    assert f(True, x)[0].dtype == "float32"
+
+
 def test_a_shared_predicate_under_vmap():
     def f(p, xs):
         return co.vmap(lambda x: co.cond(p, lambda: [x * x, 1.0], lambda: [-x, x]))(xs)
@@ -158,7 +168,7 @@ def test_results_may_differ_in_size():
 
 def test_a_branch_need_only_suit_the_sizes_that_take_it():
     def f(x):
-        return co.cond(np.sum(np.ones_like(x)) == 4, lambda: x.reshape(2, 2).trace(), x.sum)
+        return co.cond(co.dims.as_operand(x.size) == 4, lambda: x.reshape(2, 2).trace(), x.sum)
 
     graph = co.trace(f, co.Spec("n"))
     assert graph([1, 2, 3, 4]) == 5 and graph([1, 2, 3]) == 6

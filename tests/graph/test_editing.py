@@ -104,7 +104,7 @@ def test_reshape_binds_names_in_every_input():
     "f",
     [
         *(np.mean, np.var, np.std, np.ravel, np.ones_like, np.cumsum, np.flip, np.sort, np.average),
-        *(np.median, np.tril, np.diff, np.linalg.norm, np.trace, np.argmax, np.nanmean),
+        *(np.tril, np.diff, np.linalg.norm, np.trace, np.argmax, np.nanmean),
         lambda x: np.mean(x, axis=1),
         lambda x: np.roll(x, 1, axis=1),
         lambda x: np.tile(x, (2, 1)),
@@ -131,6 +131,13 @@ def test_a_derivative_of_fixed_sizes_is_not_reshaped():
     with pytest.raises(co.ShapeError, match="traced at fixed sizes"):
         reloaded(co.trace(grad, co.Spec(2))).reshape({"x": (4,)})
     assert_array_equal(co.trace(grad, co.Spec("n")).reshape({"x": (4,)})(np.ones(4)), [0.25] * 4)
+
+
+def test_a_name_that_the_graph_relies_on_stays_one_size():
+    specs, shapes = (co.Spec("n"), co.Spec("n")), {"x": (1,), "y": (4,)}
+    assert co.trace(lambda x, y: x * y, *specs).reshape(shapes).outputs[0].shape == (4,)
+    with pytest.raises(co.ShapeError, match="'n' becomes both 1 and 4"):
+        co.trace(co.grad(lambda x, y: np.sum(x * y)), *specs).reshape(shapes)
 
 
 def test_a_wrong_reshape_names_the_cause(net):

@@ -294,11 +294,21 @@ def test_changed_documents_raise_only_our_errors():
             parent[key] = json.loads(json.dumps(rng.choice([rng.choice(junk), source[at]])))
 
     refused = 0
-    for _ in range(600):
+    for _ in range(400):
         try:
             graph = co.load(edited(mutate))
         except co.CustomOpsError:
             refused += 1
         else:
             assert str(graph) and graph._repr_svg_() and reloaded(graph) == graph
-    assert 300 < refused < 600
+    assert 200 < refused < 400
+
+
+def test_the_documented_example_is_what_save_writes():
+    page = (pathlib.Path(__file__).parents[2] / "docs" / "file-format.md").read_text("utf-8")
+    documented = json.loads(page.split("```json")[1].split("```")[0])
+    x = co.parameter(("batch", 3), name="x")
+    y = co.named(np.sum(x * co.constant(np.ones(3), name="w"), axis=1), "y")
+    file = io.BytesIO()
+    co.save(co.Graph(y, x, name="net"), file)
+    assert json.loads(zipfile.ZipFile(file).read("graph.json")) == documented

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -24,6 +26,13 @@ def test_a_compiled_graph_remembers(graph):
     assert [graph(ONES)[0, 0] for _ in range(2)] == [2, 2]
 
 
+def test_the_jax_back_end_remembers_too(graph):
+    run = graph.compile("jax")
+    assert [run(ONES)[0, 0] for _ in range(3)] == [2, 3, 4]
+    run.reset()
+    assert_array_equal(run(5 * ONES), 10 * ONES, strict=True)
+
+
 def test_state_can_be_listed_read_and_set(graph):
     run, other = graph.compile(), graph.compile()
     assert dict(run.state) == {"id": None}
@@ -40,6 +49,13 @@ def test_state_can_be_listed_read_and_set(graph):
     with pytest.raises(KeyError, match=r"\['id'\]"):
         run.state["other"] = ONES
     assert run(ONES)[0, 0] == 9 and "other" not in run.state
+
+
+def test_a_copy_takes_the_state_along(graph):
+    run = graph.compile()
+    run(ONES)
+    copy = pickle.loads(pickle.dumps(run))
+    assert [copy(ONES)[0, 0], copy(ONES)[0, 0], run(ONES)[0, 0]] == [3, 4, 3]
 
 
 def test_state_does_not_share_memory_with_an_input():
