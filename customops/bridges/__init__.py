@@ -9,17 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from ..core.errors import MissingExtraError
 
-if TYPE_CHECKING:
-    from ..core.function import UserFunction
-    from ..graph import Graph
-
 __all__ = ["from_onnx", "onnx_converter", "to_jax", "to_onnx", "to_torch"]
 
 _ONNX = ("from_onnx", "onnx_converter", "to_onnx")
 
 
-def to_jax(op: UserFunction | Graph, *, native: bool = False) -> Callable[..., Any]:
-    """An op or a graph as a function of JAX arrays, under every JAX transform.
+def to_jax(op: Callable[..., Any], *, native: bool = False) -> Callable[..., Any]:
+    """An op, a graph or a function of ops as a function of JAX arrays, under every transform.
 
     The hooks run on the host, in NumPy. With `native`, they are traced into JAX operations
     instead, which XLA fuses and can run on an accelerator; a hook that cannot be traced raises.
@@ -28,8 +24,11 @@ def to_jax(op: UserFunction | Graph, *, native: bool = False) -> Callable[..., A
     return _load("jax", "jax.function").bridge(op, native)
 
 
-def to_torch(op: UserFunction | Graph) -> Callable[..., Any]:
-    """An op or a graph as a `torch.nn.Module`, under autograd, `torch.func` and `torch.compile`."""
+def to_torch(op: Callable[..., Any]) -> Callable[..., Any]:
+    """An op, a graph or a function of ops as a `torch.nn.Module`.
+
+    It works under autograd, dual tensors, `torch.func` and `torch.compile`, and can be pickled.
+    """
     return _load("torch", "torch.function").Bridged(op)
 
 

@@ -23,9 +23,9 @@ from ..grad.batching import Axes, align, layout_for_batching
 from ..grad.loops import Mapped
 from ..graph import Call, Graph
 from .derivative import Derivative
-from .graphs import Inlined
+from .graphs import Function, Inlined
 from .holding import Holding, may_leave_state
-from .programs import Program, Vmapped
+from .programs import Narrowed, Vmapped
 
 __all__: list[str] = []
 
@@ -34,14 +34,15 @@ def as_op(target: Any, bridge: str) -> UserFunction:
     """What was given to a bridge, as an op that can say what its outputs are."""
     if isinstance(target, Graph | Call):
         return Inlined(target if isinstance(target, Call) else target.as_op())
-    if not isinstance(target, UserFunction):
-        is_class = isinstance(target, type) and issubclass(target, UserFunction)
+    if isinstance(target, type) or not callable(target):
         fix = (
             f"Make an instance: {bridge}({target.__name__}())."
-            if is_class
-            else "For a function of ops, pass co.trace(function, *specs); for a name, co.create."
+            if isinstance(target, type)
+            else "For a registered name, pass co.create(name)."
         )
-        raise InputError(f"{bridge}: expected an op or a Graph, got {target!r}. {fix}")
+        raise InputError(f"{bridge}: expected an op, a Graph or a function, got {target!r}. {fix}")
+    if not isinstance(target, UserFunction):
+        return Function(target)
     if not hooks.can_infer(target):
         target.infer_outputs()  # the default raises, and says which hook to write
     return target
@@ -53,6 +54,11 @@ def with_arguments(
     """The op to call, and its inputs with those that were given by keyword in their places."""
     if isinstance(op, Inlined):
         return op.with_arguments(inputs, named)
+    if isinstance(op, Function) and named:
+        raise InputError(
+            f"A bridged function takes arrays by position, got the keywords {list(named)}. "
+            "Bind options beforehand, with a lambda or functools.partial."
+        )
     return op, call._positional(op, inputs, named) if named else inputs
 
 
@@ -82,7 +88,7 @@ def floating(specs: Sequence[Any]) -> tuple[bool, ...]:
 
 def subject(op: UserFunction) -> UserFunction:
     """The op inside the bridges' wrappers, which is the one that a message should name."""
-    while isinstance(op, Holding | Program | Mapped):
+    while isinstance(op, Holding | Inlined | Mapped | Narrowed | Vmapped):
         op = op.op
     return op
 

@@ -1,9 +1,9 @@
-"""A graph as the op that a bridge calls, with its named inputs and its weights."""
+"""A graph, or a plain function of ops, as the op that a bridge calls."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,14 +12,50 @@ from ..core import hooks
 from ..core.arrays import Array
 from ..core.errors import InputError
 from ..core.spec import Spec
+from ..core.tensor import as_value
 from ..grad.batching import Axes, vmap
-from ..graph import Call, Graph
+from ..graph import Call, Graph, trace
 from .programs import Program
 
 __all__: list[str] = []
 
 
-class Inlined(Program):
+class Model(Program):
+    """A program of any ops, batched by batching each of them."""
+
+    def batch(self, in_axes: Axes, *inputs: Array) -> tuple[Any, int]:
+        return vmap(self.expand, in_axes)(*inputs), 0
+
+
+class Function(Model):
+    """A plain function of ops, from arrays to one array or a tuple. Tracing gives its shapes."""
+
+    function: Callable[..., Any]
+
+    def traced(self, specs: Sequence[Spec]) -> Call:
+        return trace(lambda *inputs: self.expand(*inputs), *specs).as_op()
+
+    def infer_outputs(self, *specs: Spec) -> Any:
+        several = []
+
+        def noted(*inputs: Array) -> tuple[Array, ...]:
+            result = self.function(*inputs)
+            several.append(isinstance(result, tuple | list))
+            return _arrays(result)
+
+        outputs = tuple(value.spec for value in trace(noted, *specs).output_values)
+        return outputs if several[0] else outputs[0]
+
+    def expand(self, *inputs: Array) -> tuple[Array, ...]:
+        return _arrays(self.function(*inputs))
+
+
+def _arrays(result: Any) -> tuple[Array, ...]:
+    outputs = result if isinstance(result, tuple | list) else (result,)
+    return tuple(as_value(y, "A result of the function") for y in outputs)
+
+
+class Inlined(Model):
     """A graph's `Call`, with the ops inside recorded one by one so that each keeps its state."""
 
     op: Call
@@ -29,9 +65,6 @@ class Inlined(Program):
 
     def expand(self, *inputs: Array) -> tuple[Array, ...]:
         return tuple(self.op.inline(inputs))
-
-    def batch(self, in_axes: Axes, *inputs: Array) -> tuple[Any, int]:
-        return vmap(self.expand, in_axes)(*inputs), 0
 
     def with_arguments(
         self, inputs: Sequence[Any], named: Mapping[str, Any]

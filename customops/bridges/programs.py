@@ -1,4 +1,4 @@
-"""Small programs around an op, each of which a framework calls as one op."""
+"""Small programs of ops, each of which a framework calls as one op."""
 
 from __future__ import annotations
 
@@ -24,9 +24,7 @@ __all__: list[str] = []
 
 
 class Program(Composite):
-    """A composite whose state is its tape, so that a gradient does not run `op` again."""
-
-    op: UserFunction
+    """A composite whose state is its tape, so that a gradient does not run its ops again."""
 
     def forward(self, ctx: Context, *inputs: Array) -> tuple[Array, ...]:
         if not any(ctx.needs_grad):
@@ -49,6 +47,7 @@ class Program(Composite):
 class Vmapped(Program):
     """`op` under `co.vmap`, for an op that has a `batch` hook."""
 
+    op: UserFunction
     in_axes: Axes
 
     def infer_outputs(self, *specs: Spec) -> tuple[Spec, ...]:
@@ -62,6 +61,7 @@ class Vmapped(Program):
 class Narrowed(Program):
     """`op`, with its outputs in narrower dtypes, for a framework that lacks the wide ones."""
 
+    op: UserFunction
     dtypes: tuple[np.dtype[Any], ...]
 
     def infer_outputs(self, *specs: Spec) -> tuple[Spec, ...]:

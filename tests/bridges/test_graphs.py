@@ -143,6 +143,20 @@ def test_an_op_inside_a_graph_keeps_its_state(jax64):
     assert Factors.made - made == 2
 
 
+def test_a_plain_function_of_ops(jax64):
+    def function(x, scale):
+        return np.sum(zoo.Softplus()(x)) * scale, np.argmax(x)
+
+    in_jax, in_torch = co.to_jax(function), co.to_torch(function)
+    gradients = (
+        jax.vmap(jax.grad(lambda x: in_jax(x, 3)[0]))(BATCH),
+        torch.func.vmap(torch.func.grad(lambda x: in_torch(x, 3)[0]))(torch.tensor(BATCH)),
+    )
+    for gradient in gradients:
+        np.testing.assert_allclose(gradient, 3 / (1 + np.exp(-2 * BATCH)))
+    assert co.to_torch(np.sin)(torch.zeros(2)).tolist() == [0, 0]
+
+
 @pytest.mark.parametrize(
     ("bridge", "array"),
     [(co.to_jax, jnp.asarray), (co.to_torch, torch.tensor)],

@@ -110,8 +110,14 @@ def test_native_backward_may_write_into_a_copy():
     np.testing.assert_array_equal(grad(lambda x: relu(x).sum())(X), [1, 0, 1])
 
 
+def test_native_reads_the_triangle_that_numpy_reads():
+    op = Lambda(lambda ctx, a: np.linalg.cholesky(a) + np.linalg.eigvalsh(a, UPLO="U"))
+    with jax.disable_jit():
+        np.testing.assert_allclose(co.to_jax(op, native=True)(zoo.K), op(zoo.K), rtol=1e-5)
+
+
 def test_native_names_the_call_that_stopped_it():
-    with pytest.raises(co.TracingError, match=r"Solve\.forward.*Factors\(|splu"):
+    with pytest.raises(co.TracingError, match=r"Solve\.forward.*csc_array"):
         co.to_jax(zoo.Solve(), native=True)(X, B)
     op = Lambda(lambda ctx, x: x, lambda ctx, g: scipy.linalg.solve(np.eye(3), g))
     with pytest.raises(co.TracingError, match=r"Lambda\.backward.*scipy\.linalg\.solve"):

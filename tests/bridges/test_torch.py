@@ -174,10 +174,11 @@ def test_one_factorization_for_a_value_and_its_gradient(transform, calls):
 
 
 def test_inductor():
-    f = compiled(lambda x: solve(x.sin(), B).sum() * 2, backend="inductor", dynamic=True)
+    """Only ops are compiled, and no vector width is probed for, so no C++ compiler has to run."""
+    options = {"cpp.vec_isa_ok": False, "fx_graph_cache": False}
+    f = compiled(lambda x: solve(x, B), backend="inductor", dynamic=True, options=options)
     made = Factors.made
-    expected = 2 * zoo.solve_gradient(np.sin(zoo.X), B.numpy()) * np.cos(zoo.X)
-    np.testing.assert_allclose(by_backward(f), expected)
+    np.testing.assert_allclose(by_backward(f), zoo.solve_gradient(zoo.X, B.numpy()))
     assert Factors.made - made == 1
 
 
@@ -233,10 +234,14 @@ def test_infer_outputs_may_need_numbers():
         def infer_outputs(self, x):
             return co.Spec((6 if x.shape[0] == 4 else 10,), x.dtype)
 
-    for op in (Triangle(), Branching()):
+    def run(op):
         bridged = co.to_torch(op)
-        f = compiled(lambda x, bridged=bridged: bridged(x).shape[0] * x.sum(), dynamic=True)
-        assert [f(torch.ones(n)).item() for n in (4, 5)] == [24, 50]
+        f = compiled(lambda x: bridged(x).shape[0] * x.sum() + bridged(x).sum(), dynamic=True)
+        return [f(torch.ones(n)).item() for n in (4, 5)]
+
+    assert run(Triangle()) == [24, 50]
+    with pytest.raises(co.HookError, match=r"Branching\.infer_outputs.*dynamic=False"):
+        run(Branching())
 
 
 @eager_or_compiled

@@ -16,7 +16,7 @@ from ...core.function import UserFunction
 from ...core.spec import Spec
 from ...core.tensor import as_array
 from .. import calls
-from ..graphs import Inlined
+from ..graphs import Inlined, Model
 from .functions import canonical
 from .graphs import Translator, as_declared
 from .primitive import Mode, apply
@@ -35,21 +35,26 @@ def bridge(target: Any, native: bool) -> Callable[..., Any]:
         given = [_checked(op, i, x) for i, x in enumerate(arguments)]
         dtypes = calls.input_dtypes(op, list(map(_promotes_as, given)))
         values = [_cast(x, canonical(dtype)) for x, dtype in zip(given, dtypes, strict=True)]
-        if isinstance(op, Inlined):
-            result = calls.infer(op, tuple(as_declared(op.op.graph, values)))
-            outputs = translated(op.op)(*values)
-        else:
-            result = calls.infer(op, tuple([Spec.of(x) for x in values]))
-            outputs = apply(op, values, mode)
+        specs = [Spec.of(x) for x in values]
+        result = calls.infer(
+            op, tuple(as_declared(op.op.graph, values) if isinstance(op, Inlined) else specs)
+        )
+        outputs = translated(op)(*values) if isinstance(op, Model) else apply(op, values, mode)
         if small := _small_float(given):
             outputs = [y.astype(small) if y.dtype == np.float32 else y for y in outputs]
         return tuple(outputs) if type(result) is tuple else outputs[0]
 
     @functools.cache
-    def translated(call: UserFunction) -> Callable[..., Sequence[Array]]:
-        return jax.jit(lambda *values: Translator(mode).call(call, values))
+    def translated(model: Any) -> Callable[..., Sequence[Array]]:
+        def program(*values: Array) -> Sequence[Array]:
+            call = (
+                model.op if isinstance(model, Inlined) else model.traced(list(map(Spec.of, values)))
+            )
+            return Translator(mode).call(call, values)
 
-    function.__name__ = function.__qualname__ = type(calls.subject(bridged)).__name__
+        return jax.jit(program)
+
+    function.__name__ = function.__qualname__ = getattr(target, "__name__", type(target).__name__)
     function.__doc__ = target.__doc__
     return function
 

@@ -161,3 +161,21 @@ _CORRECTED: dict[Function, Function] = {
         for function in (np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj)
     },
 }
+
+
+def _mirrored(a: Array, upper: bool) -> Array:
+    strict = jnp.triu(a, 1) if upper else jnp.tril(a, -1)
+    return (jnp.triu(a) if upper else jnp.tril(a)) + jnp.conj(strict).mT
+
+
+ONE_TRIANGLE: dict[Function, Function] = {
+    np.linalg.cholesky: lambda a, upper=False: jnp.linalg.cholesky(
+        _mirrored(a, upper), upper=upper
+    ),
+    np.linalg.eigh: lambda a, UPLO="L": jnp.linalg.eigh(_mirrored(a, UPLO.upper() == "U")),
+    np.linalg.eigvalsh: lambda a, UPLO="L": jnp.linalg.eigvalsh(_mirrored(a, UPLO.upper() == "U")),
+}
+"""The functions that read one triangle in NumPy, where JAX would average the two.
+
+They are for values alone: the average is what gives JAX's own derivative its symmetry.
+"""

@@ -63,9 +63,7 @@ class Translator:
             elif node.op_name == "constant":
                 outputs = [self._constant(node.data)]
             elif node.op_name == "size":
-                raise TracingError(
-                    f"JAX needs every size beforehand, but {node.data} is not known."
-                )
+                raise TracingError(f"JAX needs each size beforehand, but {node.data} is unknown.")
             else:
                 outputs = args
             values.update(zip(node.values, outputs, strict=True))

@@ -6,7 +6,7 @@ the op's hand-written rule that is traced.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -24,7 +24,7 @@ from ...grad.rule_ops import Composite, Pullback, Rule
 from ...grad.rules import Derivatives, select, spread
 from ..derivative import Derivative
 from ..programs import Narrowed
-from .functions import canonical, cast
+from .functions import ONE_TRIANGLE, canonical, cast
 from .numpy_on_jax import JaxTrace, each, naming_the_call, over_rows
 
 __all__: list[str] = []
@@ -44,6 +44,9 @@ def is_built_in(op: UserFunction) -> bool:
 
 class Native(JaxTrace):
     """Traces a user's own hooks, and a built-in op's `reference` where it has one."""
+
+    def counterpart(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return ONE_TRIANGLE.get(function) or super().counterpart(function)
 
     def call(self, op: UserFunction, values: Sequence[Array]) -> Any:
         if isinstance(op, Derivative):

@@ -69,7 +69,8 @@ class OnJax(Tensor):
         if mask is not True and target is None:
             raise UnsupportedError(f"{function_name(function)} has where= but no out=.")
 
-        result = counterpart(function)(*_unwrapped(args), **_unwrapped(kwargs))
+        implementation = self._trace.counterpart(function)  # type: ignore[attr-defined]
+        result = implementation(*_unwrapped(args), **_unwrapped(kwargs))
         result = jax.tree.map(self._like, result)
         if target is not None:
             _writable(target)._write(result if mask is True else np.where(mask, result, target))
@@ -156,6 +157,9 @@ def _unwrapped(value: Any) -> Any:
 
 class JaxTrace(Trace):
     """Runs one hook on JAX values. An op that the hook calls is run on them too."""
+
+    def counterpart(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return counterpart(function)
 
     def wrap(self, value: Array) -> OnJax:
         return OnJax(self, cast(value, value.dtype))

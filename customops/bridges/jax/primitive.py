@@ -71,7 +71,8 @@ def _abstract(*avals: Any, op: UserFunction, mode: Mode) -> list[Any]:
 
 def _eager(*values: Array, op: UserFunction, mode: Mode) -> Sequence[Array]:
     if mode is not Mode.HOST:
-        return _compiled(*values, op=op, mode=mode)
+        with jax.disable_jit(False):
+            return _compiled(*values, op=op, mode=mode)
     arrays = [read_only(np.asarray(x, jax.typeof(x).dtype)) for x in values]
     outputs = calls.run(op, arrays, _specs(op, arrays))
     results = jax.device_put(list(outputs), sharding.home(values))

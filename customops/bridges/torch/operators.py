@@ -15,12 +15,18 @@ from typing import Any
 
 import torch
 
-from ...core.errors import UnknownOpError
+from ...core import dims, hooks
+from ...core.context import Types
+from ...core.errors import UnknownOpError, hook_error
 from ...core.function import UserFunction
+from ...core.spec import Spec
 from .. import calls, states
-from .tensors import device_of, output_types, spec_of, to_array, to_tensors
+from .tensors import device_of, infer, output_types, spec_of, to_array, to_tensors
 
 __all__: list[str] = []
+
+
+Specs = tuple[Spec, ...]
 
 
 class Handle:
@@ -30,7 +36,46 @@ class Handle:
         self.op = op
         # Random, since compiled code is cached on disk by its text, and the op may have changed.
         self.key = f"{type(calls.subject(op)).__name__}_{secrets.token_hex(8)}"
+        self.promises: dict[Specs, Specs] = {}
+        """The outputs that compilers were told of, by inputs with symbolic sizes."""
+        self.output_specs = functools.lru_cache(maxsize=64)(self._output_specs)
         _handles[self.key] = self
+
+    def _output_specs(self, types: Types) -> Specs:
+        inputs = tuple([Spec(*pair) for pair in types])
+        outputs = calls.output_specs(self.op, inputs)
+        self._check_promises(inputs, outputs)
+        return outputs
+
+    def _check_promises(self, inputs: Specs, outputs: Specs) -> None:
+        """Raise if `infer_outputs` answers otherwise for numbers than it did for their names."""
+        for named, promised in list(self.promises.items()):
+            if (sizes := _sizes(named, inputs)) is None:
+                continue
+            for spec, actual in zip(promised, outputs, strict=True):
+                shape = tuple([dims.substitute(size, sizes) for size in spec.shape])
+                if not dims.compatible(shape, actual.shape):
+                    message = (
+                        f"it gives shape {actual.shape} here, but gave {spec.shape} for symbolic "
+                        "sizes, which equal no number. Do not branch on a size with ==, or "
+                        "compile with dynamic=False."
+                    )
+                    raise hook_error(calls.subject(self.op), "infer_outputs", message, "shape")
+
+
+def _sizes(named: Specs, given: Specs) -> dict[str, int] | None:
+    """The value of each name, if `given` is an instance of `named`."""
+    if [(s.ndim, s.dtype) for s in named] != [(s.ndim, s.dtype) for s in given]:
+        return None
+    sizes: dict[str, int] = {}
+    for pattern, spec in zip(named, given, strict=True):
+        for size, value in zip(pattern.shape, spec.shape, strict=True):
+            # PyTorch compiles separately for sizes 0 and 1.
+            if type(size) is not int and value > 1:
+                size = sizes.setdefault(str(size), value)
+            if size != value:
+                return None
+    return sizes
 
 
 _handles: weakref.WeakValueDictionary[str, Handle] = weakref.WeakValueDictionary()
@@ -78,9 +123,9 @@ def _define(inputs: int, outputs: int) -> Any:
 
 
 def _on_host(key: str, *tensors: torch.Tensor) -> Any:
-    op = find(key).op
-    specs = calls.output_specs(op, [spec_of(x, {}) for x in tensors])
-    arrays = calls.run(op, list(map(to_array, tensors)), specs)
+    handle = find(key)
+    op, inputs = handle.op, list(map(to_array, tensors))
+    arrays = calls.run(op, inputs, handle.output_specs(tuple([(x.shape, x.dtype) for x in inputs])))
     outputs = to_tensors(arrays)
     if (device := device_of(tensors)).type != "cpu":
         outputs = [y.to(device) for y in outputs]
@@ -92,6 +137,10 @@ def _on_host(key: str, *tensors: torch.Tensor) -> Any:
 def _without_data(key: str, *tensors: torch.Tensor) -> Any:
     handle = find(key)
     _compiled.add(handle)
+    inferred, sizes = infer(handle.op, tensors)
+    if sizes:
+        handle.promises[tuple([spec_of(x, {}) for x in tensors])] = hooks.as_tuple(inferred)
+        handle.output_specs.cache_clear()
     outputs = [
         torch.empty(
             [torch.library.get_ctx().new_dynamic_size() if n is None else n for n in shape],
