@@ -14,6 +14,8 @@ from tests.bridges import zoo
 from tests.bridges.zoo import BATCH, Factors, Lambda, X
 
 B = np.array([1.0, 2.0, 3.0])
+# Tests without x64 have an array of their own, since JAX remembers how it converted each.
+X32 = X.astype(np.float32)
 solve = co.to_jax(zoo.Solve())
 eager_or_jit = pytest.mark.parametrize("wrap", [lambda f: f, jit], ids=["eager", "jit"])
 host_or_native = pytest.mark.parametrize("native", [False, True], ids=["host", "native"])
@@ -34,9 +36,9 @@ def finished(value):
 @host_or_native
 def test_without_x64_wide_outputs_are_narrowed(wrap, native):
     moments = co.to_jax(zoo.Moments(), native=native)
-    total, index, _ = wrap(moments)(X, 3)
+    total, index, _ = wrap(moments)(X32, 3)
     assert (total.dtype, index.dtype, int(index)) == (np.float32, np.int32, 2)
-    np.testing.assert_allclose(wrap(grad(lambda x: moments(x, 3)[0]))(X), 6 * X, rtol=1e-6)
+    np.testing.assert_allclose(wrap(grad(lambda x: moments(x, 3)[0]))(X32), 6 * X32, rtol=1e-6)
     assert not jax.config.jax_enable_x64
 
 
@@ -49,7 +51,7 @@ def test_an_integer_that_does_not_fit_without_x64_raises():
             return np.int64(2**40)
 
     with pytest.raises(co.HookError, match=r"Huge\.forward.*does not fit in int32"):
-        co.to_jax(Huge())(X)
+        co.to_jax(Huge())(X32)
 
 
 @eager_or_jit
@@ -107,7 +109,7 @@ def test_native_backward_may_write_into_a_copy():
         return g
 
     relu = co.to_jax(Lambda(lambda ctx, x: np.maximum(x, 0), masked), native=True)
-    np.testing.assert_array_equal(grad(lambda x: relu(x).sum())(X), [1, 0, 1])
+    np.testing.assert_array_equal(grad(lambda x: relu(x).sum())(X32), [1, 0, 1])
 
 
 def test_native_reads_the_triangle_that_numpy_reads():
@@ -118,10 +120,10 @@ def test_native_reads_the_triangle_that_numpy_reads():
 
 def test_native_names_the_call_that_stopped_it():
     with pytest.raises(co.TracingError, match=r"Solve\.forward.*csc_array"):
-        co.to_jax(zoo.Solve(), native=True)(X, B)
+        co.to_jax(zoo.Solve(), native=True)(X32, B)
     op = Lambda(lambda ctx, x: x, lambda ctx, g: scipy.linalg.solve(np.eye(3), g))
     with pytest.raises(co.TracingError, match=r"Lambda\.backward.*scipy\.linalg\.solve"):
-        grad(lambda x: co.to_jax(op, native=True)(x).sum())(X)
+        grad(lambda x: co.to_jax(op, native=True)(x).sum())(X32)
 
 
 def test_forward_sees_which_gradients_are_needed():
@@ -219,7 +221,7 @@ def test_a_state_that_refers_to_a_large_input_survives_the_reuse_of_its_buffer(j
 def test_what_cannot_be_right_raises(wrap, native, op, transform, words):
     f = transform(co.to_jax(op, native=native))
     with pytest.raises((co.CustomOpsError, jax.errors.JaxRuntimeError), match=words):
-        finished(wrap(lambda x: (co.to_jax(zoo.Softplus())(x), f(x)))(jnp.asarray(X.copy())))
+        finished(wrap(lambda x: (co.to_jax(zoo.Softplus())(x), f(x)))(jnp.asarray(X32)))
 
 
 @host_or_native
@@ -267,7 +269,7 @@ def test_the_fallback_callback_keeps_64_bits(jax64, monkeypatch, case):
 @pytest.mark.skipif("gpu" not in {d.platform for d in jax.devices()}, reason="needs a GPU")
 @host_or_native
 def test_on_a_gpu(native):
-    x = jax.device_put(X, jax.devices("gpu")[0])
+    x = jax.device_put(X32, jax.devices("gpu")[0])
     gradient = jit(grad(lambda x: co.to_jax(zoo.Softplus(), native=native)(x).sum()))(x)
     assert gradient.devices() == x.devices()
-    np.testing.assert_allclose(gradient, 1 / (1 + np.exp(-2 * X)), rtol=1e-5)
+    np.testing.assert_allclose(gradient, 1 / (1 + np.exp(-2 * X32)), rtol=1e-5)

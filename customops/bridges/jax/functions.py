@@ -24,6 +24,7 @@ Function = Callable[..., Any]
 _MODULES = {"numpy": "jax.numpy", "scipy.special": "jax.scipy.special"}
 _RENAMED = {
     "scipy.special.psi": "scipy.special.digamma",
+    "_zeta": "scipy.special.zeta",
     **{f"scipy.special.{name}": f"numpy.{name}" for name in ("cbrt", "exp2", "expm1", "log1p")},
 }
 _SCALARS = (int, float, complex)
