@@ -123,10 +123,7 @@ class _Oracle:
         if sampling.is_symmetric(point.subject.domain(index), got):
             got, expected = sampling.hermitian(got), sampling.hermitian(expected)
         rtol = trial.tolerance(point) * accuracy.slack
-        floor = (
-            rtol * max(accuracy.gradients[index], typical(expected))
-            + 1e-12 * point.rounding / point.unit * 1e-4
-        )
+        floor = rtol * max(accuracy.gradients[index], typical(expected))
         what = point.subject.gradient_name(index)
         comparison = compare(what, self._name, got, expected, rtol, floor)
         if comparison is None:
