@@ -85,6 +85,7 @@ def _convolved(a: Array, v: Array, mode: str, what: str) -> Array:
     whole = Convolve()(a, v)
     if mode == "full":
         return whole
+    whole = whole.reshape(m + n - 1)  # a graph with other sizes must not reuse the bounds below
     overhang = co.dims.minimum(m, n) - 1
     if mode == "valid":
         return whole[overhang : m + n - 1 - overhang]

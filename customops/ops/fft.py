@@ -196,7 +196,9 @@ def _along_several(function: Any, default: Any, last: Callable[..., Array], othe
         if not axes and last is not others:
             raise co.ShapeError(f"{what}: expected at least one axis to transform.")
         pairs = zip([None] * len(axes) if s is None else s, axes, strict=True)
-        lengths = [(a.shape[axis] if n == -1 else n, axis) for n, axis in pairs]
+        lengths = [(None if n == -1 else n, axis) for n, axis in pairs]
+        if last is _irfft and s is not None and s[-1] == -1:
+            lengths[-1] = a.shape[axes[-1]], axes[-1]
         steps = [(others, *pair) for pair in lengths[:-1]] + [
             (last, *pair) for pair in lengths[-1:]
         ]

@@ -15,6 +15,7 @@ from customops.core.tensor import at_add, at_set
 
 from ._common import as_size, cast, is_weak
 from .gathering import Gather, Scatter, ScatterAdd
+from .shapes import reshape
 from .slicing import EVERYTHING, Basic, SetSlice, Slice, Unslice, sliced_shape
 
 __all__: list[str] = []
@@ -116,7 +117,7 @@ def _as_integers(array: Array, sizes: Shape) -> Sequence[Array]:
     if not co.dims.compatible(array.shape, sizes):
         raise co.IndexingError(f"A mask of shape {array.shape} does not fit axes of sizes {sizes}.")
     if array.shape != sizes:  # so that symbolic sizes are compared when the graph runs
-        array = array.reshape(sizes)
+        array = reshape(array, sizes)
     return np.nonzero(array if array.ndim else array.reshape(1))
 
 

@@ -116,8 +116,8 @@ def _diagflat(v: Array, k: int = 0) -> Array:
 def _vander(x: Array, N: int | None = None, increasing: bool = False) -> Array:
     if x.ndim != 1:
         raise co.ShapeError(f"vander: expected one axis, got shape {x.shape}.")
-    count = co.Spec((x.shape[0] if N is None else as_size(N, "vander: N"),)).shape[0]
-    factors = np.where(arange(count) == 0, 1, cast(x, np.promote_types(x.dtype, int))[:, None])
+    columns = positions(x, 0) if N is None else arange(co.Spec((as_size(N, "vander: N"),)).size)
+    factors = np.where(columns == 0, 1, cast(x, np.promote_types(x.dtype, int))[:, None])
     powers = np.cumprod(factors, 1)
     return powers if increasing else powers[:, ::-1]
 

@@ -149,6 +149,8 @@ def as_rows(x: Array, axes: tuple[int, ...]) -> Array:
     """`x` with `axes` merged into one last axis."""
     kept = [size for axis, size in enumerate(x.shape) if axis not in axes]
     moved = x.transpose(_reduced_last(axes, x.ndim))
+    if len(axes) == 1:
+        return moved
     return moved.reshape([*kept, math.prod(x.shape[axis] for axis in axes)])
 
 

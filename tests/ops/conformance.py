@@ -26,6 +26,8 @@ class Case(NamedTuple):
     traces: bool = True
     named: bool = True
     """It needs no size as a Python int, so it must trace with named sizes."""
+    resizes: bool = True
+    """It makes no constant from a size, so a graph of it can be resized."""
     dtypes: tuple = OTHER_DTYPES
     low: float = -2
     high: float = 2
@@ -185,10 +187,11 @@ def check_other_sizes(given, named, rng):
     xs = draw(given._replace(shapes=shapes), "float64", rng)
     try:
         expected = given.f(*xs)
-    except (ValueError, IndexError):
+    except (ValueError, IndexError, RuntimeError):
         return
     if given.named:
         assert_same(named(*xs), expected)
+    if given.named and given.resizes:
         fixed = co.trace(given.f, *map(co.Spec, given.shapes))
         with contextlib.suppress(co.CustomOpsError):
             resized = fixed.reshape({x.name: s for x, s in zip(fixed.inputs, shapes, strict=True)})

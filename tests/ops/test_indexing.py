@@ -53,7 +53,11 @@ test_conforms = conform(
         case(lambda x: x[:, x[0].real > 0], (3, 4), batches=False),
         case(lambda x: x[np.argmax(x[:, 0].real), np.argsort(x[0].real)], (3, 4)),
         case(lambda x: x[[np.argmax(x), np.argmin(x)]], (4,), real=True),
-        case(lambda x: (x[x.shape[0] - 1], x[: x.shape[0] // 2], x[1 - x.shape[0] :]), (5,)),
+        case(
+            lambda x: (x[x.shape[0] - 1], x[: x.shape[0] // 2], x[1 - x.shape[0] :]),
+            (5,),
+            resizes=False,
+        ),
         case(lambda x, v: (assigned(x, x.real > 0, v), added(x, x.real > 0, v)), (3, 4), ()),
         case(lambda x, v: assigned(x, x[:, 0].real > 0, v), (3, 4), (4,)),
         case(lambda x, v: assigned(x, np.argsort(v.real)[:, None] // 2, v[:, None]), (3,), (4,)),

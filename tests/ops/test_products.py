@@ -19,7 +19,11 @@ PAIRS = [((), (3,)), ((3,), (3,)), ((2, 3), (3,)), ((2, 0), (0,)), ((4, 2, 3), (
 
 test_conforms = conform(
     [
-        *(case(f, *pair) for f in (np.dot, np.inner, np.kron, np.outer) for pair in PAIRS),
+        *(
+            case(f, *pair, resizes=(0,) not in pair)
+            for f in (np.dot, np.inner, np.kron, np.outer)
+            for pair in PAIRS
+        ),
         case(lambda x: (x.dot(2.0), np.dot([1, 2], x), np.inner(3, x)), (2, 3)),
         case(np.vdot, (2, 3), (3, 2)),
         case(

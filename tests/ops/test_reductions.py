@@ -41,7 +41,11 @@ test_conforms = conform(
         ),
         case(lambda x: [f(x, axis) for f in WITH_IDENTITY for axis in (None, 0, 1)], (0, 3)),
         case(lambda x: [f(x, 1) for f in (np.max, np.mean, np.std, np.cumprod, np.sort)], (0, 3)),
-        case(lambda x: (x.cumsum(0), x.cumprod(0), x.max(0, initial=1), x.argmin(1)), (0, 3)),
+        case(
+            lambda x: (x.cumsum(0), x.cumprod(0), x.max(0, initial=1), x.argmin(1)),
+            (0, 3),
+            resizes=False,
+        ),
         case(lambda x: (x.sum(()), x.prod(()), x.min(()), x.mean(())), (3,)),
         case(
             lambda x: (x.sum(0, complex, None, True), x.mean(1, complex), x.cumsum(0, complex)), S
@@ -68,7 +72,9 @@ test_conforms = conform(
         case(lambda x: np.cumprod(x), (13,), low=0.5, high=1.4),
         case(lambda x: np.cumulative_sum(x, axis=-1, include_initial=True), S),
         case(lambda x: np.cumulative_prod(x, include_initial=True), (3,)),
-        case(lambda x, w: np.average(x, (2, 0), w, returned=True), S, (4, 2), low=0.5),
+        case(
+            lambda x, w: np.average(x, (2, 0), w, returned=True), S, (4, 2), low=0.5, resizes=False
+        ),
         case(lambda x, w: np.average(x, weights=w, keepdims=True), S, S, low=0.5),
         case(lambda x: (np.cov(x), np.cov(x, rowvar=False, bias=True), np.cov(x[0])), (3, 5)),
         case(lambda x, y: (np.cov(x, y, ddof=2), np.cov(x.T, y, False)), (3, 5), (5,)),

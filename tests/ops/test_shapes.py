@@ -174,7 +174,11 @@ test_conforms = conform(
             (3, 3),
         ),
         case(lambda x: (np.vander(x), np.vander(x, 4, True), np.vander(x, 0)), (3,)),
-        case(lambda x: (np.zeros_like(x), np.ones_like(x, int), np.full_like(x, 2.5, shape=3)), S),
+        case(
+            lambda x: (np.zeros_like(x), np.ones_like(x, int), np.full_like(x, 2.5, shape=3)),
+            S,
+            resizes=False,
+        ),
         case(lambda x, v: np.full_like(x + v, v), S, (4,)),
         case(
             lambda a, b: (
