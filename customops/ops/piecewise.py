@@ -75,10 +75,11 @@ class _Choice(Binary):
 
     def backward(self, ctx: co.Context, g: Array) -> tuple[Array, ...]:
         (z,) = ctx.outputs
-        chosen = [(x == z) | np.isnan(x) & np.isnan(z) for x in ctx.inputs]
-        tie = chosen[0] & chosen[1]
-        if ctx.higher_order or tie.any():
-            g = np.where(tie, g / 2, g)
+        chosen = [x == z for x in ctx.inputs]
+        if ctx.higher_order or np.any(chosen[0] == chosen[1]):  # a tie, or a NaN
+            pairs = zip(chosen, ctx.inputs, strict=True)
+            chosen = [mask | np.isnan(x) & np.isnan(z) for mask, x in pairs]
+            g = np.where(chosen[0] & chosen[1], g / 2, g)
         pairs = zip(chosen, ctx.needs_grad, strict=True)
         return tuple(np.where(mask, g, 0) if needed else None for mask, needed in pairs)
 

@@ -31,8 +31,10 @@ def _tanh(x: Array) -> Array:
 
 
 def _arcsin(x: Array) -> Array:
-    """1 / sqrt(1 - x**2). The signs are arranged to keep a zero's, which picks a cut's side."""
-    return 1 / np.sqrt(-(x - 1)) / np.sqrt(-(-x - 1))
+    """1 / sqrt(1 - x**2)."""
+    if x.dtype.kind != "c":
+        return 1 / np.sqrt((1 - x) * (1 + x))
+    return 1 / np.sqrt(-(x - 1)) / np.sqrt(-(-x - 1))  # keeps a zero's sign, and so a cut's side
 
 
 def _arcsinh(x: Array) -> Array:

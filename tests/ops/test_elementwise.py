@@ -182,6 +182,15 @@ def test_a_power_is_right_at_zero_to_every_order(power):
         )
 
 
+@pytest.mark.filterwarnings("ignore:divide by zero")
+@pytest.mark.parametrize(
+    ("f", "x"),
+    [(np.arcsin, 1.0), (np.arcsin, -1.0), (np.arccosh, 1.0), (np.arctanh, -1.0), (np.cbrt, 0.0)],
+)
+def test_a_vertical_tangent_has_the_sign_of_the_slopes_beside_it(f, x):
+    assert co.grad(f)(x) == np.inf
+
+
 def test_a_power_by_its_exponent():
     assert co.grad(lambda y: 0.0**y)(2.0) == 0
     hessian = co.hessian(lambda v: v[0] ** v[1])(np.array([2.0, 0.0]))
