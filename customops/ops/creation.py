@@ -11,16 +11,20 @@ import customops as co
 from customops import Array
 
 from ._common import along, arange, as_shape, as_size, cast, checked_axes, is_weak, with_rank
+from .sizes import broadcast_like
 
 __all__: list[str] = []
 
 
 @co.implements(np.full_like)
 def _full_like(a: Array, fill_value: Array, dtype: Any = None, *, shape: Any = None) -> Array:
-    """A Tensor is made only if the value or a size needs one. Otherwise it is a plain array."""
-    sizes = a.shape if shape is None else co.Spec(as_shape(shape, "full_like")).shape
     value = cast(cast(fill_value, None), a.dtype if dtype is None else dtype)
-    return co.broadcast_to(value, sizes).copy()
+    if shape is not None:
+        return co.broadcast_to(value, co.Spec(as_shape(shape, "full_like")).shape).copy()
+    filled = broadcast_like(value, a)
+    if not co.dims.compatible(filled.shape, a.shape):
+        raise co.ShapeError(f"full_like: cannot broadcast {value.shape} to {a.shape}.")
+    return filled
 
 
 @co.implements(np.zeros_like, np.empty_like)

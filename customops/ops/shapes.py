@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -24,6 +25,7 @@ from ._common import (
     reduced_axes,
     with_rank,
 )
+from .sizes import broadcast_like
 
 __all__ = ["reshape"]
 
@@ -282,8 +284,8 @@ def _copy(a: Array, order: str = "K") -> Array:  # a Tensor has no memory order 
 @co.implements(np.broadcast_arrays)
 def _broadcast_arrays(*args: Array) -> tuple[Array, ...]:
     arrays = [co.as_value(x, "broadcast_arrays: an argument") for x in args]
-    shape = co.dims.broadcast_shapes(*(x.shape for x in arrays))
-    return tuple(co.broadcast_to(x, shape) for x in arrays)
+    whole = functools.reduce(broadcast_like, arrays, np.array(False))
+    return tuple(broadcast_like(x, whole) for x in arrays)
 
 
 def _each(function: Callable[[Array], Array], arrays: Sequence[Array]) -> Any:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
 import customops as co
 from customops import Array
 
-from ._common import REAL, Examples, InAxes, Rng
+from ._common import COMPLEX, REAL, Examples, InAxes, Rng, full
 
 __all__: list[str] = []
 
@@ -53,6 +54,34 @@ class Positions(_OfShape):
 
     def batch(self, in_axes: InAxes, x: Array) -> tuple[Array, None]:
         return Positions(self.axis + 1, self.extra)(x), None
+
+
+@co.register("broadcast_like")
+class BroadcastLike(co.UserFunction):
+    """`value`, broadcast against `like`, of which only the shape matters."""
+
+    signature = "(),()->()"
+    keeps = ()
+    checks = COMPLEX
+
+    def infer_outputs(self, value: co.Spec, like: co.Spec) -> co.Spec:
+        return co.Spec(co.dims.broadcast_shapes(value.shape, like.shape), value.dtype)
+
+    def forward(self, ctx: co.Context, value: Array, like: Array) -> Array:
+        return np.broadcast_to(value, np.broadcast_shapes(value.shape, like.shape))
+
+    def backward(self, ctx: co.Context, g: Array) -> tuple[Array, None]:
+        return g, None
+
+    def batch(self, in_axes: InAxes, value: Array, like: Array) -> Any:
+        if in_axes[0] is not None or isinstance(like, co.Tensor):
+            return NotImplemented
+        return self(value, full(like.shape[1:], 0, bool)), None
+
+
+def broadcast_like(value: Array, like: Array) -> Array:
+    """`value` broadcast against the shape of `like`. A constant stays one under `grad`."""
+    return BroadcastLike()(value, co.stop_gradient(like))
 
 
 def count(x: Array, *axes: int) -> Array:

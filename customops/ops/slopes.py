@@ -20,7 +20,8 @@ __all__: list[str] = []
 
 
 def _softplus(x: Array) -> Array:
-    return np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x)))
+    small = np.exp(np.where(x < 0, x, -x))
+    return np.where(x < 0, small, 1) / (1 + small)
 
 
 def _tanh(x: Array) -> Array:

@@ -12,7 +12,7 @@ from customops import Array
 
 from ._common import cast, checked_axes, conj, floating, full, no_out, with_rank
 from .reductions import Mean, masked
-from .sizes import count
+from .sizes import broadcast_like, count
 
 __all__: list[str] = []
 
@@ -115,7 +115,7 @@ def _average(
         if not isinstance(known := co.stop_gradient(total), co.Tensor) and np.any(known == 0):
             raise co.InputError("average: the weights add up to zero.")
         average = np.sum(a * weights, axes, keepdims=keepdims) / total
-    return (average, co.broadcast_to(total, average.shape).copy()) if returned else average
+    return (average, broadcast_like(total, average)) if returned else average
 
 
 @co.implements(np.cov)

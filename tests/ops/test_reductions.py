@@ -72,9 +72,7 @@ test_conforms = conform(
         case(lambda x: np.cumprod(x), (13,), low=0.5, high=1.4),
         case(lambda x: np.cumulative_sum(x, axis=-1, include_initial=True), S),
         case(lambda x: np.cumulative_prod(x, include_initial=True), (3,)),
-        case(
-            lambda x, w: np.average(x, (2, 0), w, returned=True), S, (4, 2), low=0.5, resizes=False
-        ),
+        case(lambda x, w: np.average(x, (2, 0), w, returned=True), S, (4, 2), low=0.5),
         case(lambda x, w: np.average(x, weights=w, keepdims=True), S, S, low=0.5),
         case(lambda x: (np.cov(x), np.cov(x, rowvar=False, bias=True), np.cov(x[0])), (3, 5)),
         case(lambda x, y: (np.cov(x, y, ddof=2), np.cov(x.T, y, False)), (3, 5), (5,)),

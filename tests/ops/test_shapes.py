@@ -177,7 +177,6 @@ test_conforms = conform(
         case(
             lambda x: (np.zeros_like(x), np.ones_like(x, int), np.full_like(x, 2.5, shape=3)),
             S,
-            resizes=False,
         ),
         case(lambda x, v: np.full_like(x + v, v), S, (4,)),
         case(
