@@ -29,7 +29,7 @@ class MatrixOp(co.UserFunction):
     vectorized = True
     checks = COMPLEX
 
-    def infer_outputs(self, *specs: co.Spec) -> Any:
+    def infer_outputs(self, /, *specs: Any, **_: Any) -> Any:
         dtype = common_dtype(*specs)
         return super().infer_outputs(*(co.Spec(spec.shape, dtype) for spec in specs))
 

@@ -183,7 +183,8 @@ class Eig(_General):
         return separated(w, ctx, np.inf), v
 
     def backward(self, ctx: co.Context, gw: Array, gv: Array) -> Array:
-        return _eig_pullback(*ctx.outputs, gw, gv if ctx.has_grad[1] else None, "eig")
+        w, v = ctx.outputs
+        return _eig_pullback(w, v, gw, gv if ctx.has_grad[1] else None, "eig")
 
     def reference(self, a: Array) -> Any:
         import jax

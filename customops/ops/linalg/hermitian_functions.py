@@ -187,7 +187,7 @@ class _Calculus:
         return (gap == 0) | ((np.abs(gap) <= per_matrix(self.radius)) & smooth)
 
     def _d2f(self, x: Array) -> Array:
-        return co.jvp(self.df, (x,), (np.ones_like(x),))[1]
+        return co.jvp(lambda x: self.df(x) + 0 * x, (x,), (np.ones_like(x),))[1]  # df may be an int
 
 
 def _apply(function: Scalar, x: Array) -> Array:

@@ -144,6 +144,7 @@ def _extreme(sizes: Array, axis: Any, ord: Any, keepdims: bool) -> Array:
 
 
 def _vector_norm(x: Array, ord: Any, axes: tuple[int, ...], keepdims: bool) -> Array:
+    ord = ord[()] if isinstance(ord, np.ndarray) else ord
     if not isinstance(ord, numbers.Real):
         raise co.InputError(f"linalg.norm: ord must be a number for vectors, got {ord!r}.")
     if ord == 0:

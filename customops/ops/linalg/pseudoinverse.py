@@ -107,7 +107,11 @@ def constant_rank_pullback(a: Array, p: Array, g: Array) -> Array:
         return adjoint(constant_rank_pullback(adjoint(a), adjoint(p), adjoint(g)))
     ph, gh = adjoint(p), adjoint(g)
     pg = p @ gh
-    return (gh - a @ pg) @ (p @ ph) + ph @ (pg - pg @ (p @ a) - adjoint(pg))
+    # P P^H may overflow although the gradient does not, so one factor's scale goes elsewhere.
+    scale = np.max(np.abs(co.stop_gradient(p)), axis=(-2, -1), keepdims=True, initial=0)
+    scale = np.where(scale == 0, 1, scale)
+    off_range = ((gh - a @ pg) * scale) @ ((p / scale) @ ph)
+    return off_range + ph @ (pg - pg @ (p @ a) - adjoint(pg))
 
 
 @co.register("linalg.pinv_coupling")

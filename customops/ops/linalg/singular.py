@@ -234,7 +234,7 @@ class LegacySvd(Svd):
     def forward(self, ctx: co.Context, a: Array) -> tuple[Array, ...]:
         return _swapped(super().forward(ctx, a))
 
-    def backward(self, ctx: co.Context, *g: Array) -> Array:  # type: ignore[override]
+    def backward(self, ctx: co.Context, *g: Array) -> Array:
         s, u, v = ctx.has_grad
         return self._pullback(ctx.inputs[0], _swapped(ctx.outputs), _swapped(g), (u, s, v))
 

@@ -133,6 +133,14 @@ def test_lstsq_and_pinv_have_two_derivatives_at_any_spectrum(rng, shape, values,
     assert_two_derivatives(rng, fit, inputs)
 
 
+@pytest.mark.parametrize("scale", [1e-170, 1e170])
+def test_lstsq_gradient_at_extreme_scales(rng, scale):
+    a, b = draw(rng, (3, 2)), draw(rng, 3)
+    gradient = co.grad(lambda a, b: np.sum(la.lstsq(a, b)[0]))
+    with np.errstate(over="ignore"):  # the squared residuals do overflow
+        assert_allclose(gradient(a * scale, b * scale) * scale, gradient(a, b))
+
+
 def test_packed_qr_has_no_derivative(rng):
     a, b = draw(rng, (4, 2)), draw(rng, 4)
     assert_refused(lambda a: np.sum(la.legacy_lstsq(b, a)[1]), a, "packed QR")
@@ -332,6 +340,11 @@ def test_eigh_function_agrees_with_expm_to_second_order(rng, values, dtype):
 def test_eigh_function_needs_no_step_size(f, df, values, expected):
     gradient = co.grad(lambda a: 2 * la.eigh_function(a, f, df)[0, 1])(np.diag(values) * 1.0)
     assert_allclose(gradient[0, 1], expected, rtol=1e-12)
+
+
+def test_eigh_function_takes_a_constant_slope():
+    hessian = co.hessian(lambda a: la.eigh_function(a, lambda w: 2 * w, lambda w: 2)[0, 0])
+    assert_array_equal(hessian(np.eye(2)), 0)
 
 
 def test_eigh_function_names_an_eigenvalue_outside_the_domain():
