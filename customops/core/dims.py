@@ -330,12 +330,23 @@ def _product(monomial: tuple[Atom, ...], values: Mapping[str, Size]) -> Size:
 
 def _broadcast(*sizes: Size) -> Size:
     distinct = [size for size in dict.fromkeys(sizes) if size != 1]
+    distinct = [size for size in distinct if _capped(size) not in distinct]
     known = [size for size in distinct if not isinstance(size, Dim)]
     if len(known) > 1:
         raise ShapeError(f"sizes {known[0]} and {known[1]} cannot be broadcast together.")
     if known or len(distinct) < 2:
         return (known or distinct or [1])[0]
     return _apply_symmetric("broadcast", *distinct)
+
+
+def _capped(size: Size) -> Dim | tuple[()]:
+    """The n of `min(n, k)` for an int k >= 1, which if it broadcasts against n at all gives n."""
+    match list(_terms(size).items()):
+        case [((("min", a, b),), 1)]:
+            cap, n = (a, b) if type(a) is int else (b, a)
+            if type(cap) is int and cap >= 1:
+                return n
+    return ()
 
 
 def _floordiv(a: Size, b: Size) -> Size:

@@ -155,7 +155,7 @@ def size(value: dims.Size, dtype: Any) -> Value:
     if isinstance(value, dims.Dim):
         return Value(Node("size", (), (Spec((), dtype),), value))
     array = np.array(value, dtype)
-    array.setflags(False)
+    array.setflags(write=False)
     return constant(array)
 
 

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 from ..core import dims, hooks
 from ..core.arrays import freeze, read_only
 from ..core.call import evaluate
+from ..core.function import UserFunction
 from ..core.spec import Spec
+from ..core.tensor import full
 from . import graph as graphs
 from . import nodes, structure
 from .nodes import Node, Value
@@ -50,7 +52,8 @@ class _Optimizer(Rewriter):
 
     def _folded(self, node: Node) -> list[Value]:
         assert node.op is not None
-        outputs = hooks.as_tuple(evaluate(node.op, [arg.node.data for arg in node.args]))
+        inputs = [a.node.data if a.node.kind == "constant" else full(a.spec, 0) for a in node.args]
+        outputs = hooks.as_tuple(evaluate(node.op, inputs))
         hooks.check_against_specs(node.op, outputs, node.specs)
         return [self._shared(nodes.constant(freeze(read_only(y))).node)[0] for y in outputs]
 
@@ -62,8 +65,16 @@ def _is_identity(node: Node) -> bool:
     return (node.args[0].shape, node.args[0].dtype) == (node.specs[0].shape, node.specs[0].dtype)
 
 
+def _reads_only_shapes(op: UserFunction) -> bool:
+    return getattr(op, "_registered_name", None) in ("size", "positions")
+
+
 def _foldable(node: Node) -> bool:
-    if node.op is None or node.sizes or any(arg.node.kind != "constant" for arg in node.args):
+    if node.op is None or node.sizes:
+        return False
+    if _reads_only_shapes(node.op):
+        return node.args[0].node.static
+    if any(arg.node.kind != "constant" for arg in node.args):
         return False
     made = sum(s.size * s.dtype.itemsize for s in node.specs if dims.is_static(s.shape))
     return made <= sum(arg.node.data.nbytes for arg in node.args) + _LARGEST_GROWTH

@@ -91,8 +91,8 @@ class Recorder(Trace):
         return self.record(op, inputs)
 
     def record(self, op: UserFunction, inputs: Sequence[Array]) -> Any:
-        if any(type(x) is Weak for x in inputs):
-            inputs = _promoted(inputs)
+        if Weak in map(type, inputs) and not isinstance(op, expansion.Structured):
+            inputs = _promoted(op, inputs)
         node = nodes.call(op, [self.value_of(x) for x in inputs])
         if op._fields and registered_name(op) == "user_matmul":  # it alone takes a label
             node.names, node.soft_names = (op.name,), True  # type: ignore[attr-defined]
@@ -157,12 +157,12 @@ def any_symbolic(values: Sequence[Any]) -> bool:
     return any(isinstance(innermost(value), Symbolic) for value in values)
 
 
-def _promoted(inputs: Sequence[Array]) -> list[Array]:
+def _promoted(op: UserFunction, inputs: Sequence[Array]) -> list[Array]:
     strong = [x.dtype for x in inputs if type(x) is not Weak]
     partners = [dtype for dtype in strong if dtype.kind in FLOATING] or strong
     promoted = list(inputs)
     for i, x in enumerate(inputs):
-        if type(x) is Weak:
+        if type(x) is Weak and x.dtype != bool and not op._plan.domain(i).is_integer:
             dtype = np.result_type(*partners, x.dtype.type(0).item())
             plain = Symbolic(x._trace, x._value)  # type: ignore[arg-type]
             promoted[i] = plain.astype(dtype, copy=False) if strong else plain

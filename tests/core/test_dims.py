@@ -75,6 +75,8 @@ def test_broadcasting():
     assert dims.broadcast_shapes((n, 1), (3,), (n, m)) == (n, 3)
     (either,) = dims.broadcast_shapes((n,), (m,), (n,))
     assert [dims.substitute(either, {"n": a, "m": b}) for a, b in [(1, 0), (5, 1)]] == [0, 5]
+    assert dims.broadcast_shapes((dims.minimum(n, 512),), (n,)) == (n,)
+    assert dims.broadcast_shapes((dims.minimum(n, 512),), (m,)) != (m,)
     with pytest.raises(co.ShapeError):
         dims.broadcast_shapes((n, 2), (3,))
 

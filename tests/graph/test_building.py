@@ -170,6 +170,7 @@ def test_sizes_of_an_inner_graph_are_not_confused_with_the_outer_ones(rng):
         lambda x: x * (1.0 / x.shape[0]),
         lambda x: x / np.sqrt(x.shape[0]),
         lambda x: x * x.shape[0] ** -0.5,
+        lambda x: x * x[x.shape[0] - 1] + x[(x.shape[0] / 2 > 1) * 1],
         lambda x: x * (0.5 * x.shape[0] + 1) / (x.size / 2),
         lambda x: x + np.float32([1, 2]) * x.shape[0],
         lambda x: x.reshape(np.int64(2) * x.shape[0]) * 2,
