@@ -38,7 +38,8 @@ from .grad.primitives import sum_to
 
 if _typing.TYPE_CHECKING:
     from . import ops
-    from .bridges import to_jax, to_torch
+    from .bridges import from_onnx, onnx_converter, to_jax, to_onnx, to_torch
+    from .checks import Finding, Report, check, check_function, verify
     from .grad import grad  # at run time this is the callable subpackage
     from .graph import (
         Graph,
@@ -74,6 +75,7 @@ __all__ = [
     "Context",
     "CustomOpsError",
     "DefinitionError",
+    "Finding",
     "Graph",
     "HookError",
     "ImmutableError",
@@ -83,6 +85,7 @@ __all__ = [
     "MissingExtraError",
     "NotDifferentiableError",
     "PluginError",
+    "Report",
     "SerializationError",
     "ShapeError",
     "Spec",
@@ -96,6 +99,8 @@ __all__ = [
     "assign",
     "at",
     "broadcast_to",
+    "check",
+    "check_function",
     "cond",
     "constant",
     "create",
@@ -104,6 +109,7 @@ __all__ = [
     "errors",
     "freeze",
     "from_dict",
+    "from_onnx",
     "function_name",
     "get",
     "grad",
@@ -114,6 +120,7 @@ __all__ = [
     "list_ops",
     "load",
     "named",
+    "onnx_converter",
     "ops",
     "parameter",
     "read_value",
@@ -125,9 +132,11 @@ __all__ = [
     "supported_functions",
     "to_dict",
     "to_jax",
+    "to_onnx",
     "to_torch",
     "trace",
     "value_and_grad",
+    "verify",
     "vjp",
     "vmap",
 ]

@@ -32,7 +32,7 @@ class BrokenSoftplus(Softplus):
 
 
 def main() -> None:
-    console = Console(highlight=False, markup=False)
+    console = Console(highlight=False, markup=False, soft_wrap=True)
     op = co.create("demo.softplus", beta=2.0)
     x = np.array([-1.0, 0.0, 1.0])
 

@@ -1,0 +1,37 @@
+site_name: customops
+site_description: Write an op once in NumPy. Prove its gradient. Use it in NumPy, JAX, PyTorch and saved graphs.
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections]
+markdown_extensions: [pymdownx.highlight, pymdownx.superfences]
+hooks: [docs/hooks.py]
+exclude_docs: "*.py\n__pycache__/"
+validation:
+  omitted_files: warn
+  anchors: warn
+nav:
+  - index.md
+  - Your ops:
+      - writing-ops.md
+      - verification.md
+      - command-line.md
+      - migrating.md
+  - Differentiating:
+      - transforms.md
+      - numpy.md
+      - linear-algebra.md
+      - networks.md
+      - recurrent.md
+  - Graphs and other frameworks:
+      - graphs.md
+      - file-format.md
+      - bridges.md
+      - onnx.md
+  - Reference:
+      - ops.md
+      - numpy-functions.md
+      - api.md
+      - performance.md
+      - limits.md
+      - architecture.md

@@ -1,0 +1,186 @@
+"""Random programs over the built-in ops, written once for NumPy and for JAX.
+
+A step is kept if JAX accepts its shapes, so customops has no say in which programs are drawn.
+"""
+
+import functools
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import jax.scipy.linalg
+import jax.scipy.special
+import numpy as np
+
+import customops as co
+
+
+@co.register("tests.softsign")
+class Softsign(co.UserFunction):
+    """A user's op among the built-in ones. It knows only vectors, so the engine loops."""
+
+    signature = "(n)->(n)"
+
+    def forward(self, ctx, x):
+        return x / np.sqrt(1 + x.dot(x))
+
+    def backward(self, ctx, g):
+        (x,), (y,) = ctx.inputs, ctx.outputs
+        return (g - y * (y @ g)) / np.sqrt(1 + x @ x)
+
+
+def _jax_conv(x, w):
+    return jax.lax.conv_general_dilated(x, w, (1,), [(1, 1)])
+
+
+OURS = SimpleNamespace(
+    np=np,
+    special=co.ops.special,
+    nn=co.ops.nn,
+    at=co.at,
+    cond=co.cond,
+    scan=co.scan,
+    stop=co.stop_gradient,
+    expm=co.ops.linalg.expm,
+    conv=lambda x, w: co.ops.nn.conv(x, w, padding=1),
+    softsign=Softsign(),
+)
+JAX = SimpleNamespace(
+    np=jnp,
+    special=jax.scipy.special,
+    nn=jax.nn,
+    at=lambda x: x.at,
+    cond=jax.lax.cond,
+    scan=jax.lax.scan,
+    stop=jax.lax.stop_gradient,
+    expm=jax.scipy.linalg.expm,
+    conv=_jax_conv,
+    softsign=lambda x: x / jnp.sqrt(1 + jnp.sum(x * x, axis=-1, keepdims=True)),
+)
+
+
+def _definite(m, x):
+    """Well-conditioned positive definite matrices, with distinct eigenvalues."""
+    return x @ x.mT / 4 + np.diag(2.0 * np.arange(1, x.shape[-2] + 1))
+
+
+def _ramp(x):
+    """Breaks the ties that repeating steps make, since there any valid gradient may be chosen."""
+    return x + 1e-3 * np.sqrt(np.arange(x.size)).reshape(x.shape)
+
+
+def _scanned(m, x, y):
+    def step(carry, row):
+        return m.np.tanh(carry + row) * y.mean(), carry * row
+
+    return m.scan(step, x[0], x)[1]
+
+
+# Each step maps a library, two earlier values and an axis of the first to a new value.
+STEPS = {
+    "add": lambda m, x, y, a: x + y,
+    "subtract": lambda m, x, y, a: 0.5 - x - y,
+    "multiply": lambda m, x, y, a: x * y,
+    "divide": lambda m, x, y, a: x / (1 + y * y),
+    "power": lambda m, x, y, a: (1.5 + m.np.sin(x)) ** m.np.cos(y),
+    "cube": lambda m, x, y, a: x**3,
+    "tanh": lambda m, x, y, a: m.np.tanh(x),
+    "expm1": lambda m, x, y, a: m.np.expm1(x),
+    "log1p": lambda m, x, y, a: m.np.log1p(m.np.square(x)),
+    "arctan2": lambda m, x, y, a: m.np.arctan2(x, 1 + y * y),
+    "hypot": lambda m, x, y, a: m.np.hypot(x, m.np.exp(y)),
+    "logaddexp": lambda m, x, y, a: m.np.logaddexp(x, y),
+    "abs": lambda m, x, y, a: abs(x - 0.123),
+    "maximum": lambda m, x, y, a: m.np.maximum(x, y + 0.123),
+    "clip": lambda m, x, y, a: m.np.clip(x, -0.321, 0.789),
+    "where": lambda m, x, y, a: m.np.where(x > 0.123, x, y),
+    "erf": lambda m, x, y, a: m.special.erf(x),
+    "gammaln": lambda m, x, y, a: m.special.gammaln(1 + x * x),
+    "logsumexp": lambda m, x, y, a: m.special.logsumexp(x, axis=a),
+    "softmax": lambda m, x, y, a: m.nn.softmax(x, axis=a),
+    "conv": lambda m, x, y, a: m.conv(x, x[:, :, :2]),
+    "sum": lambda m, x, y, a: x.sum(axis=a),
+    "mean": lambda m, x, y, a: x.mean(axis=a, keepdims=True),
+    "var": lambda m, x, y, a: x.var(axis=a),
+    "prod": lambda m, x, y, a: x.prod(axis=a),
+    "max": lambda m, x, y, a: _ramp(x).max(axis=a),
+    "sort": lambda m, x, y, a: m.np.sort(_ramp(x), axis=a),
+    "cumsum": lambda m, x, y, a: x.cumsum(axis=a),
+    "cumprod": lambda m, x, y, a: m.np.cumprod(x, axis=a),
+    "diff": lambda m, x, y, a: m.np.diff(x, axis=a),
+    "transpose": lambda m, x, y, a: x.T,
+    "moveaxis": lambda m, x, y, a: m.np.moveaxis(x, a, 0),
+    "reshape": lambda m, x, y, a: x.reshape(x.shape[a], -1),
+    "new axis": lambda m, x, y, a: x[:, None],
+    "slice": lambda m, x, y, a: x[..., ::-2],
+    "row": lambda m, x, y, a: x[-1],
+    "gather": lambda m, x, y, a: x[np.array([0, -1, 0])],
+    "take along": lambda m, x, y, a: m.np.take_along_axis(x, m.np.argsort(_ramp(x), a), a),
+    "set": lambda m, x, y, a: m.at(x)[0].set(y.sum()),
+    "scatter": lambda m, x, y, a: m.at(x)[np.array([0, 0])].add(x[-1]),
+    "concatenate": lambda m, x, y, a: m.np.concatenate([x, y], axis=a),
+    "stack": lambda m, x, y, a: m.np.stack([x, -y], axis=a),
+    "split": lambda m, x, y, a: m.np.split(x, [1], axis=a)[1],
+    "tile": lambda m, x, y, a: m.np.tile(x, (2, 1)),
+    "repeat": lambda m, x, y, a: m.np.repeat(x, 2, axis=a),
+    "roll": lambda m, x, y, a: m.np.roll(x, 1, axis=a),
+    "pad": lambda m, x, y, a: m.np.pad(x, (1, 0), mode="edge"),
+    "tril": lambda m, x, y, a: m.np.tril(x.mT),
+    "diagonal": lambda m, x, y, a: m.np.diagonal(x),
+    "matmul": lambda m, x, y, a: x @ y,
+    "outer": lambda m, x, y, a: m.np.outer(x, y),
+    "einsum": lambda m, x, y, a: m.np.einsum("...ij,...kj->...ki", x, y),
+    "fft": lambda m, x, y, a: (m.np.fft.fft(x, axis=a) * (1 + 2j)).imag,
+    "real fft": lambda m, x, y, a: m.np.fft.irfft(m.np.fft.rfft(x, axis=a) ** 2, 3, axis=a),
+    "solve": lambda m, x, y, a: m.np.linalg.solve(_definite(m, x), x),
+    "inverse": lambda m, x, y, a: m.np.linalg.inv(_definite(m, x)),
+    "cholesky": lambda m, x, y, a: m.np.linalg.cholesky(_definite(m, x)),
+    "slogdet": lambda m, x, y, a: m.np.linalg.slogdet(_definite(m, x))[1],
+    "eigh": lambda m, x, y, a: m.np.linalg.eigh(_definite(m, x))[1] ** 2,
+    "svdvals": lambda m, x, y, a: m.np.linalg.svdvals(_definite(m, x)),
+    "expm": lambda m, x, y, a: m.expm(m.np.tanh(x @ x.mT)),
+    "stop": lambda m, x, y, a: x * m.stop(y),
+    "user op": lambda m, x, y, a: m.softsign(x),
+    "cond": lambda m, x, y, a: m.cond(y.sum() > 0.123, m.np.sin, lambda v: v * y.mean(), x),
+    "scan": lambda m, x, y, a: _scanned(m, x, y),
+}
+
+
+class Program(NamedTuple):
+    inputs: tuple[np.ndarray, np.ndarray]
+    steps: list[tuple[str, int, int, int]]
+
+    def function(self, library: Any):
+        """The program as a function of its inputs. Every step counts toward its scalar result."""
+
+        def run(*inputs):
+            values = list(inputs)
+            for name, first, second, axis in self.steps:
+                value = STEPS[name](library, values[first], values[second], axis)
+                values.append(library.np.arcsinh(value))  # keeps the program well conditioned
+            return sum(library.np.mean(library.np.sin(v + 0.3)) for v in values)
+
+        return run
+
+
+def draw(seed: int, length: int = 8) -> Program:
+    rng = np.random.default_rng(seed)
+    shape = tuple(rng.integers(1, 5, size=rng.integers(1, 4)).tolist())
+    other = [shape, shape[-1:], (), shape[::-1]][rng.integers(4)]
+    program = Program((rng.normal(size=shape), np.asarray(rng.normal(size=other))), [])
+    values = list(program.inputs)
+    while len(program.steps) < length:
+        name = str(rng.choice(list(STEPS)))
+        first, second = (int(i) for i in rng.integers(len(values), size=2))
+        rank = values[first].ndim
+        axis = int(rng.integers(-rank, rank)) if rank else 0
+        try:
+            step = functools.partial(STEPS[name], JAX, a=axis)
+            value = jax.eval_shape(step, values[first], values[second])
+        except (ValueError, TypeError, IndexError):
+            continue
+        if 0 < value.size <= 64:
+            values.append(value)
+            program.steps.append((name, first, second, axis))
+    return program
