@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..core import dims
-from ..core.arrays import Array, read_only
+from ..core.arrays import Array
 from ..core.call import bind
 from ..core.context import Context
 from ..core.errors import InputError, ShapeError, TracingError
@@ -22,7 +22,7 @@ from .building import trace
 from .calls import GraphOp, example_inputs
 from .graph import Graph
 from .nodes import type_text
-from .subgraphs import NUMBERS, Stage, as_operands
+from .subgraphs import NUMBERS, Stage, as_operands, lent
 
 __all__ = ["Cond", "cond"]
 
@@ -47,7 +47,7 @@ def cond(
 
     taken = _decided(pred)
     if taken is not None:
-        tree = Tree((then_fn if taken else else_fn)(*arguments.rebuild(map(read_only, values))))
+        tree = Tree((then_fn if taken else else_fn)(*arguments.rebuild(map(lent, values))))
         return tree.rebuild(boundary.results(as_operands(tree.leaves, values, "cond: a result")))
 
     with Stage().active() as stage:

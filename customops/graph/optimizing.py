@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ..core import dims, hooks
 from ..core.arrays import freeze, read_only
 from ..core.call import evaluate
-from ..core.function import UserFunction
+from ..core.errors import registered_name
 from ..core.spec import Spec
 from ..core.tensor import full
 from . import graph as graphs
@@ -23,6 +23,8 @@ __all__: list[str] = []
 
 _SMALL_BYTES = 256  # constants up to this size are compared by content
 _LARGEST_GROWTH = 1 << 20  # bytes by which a folded constant may exceed what it is made from
+_SHAPE_ONLY: dict[str | None, int] = {"size": 0, "positions": 0, "broadcast_like": 1}
+"""For the ops that have one, the input of which they read nothing but the shape."""
 
 
 class _Optimizer(Rewriter):
@@ -65,17 +67,15 @@ def _is_identity(node: Node) -> bool:
     return (node.args[0].shape, node.args[0].dtype) == (node.specs[0].shape, node.specs[0].dtype)
 
 
-def _reads_only_shapes(op: UserFunction) -> bool:
-    return getattr(op, "_registered_name", None) in ("size", "positions")
-
-
 def _foldable(node: Node) -> bool:
     if node.op is None or node.sizes:
         return False
-    if _reads_only_shapes(node.op):
-        return node.args[0].node.static
-    if any(arg.node.kind != "constant" for arg in node.args):
-        return False
+    shape_only = _SHAPE_ONLY.get(registered_name(node.op))
+    for i, arg in enumerate(node.args):
+        if arg.node.kind != "constant" and not (i == shape_only and arg.node.static):
+            return False
+    if shape_only is not None:
+        return True
     made = sum(s.size * s.dtype.itemsize for s in node.specs if dims.is_static(s.shape))
     return made <= sum(arg.node.data.nbytes for arg in node.args) + _LARGEST_GROWTH
 

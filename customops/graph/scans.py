@@ -22,7 +22,7 @@ from .building import trace
 from .calls import GraphOp, example_inputs
 from .graph import Graph
 from .nodes import type_text
-from .subgraphs import NUMBERS, Stage, as_operands
+from .subgraphs import NUMBERS, Stage, as_operands, lent
 
 __all__ = ["Scan", "scan"]
 
@@ -165,7 +165,7 @@ def _leaves(tree: Tree, other: Any, what: str) -> list[Any]:
 
 
 def _slices(x: Array) -> list[Array]:
-    return [x[i, ...] for i in range(len(x))]
+    return [lent(x[i, ...]) for i in range(len(x))]
 
 
 def _apart(value: Array, carry: Sequence[Array]) -> Array:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..core import dims
-from ..core.arrays import Array
+from ..core.arrays import Array, read_only
 from ..core.errors import InputError, TracingError, count
 from ..core.spec import FLOATING, Spec
 from ..core.tensor import Tensor, as_value, full
@@ -93,6 +93,11 @@ def as_operands(leaves: Sequence[Any], partners: Sequence[Any], what: str) -> li
         else as_value(dims.as_operand(x) if isinstance(x, dims.Dim) else x, what)
         for x in leaves
     ]
+
+
+def lent(value: Array) -> Array:
+    """A value for a user's function: read-only, except that `+=` may rebind a scalar."""
+    return value.copy() if type(value) is np.ndarray and not value.shape else read_only(value)
 
 
 def adapted(graph: Graph, specs: Sequence[Any]) -> Graph:

@@ -32,6 +32,12 @@ def test_a_conversion_that_changes_nothing_is_dropped():
     assert not np.shares_memory(run(x), x)
 
 
+def test_what_depends_only_on_shapes_is_folded_once_they_are_known():
+    graph = co.trace(lambda x: np.cumsum(np.ones_like(np.sin(x))), co.Spec("n"))
+    assert op_names(graph.specialized([co.Spec(3)])) == ["parameter", "constant", "result"]
+    assert_array_equal(graph(np.zeros(3)), [1, 2, 3])
+
+
 def test_only_equal_work_is_shared():
     def f(x):
         return x * 0.0, x * -0.0, Softplus(1.0)(x), Softplus(2.0)(x), x.shape[0] * np.float32(1.5)

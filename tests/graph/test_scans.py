@@ -139,6 +139,18 @@ def test_the_step_may_update_its_carry_in_place():
         assert_array_equal(run(init, xs)[:, 0], [1, 2, 3])
 
 
+def test_a_step_cannot_write_to_the_callers_sequence():
+    def step(carry, x):
+        x *= 2
+        return carry + x, None
+
+    xs = np.ones((3, 2))
+    assert co.scan(step, 0.0, xs[:, 0])[0] == 6
+    with pytest.raises(ValueError, match="read-only"):
+        co.scan(step, np.zeros(2), xs)
+    assert xs.max() == 1
+
+
 def test_eagerly_the_step_is_ordinary_python():
     total, ys = co.scan(lambda c, x: (c + x if x > 0 else c, float(x)), 0.0, np.array([1.0, -2, 3]))
     assert total == 4 and ys.tolist() == [1, -2, 3]
