@@ -128,7 +128,8 @@ def _call(op: UserFunction, hook: str, ctx: Context, given: Derivatives, types: 
             return _unguarded(guard, result)
     except Exception as error:
         if ctx.higher_order and _comes_from_tracing(error):
-            message = f"{type(error).__name__}: {error}\n{_TRACING_HINT}"
+            reason = str(error).replace(Guarded.__name__, "Tensor")
+            message = f"{type(error).__name__}: {reason}\n{_TRACING_HINT}"
             raise op_error(NotDifferentiableError, op, hook, message) from error
         locate(error, op, hook)
         if ctx.higher_order and _TRACING_HINT not in getattr(error, "__notes__", ()):
