@@ -18,6 +18,8 @@ __all__: list[str] = []
 
 DOMAIN = "customops"
 """The domain of the nodes that hold a registered op."""
+STOPS_GRADIENT = "customops: stop_gradient"
+"""The doc string of an Identity node through which no derivative passes."""
 
 _NAMES = "bool float16 float32 float64 complex64 complex128".split()  # noqa: SIM905
 _NAMES += [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]

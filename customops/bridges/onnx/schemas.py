@@ -112,6 +112,10 @@ def function(
     return onnx.FunctionProto.FromString(data)
 
 
+def attribute_names(function: onnx.FunctionProto) -> list[str]:
+    return [*function.attribute, *(item.name for item in function.attribute_proto)]
+
+
 def defaults(
     schema: OpSchema | None, function: onnx.FunctionProto
 ) -> dict[str, onnx.AttributeProto]:

@@ -15,6 +15,7 @@ from onnx import AttributeProto, NodeProto
 from ...core.arrays import Array
 from ...core.errors import SerializationError, UnsupportedError
 from ...core.tensor import Tensor, as_value, symbolic
+from ...grad import stop_gradient
 from ...graph import constant, named
 from . import converters, files, folding, schemas
 from .problems import AlreadyReportedError, Problems
@@ -115,6 +116,8 @@ class Scope:
                 function = local or schemas.function(schema, node, attributes, inputs, self.opsets)
                 given = schemas.defaults(schema, function) | attributes
                 results = self._expanded(function, given, inputs, node, place)
+            if node.op_type == "Identity" and node.doc_string == files.STOPS_GRADIENT:
+                results = stop_gradient(results)
             return _as_outputs(results, node)
 
         if schema is None:
@@ -150,9 +153,8 @@ class Scope:
             with self.model.problems.at(place):
                 if schema is not None:
                     schemas.check_attribute(schema, name, item)
-                elif local is not None and converter is None:
-                    if name not in (*local.attribute, *(a.name for a in local.attribute_proto)):
-                        raise UnsupportedError(f"attribute {name!r} is not supported")
+                elif local and not converter and name not in schemas.attribute_names(local):
+                    raise UnsupportedError(f"attribute {name!r} is not supported")
                 value = subgraphs.get(name) or self._value(item)
                 if converter is not None:
                     converter.check(name, value)

@@ -29,7 +29,6 @@ _PLAIN: dict[str, Callable[..., Array]] = {
     "Sqrt": np.sqrt,
     "Exp": np.exp,
     "Expm1": np.expm1,
-    "Log": np.log,
     "Log1p": np.log1p,
     "Sin": np.sin,
     "Cos": np.cos,

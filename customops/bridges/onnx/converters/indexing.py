@@ -11,7 +11,7 @@ from ....core.arrays import Array
 from ....core.errors import IndexingError, ShapeError, UnsupportedError
 from ....core.tensor import At, symbolic
 from ....graph import scan
-from ....ops._common import along, arange, checked_axes, checked_axis, sliced
+from ....ops._common import along, arange, checked_axes, checked_axis
 from ....ops.gathering import Gather
 from ....ops.sizes import count, positions
 from ....ops.taking import take
@@ -22,7 +22,7 @@ from ._table import converts
 __all__: list[str] = []
 
 _FAR = 2**31 - 1  # exporters write this, or more, for "to the end"
-Reduction = Literal["none", "add", "mul", "max", "min"]
+Reduction = Literal["none", "add", "mul", "max", "min", "mean"]
 
 
 @converts("Slice")
@@ -81,17 +81,23 @@ def _pad(
     amounts = sizes(pads, signed=True)
     if len(amounts) != 2 * len(chosen):
         raise ShapeError(f"expected {2 * len(chosen)} pads, got {len(amounts)}")
-    widths = [(0, 0)] * x.ndim
+    widths, kept = [(0, 0)] * x.ndim, [slice(None)] * x.ndim
     for i, axis in enumerate(checked_axes(chosen, x.ndim, "axes")):
         pair = amounts[i], amounts[i + len(chosen)]
-        front, back = (dims.maximum(-amount, 0) for amount in pair)
-        if (front, back) != (0, 0):  # a negative pad cuts
-            end = (-back or None) if isinstance(back, int) else x.shape[axis] - back
-            x = sliced(x, axis, front, end)
         widths[axis] = dims.maximum(pair[0], 0), dims.maximum(pair[1], 0)
-    if mode != "constant" or value is None or known(value) in ([0], []):
-        return np.pad(x, widths, mode)
-    return np.pad(x, widths, constant_values=value.reshape(()) if np.ndim(value) else value)
+        front, back = (dims.maximum(-amount, 0) for amount in pair)  # a negative pad cuts
+        length = x.shape[axis] + (sum(widths[axis]) if mode == "constant" else 0)
+        end = (-back or None) if isinstance(back, int) else length - back
+        kept[axis] = slice(None if front == 0 else front, end)
+
+    def cut(y: Array) -> Array:
+        return y if all(part == slice(None) for part in kept) else y[tuple(kept)]
+
+    if mode != "constant":
+        return np.pad(cut(x), widths, mode)
+    if value is None or known(value) in ([0], []):
+        return cut(np.pad(x, widths))
+    return cut(np.pad(x, widths, constant_values=value.reshape(()) if np.ndim(value) else value))
 
 
 @converts("Gather")
@@ -145,6 +151,9 @@ def _scattered(x: Array, index: tuple[Array, ...], updates: Array, reduction: st
         return At(x)[index].set(updates)
     if reduction == "add":
         return At(x)[index].add(updates)
+    if reduction == "mean":
+        counts = At(np.ones_like(x, np.int64))[index].add(1)
+        return At(x.astype(np.float64))[index].add(updates.astype(np.float64)) / counts
     targets = positions(x.ravel(), 0).reshape(x.shape)[index].ravel()
     values = updates.ravel()
     if reduction == "mul":

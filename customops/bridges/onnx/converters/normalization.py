@@ -88,7 +88,7 @@ def _lp_normalization(x: Array, *, axis: int = -1, p: Literal[1, 2] = 2) -> Arra
 
 @converts("LRN")
 def _lrn(x: Array, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Any:
-    rest = x.ndim - 2
+    x, rest = x.astype(np.promote_types(x.dtype, np.float32), copy=False), x.ndim - 2
     padding = ((size - 1) // 2, size // 2), *[(0, 0)] * rest
     means = nn.avg_pool(np.square(x)[:, None], (size, *[1] * rest), 1, padding)[:, 0]
     return x / (bias + alpha * means) ** beta

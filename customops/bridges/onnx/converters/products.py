@@ -28,14 +28,15 @@ def _gemm(
     b: Array,
     c: Array = None,
     *,
+    opset: int,
     alpha: float = 1.0,
     beta: float = 1.0,
     transA: int = 0,
     transB: int = 0,
 ) -> Array:
-    if a.ndim != 2 or b.ndim != 2:
+    if b.ndim != 2 or (a.ndim != 2 and opset < 29):
         raise ShapeError(f"expected two matrices, got shapes {a.shape} and {b.shape}")
-    y = (a.T if transA else a) @ (b.T if transB else b)
+    y = (a.mT if transA and a.ndim > 1 else a) @ (b.T if transB else b)
     y = y if alpha == 1 else alpha * y
     return y if c is None or beta == 0 else y + (c if beta == 1 else beta * c)
 

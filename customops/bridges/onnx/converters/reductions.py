@@ -10,9 +10,9 @@ import numpy as np
 from ....core import dims
 from ....core.arrays import Array
 from ....core.errors import ShapeError
-from ....grad import stop_gradient
-from ....ops import nn
+from ....ops import nn, special
 from ....ops._common import along, checked_axis, sliced
+from ....ops.reductions import Sum
 from ....ops.sizes import count, positions
 from ..folding import entries, sizes
 from ._axes import with_axes
@@ -40,11 +40,17 @@ _max = _extreme(np.max, 1)
 
 
 def _log_sum_exp(x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
-    x = x if x.dtype.kind == "f" else x.astype(np.float64)
-    peak = stop_gradient(_max(x, axes, True))
-    peak = np.where(np.isfinite(peak), peak, 0)
-    result = np.log(np.sum(np.exp(x - peak), axes, keepdims=True)) + peak
-    return result if keepdims else np.squeeze(result, axes)
+    return special.logsumexp(x, axes, keepdims=keepdims) if axes else x
+
+
+@converts("Log")
+def _log(x: Array) -> Array:
+    """The logarithm of a sum of exponentials is computed as one op, which cannot overflow."""
+    total = x.node.op
+    if isinstance(total, Sum) and x.node.args[0].node.op_name == "exp":
+        exponents = x._trace.wrap(x.node.args[0].node.args[0])
+        return _log_sum_exp(exponents, total.axes, total.keepdims)
+    return np.log(x)
 
 
 def root(total: Array, p: float = 2) -> Array:
@@ -139,6 +145,8 @@ def _normalizing(function: Callable[..., Array]) -> Callable[..., Array]:
     def convert(x: Array, *, opset: int, axis: int | None = None) -> Array:
         """Before opset 13, all the axes from `axis` on count as one."""
         axis = checked_axis((-1 if opset >= 13 else 1) if axis is None else axis, x.ndim, "axis")
+        if opset >= 13 and function is nn.softmax and x.dtype == np.float16:
+            return NotImplemented  # the standard's definition says where it rounds
         if opset >= 13 or axis == x.ndim - 1:
             return function(x, axis)
         return function(flatten(x, axis=axis), 1).reshape(x.shape)

@@ -198,7 +198,7 @@ def _resize(
 
 @converts("Upsample")
 def _upsample(x: Array, scales: Any, *, mode: Literal["nearest", "linear"] = "nearest") -> Array:
-    """Also Resize in opset 10, where the nearest entry is the next one along an axis that shrinks."""
+    """Also Resize in opset 10. Along an axis that shrinks, the nearest entry is the next one."""
     if not isinstance(scales, Tensor):
         scales = symbolic(np.array(scales), np.float32)
     resize = functools.partial(_resize, opset=11, coordinate_transformation_mode="asymmetric")

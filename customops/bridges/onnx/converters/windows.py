@@ -184,6 +184,9 @@ def _average_pool(
     strides: Ints = None,
 ) -> Array:
     stride, padding, dilation = _window(x, kernel_shape, strides, dilations, pads, auto_pad)
+    if ceil_mode and count_include_pad and max(dilation) > 1:
+        # The standard's example counts what a last window overhangs by, and runtimes do not.
+        raise UnsupportedError("ceil_mode with count_include_pad and dilations is ambiguous")
     modes = bool(ceil_mode), bool(count_include_pad)
     return nn.avg_pool(x, kernel_shape, stride, padding, *modes, dilation=dilation)
 

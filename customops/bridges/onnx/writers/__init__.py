@@ -1,0 +1,11 @@
+"""For each built-in op, the same function in standard nodes and simpler ops. A family to a file."""
+
+import importlib as _importlib
+import pkgutil as _pkgutil
+
+from ._table import STANDARD, rewritten
+
+__all__ = ["STANDARD", "rewritten"]
+
+for _family in _pkgutil.iter_modules(__path__):
+    _importlib.import_module(f"{__name__}.{_family.name}")

@@ -1,0 +1,125 @@
+"""Writers by the op's registered name.
+
+A writer takes the op, the Spec of its result (a tuple of them for several) and its inputs as
+Tensors. It returns the results, built from NumPy functions, other ops and `node`, or
+NotImplemented if this call has no standard form.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ....core import dims, hooks
+from ....core.arrays import Array, read_only
+from ....core.context import Context
+from ....core.errors import registered_name
+from ....core.function import UserFunction
+from ....core.spec import Spec
+from ....core.tensor import Tensor, Trace, as_value, broadcast_to, symbolic
+from ....grad import vmap
+from ....graph.nodes import Node
+from ....graph.symbolic import GRAPHS, handle
+
+__all__ = ["STANDARD", "rewritten"]
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+STANDARD = "onnx"
+"""The kind of a node that stands for an ONNX node. Only an export ever holds one."""
+
+_WRITERS: dict[str, Callable[..., Any]] = {}
+
+
+def writes(*names: str) -> Callable[[F], F]:
+    """Decorator: the writer of these ops."""
+
+    def register(function: F) -> F:
+        _WRITERS.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+def node(op_type: str, out: Any, *inputs: Array, **attributes: Any) -> Any:
+    """An ONNX node. `out` has its result's shape and dtype, or is a tuple with one per result."""
+    args = tuple(
+        GRAPHS.value_of(x if isinstance(x, Tensor) else np.asarray(x))
+        for x in inputs
+        if x is not None
+    )
+    specs = tuple(map(Spec.of, hooks.as_tuple(out)))
+    data = op_type, [x is not None for x in inputs], attributes
+    results = tuple(map(handle, Node(STANDARD, args, specs, data).values))
+    return results if type(out) is tuple else results[0]
+
+
+def typed(out: Any, dtype: Any) -> Spec:
+    """The shape of `out` with another dtype."""
+    return Spec(out.shape, dtype)
+
+
+def cast(x: Array, dtype: Any) -> Array:
+    return x.astype(dtype, copy=False)
+
+
+def wide(x: Array) -> Array:
+    """Booleans and short integers as int64. ONNX Runtime has few kernels for them."""
+    return cast(x, np.int64) if x.dtype.kind in "biu" and x.dtype != np.int32 else x
+
+
+def vector(sizes: Sequence[dims.Size]) -> Array:
+    """Ints and symbolic sizes as a 1-D int64 input."""
+    if dims.is_static(sizes):
+        return np.array(sizes, np.int64)
+    return np.stack([symbolic(size, np.int64) for size in sizes])
+
+
+def arange(size: dims.Size) -> Array:
+    bounds = (symbolic(value, np.int64) for value in (0, size, 1))
+    return node("Range", Spec((size,), np.int64), *bounds)
+
+
+def rewritten(op: UserFunction, inputs: list[Array], specs: tuple[Spec, ...]) -> Any:
+    """The op's results as other nodes, or None."""
+    if any(x.dtype.kind == "c" for x in (*inputs, *specs)):
+        return None  # runtimes have no complex arithmetic
+    writer = _WRITERS.get(registered_name(op) or "")
+    if writer is None:
+        built_in = type(op).__module__.startswith("customops.")
+        return None if built_in else _traced(op, inputs, specs)
+    results = writer(op, specs if len(specs) > 1 else specs[0], *inputs)
+    if results is NotImplemented:
+        return None
+    results = results if isinstance(results, tuple | list) else [results]
+    return [cast(y, spec.dtype) for y, spec in zip(results, specs, strict=True)]
+
+
+def _traced(op: UserFunction, inputs: list[Array], specs: tuple[Spec, ...]) -> Any:
+    """What `forward` does to Tensors, if it runs on them and gives what the op declares."""
+
+    def forward(*xs: Array) -> tuple[Array, ...]:
+        given = tuple(x.copy() if op.copy_arguments else read_only(x) for x in xs)
+        results = op.forward(Context(op, given, (False,) * len(xs)), *given)
+        return tuple(map(as_value, hooks.as_tuple(results)))
+
+    function: Callable[..., Any] = forward
+    try:
+        if op._plan.loops:
+            layout: Any = op._plan.layout(op, tuple(x.shape for x in inputs))
+            cores = [x.shape[x.ndim - n :] for x, n in zip(inputs, layout.input_ranks, strict=True)]
+            pairs = zip(inputs, cores, strict=True)
+            inputs = [broadcast_to(x, (*layout.leading, *core)) for x, core in pairs]
+            for _ in layout.leading:
+                function = vmap(function)
+        with Trace():
+            results = function(*inputs)
+    except Exception:  # it needs arrays
+        return None
+    fits = len(results) == len(specs) and all(
+        y.dtype == spec.dtype and dims.compatible(y.shape, spec.shape)
+        for y, spec in zip(results, specs, strict=True)
+    )
+    return results if fits else None
