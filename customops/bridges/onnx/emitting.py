@@ -41,11 +41,11 @@ class Emitter:
         body: Body,
         problems: Problems,
         kept: Callable[[UserFunction], bool],
-        open_ops: tuple[UserFunction, ...] = (),
+        open_calls: tuple[Any, ...] = (),
     ) -> None:
         self._body, self._problems, self._kept = body, problems, kept
-        self._open = open_ops
-        """The ops that are being rewritten. Within one, every node must be standard."""
+        self._open = open_calls
+        """The calls that are being rewritten. Within one, every node must be standard."""
         self._names: dict[Value, Name] = {}
         self._sizes = Measurer(body)
 
@@ -151,13 +151,14 @@ class Emitter:
 
     def _rewritten(self, node: Node, op: UserFunction) -> list[Name] | None:
         """The op's results in standard nodes, if it has such a form."""
-        if self._kept(op) or op in self._open:
+        call = op, [arg.spec for arg in node.args]
+        if self._kept(op) or call in self._open:
             return None
         outputs = writers.rewritten(op, [Symbolic(GRAPHS, arg) for arg in node.args], node.specs)
         if outputs is None:
             return None
         calls, names, sizes = len(self._body.calls), len(self._names), self._sizes.copy()
-        outer, self._open = self._open, (*self._open, op)
+        outer, self._open = self._open, (*self._open, call)
         try:
             values = [y._value if isinstance(y, Tensor) else GRAPHS.value_of(y) for y in outputs]
             for inner in self._new_nodes(values):

@@ -10,7 +10,7 @@ import onnx
 from ... import __version__
 from ...core.errors import InputError, UnsupportedError, registered_name
 from ...core.function import UserFunction
-from ...core.registry import get
+from ...core.registry import get, is_builtin
 from ...graph import Graph
 from ...graph.symbolic import GRAPHS, recording
 from . import files, protos
@@ -61,7 +61,7 @@ def to_onnx(graph: Graph, *, keep: bool | Iterable[Any] = ()) -> onnx.ModelProto
 
 def _kept(keep: Any) -> Callable[[UserFunction], bool]:
     if isinstance(keep, bool):
-        return lambda op: keep and not type(op).__module__.startswith("customops.")
+        return lambda op: keep and not is_builtin(type(op))
     classes = set()
     for item in keep if isinstance(keep, list | tuple | set | frozenset) else [keep]:
         cls = get(item) if isinstance(item, str) else item if isinstance(item, type) else type(item)

@@ -130,8 +130,7 @@ def _transpose(x: Array, *, perm: Any = None) -> Array:
 
 @converts("Expand")
 def _expand(x: Array, shape: Array) -> Array:
-    target = dims.broadcast_shapes(x.shape, sizes(shape))
-    return broadcast_to(x, target)
+    return broadcast_to(x, dims.broadcast_shapes(x.shape, sizes(shape)))
 
 
 @converts("Tile")

@@ -17,6 +17,7 @@ from ....core.arrays import Array, read_only
 from ....core.context import Context
 from ....core.errors import registered_name
 from ....core.function import UserFunction
+from ....core.registry import is_builtin
 from ....core.spec import Spec
 from ....core.tensor import Tensor, Trace, as_value, broadcast_to, symbolic
 from ....grad import vmap
@@ -88,8 +89,7 @@ def rewritten(op: UserFunction, inputs: list[Array], specs: tuple[Spec, ...]) ->
         return None  # runtimes have no complex arithmetic
     writer = _WRITERS.get(registered_name(op) or "")
     if writer is None:
-        built_in = type(op).__module__.startswith("customops.")
-        return None if built_in else _traced(op, inputs, specs)
+        return None if is_builtin(type(op)) else _traced(op, inputs, specs)
     results = writer(op, specs if len(specs) > 1 else specs[0], *inputs)
     if results is NotImplemented:
         return None

@@ -191,3 +191,10 @@ def _slope(op: Any, out: Spec, x: Array) -> Array:
 @writes("nn.relu")
 def _relu(op: Any, out: Spec, x: Array) -> Array:
     return node("Relu", out, x) if x.dtype.kind == "f" else np.maximum(wide(x), 0)
+
+
+@writes("direction")
+def _direction(op: Any, out: Any, x: Array, y: Array) -> Any:
+    length = np.hypot(x, y)
+    length = np.where(length == 0, np.inf, length)
+    return x / length, y / length

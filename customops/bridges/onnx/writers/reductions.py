@@ -156,3 +156,46 @@ def _repeat_indices(op: Any, out: Spec, counts: Array) -> Array:
         return node("ConstantOfShape", out, counts, value=np.zeros(1, np.int64))
     places = node("Range", out, np.int64(0), np.sum(counts), np.int64(1))
     return np.searchsorted(np.cumsum(counts), places, "right")
+
+
+@writes("record_holder")
+def _record_holder(op: Any, out: Spec, x: Array) -> Array:
+    def step(record: tuple[Array, Array], item: tuple[Array, Array]) -> Any:
+        beats = item[0] >= record[0] if op.largest else item[0] <= record[0]
+        beats = beats | np.isnan(item[0])
+        value, place = (np.where(beats, *pair) for pair in zip(item, record, strict=True))
+        return (value, place), place
+
+    rows = np.moveaxis(x, op.axis, 0)
+    first = rows[0], full(rows.shape[1:], 0, np.int64)
+    return np.moveaxis(scan(step, first, (rows, arange(rows.shape[0])))[1], 0, op.axis)
+
+
+@writes("convolve")
+def _convolve(op: Any, out: Spec, a: Array, v: Array) -> Array:
+    width = v.shape[-1]
+    if not op.valid:
+        a = np.pad(a, [(0, 0)] * (a.ndim - 1) + [(width - 1, width - 1)])
+    windows = a[..., arange(out.shape[-1])[:, None] + arange(width)]
+    return (windows @ v[..., ::-1, None])[..., 0]
+
+
+@writes("linalg.matrix_power")
+def _matrix_power(op: Any, out: Spec, a: Array) -> Array:
+    if op.n < 1:
+        steps = arange(a.shape[-1])
+        return NotImplemented if op.n else np.broadcast_to(steps[:, None] == steps, out.shape)
+    result = a
+    for bit in f"{op.n:b}"[1:]:
+        result = result @ result @ a if bit == "1" else result @ result
+    return result
+
+
+@writes("mapped")
+def _mapped(op: Any, out: Any, *inputs: Array) -> Any:
+    def step(_: None, rows: list[Array]) -> tuple[None, Any]:
+        pairs = zip(rows, inputs, strict=True)
+        return None, op.op(*(x if row is None else row for row, x in pairs))
+
+    pairs = zip(inputs, op.batched, strict=True)
+    return scan(step, None, [x if batched else None for x, batched in pairs])[1]

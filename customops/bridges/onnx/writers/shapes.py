@@ -211,3 +211,20 @@ def _unpadded(op: Any, ids: Array, rows: Array, count: dims.Size) -> Array:
     if op.padding_idx is None:
         return rows
     return np.where((ids == op.padding_idx % count)[..., None], np.zeros((), rows.dtype), rows)
+
+
+@writes("broadcast_like")
+def _broadcast_like(op: Any, out: Spec, value: Array, like: Array) -> Array:
+    return node("Expand", out, value, node("Shape", Spec(like.ndim, np.int64), like))
+
+
+@writes("linalg.refuse")
+def _refuse(op: Any, out: Spec, x: Array, mask: Array, values: Array) -> Array:
+    """A guard on the value has no standard form. One on a further derivative is left out."""
+    return NotImplemented if op.stage == "value" else broadcast_to(x, out.shape)
+
+
+@writes("linalg.diagonal_matrix")
+def _diagonal_matrix(op: Any, out: Spec, x: Array) -> Array:
+    steps = arange(x.shape[-1])
+    return np.where(steps[:, None] == steps, x[..., None], 0)
