@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -19,6 +20,12 @@ __all__: list[str] = []
 
 Pairs = tuple[tuple[Size, Size], ...]
 Slices = tuple[slice, ...]
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _remembered(function: F) -> F:
+    """A layer asks for the same geometry on every call, and on small inputs that shows."""
+    return cast(F, functools.lru_cache(maxsize=512)(function))
 
 
 def _is_sequence(value: Any) -> bool:
@@ -76,10 +83,11 @@ class Window(NamedTuple):
     padding: Pairs
     dilation: tuple[int, ...]
 
-    @classmethod
-    def of(cls, rank: int, kernel: Any, stride: Any, padding: Any, dilation: Any) -> Window:
+    @staticmethod
+    @_remembered
+    def of(rank: int, kernel: Any, stride: Any, padding: Any, dilation: Any) -> Window:
         """The window with every argument spelled out for `rank` axes."""
-        return cls(
+        return Window(
             per_axis(kernel, rank, "kernel"),
             per_axis(stride, rank, "stride"),
             padding_pairs(padding, rank),
@@ -87,10 +95,12 @@ class Window(NamedTuple):
         )
 
     @property
+    @_remembered
     def extent(self) -> Shape:
         """How many positions a window spans along each axis."""
         return tuple([(k - 1) * d + 1 for k, d in zip(self.kernel, self.dilation, strict=True)])
 
+    @_remembered
     def counts(self, sizes: Shape, ceil_mode: bool = False) -> Shape:
         """How many windows lie along each axis.
 
@@ -113,12 +123,14 @@ class Window(NamedTuple):
             counts.append(count)
         return tuple(counts)
 
+    @_remembered
     def spans(self, counts: Shape) -> Shape:
         """How many positions, padding included, `counts` windows cover along each axis."""
         return tuple(
             [(n - 1) * s + e for n, s, e in zip(counts, self.stride, self.extent, strict=True)]
         )
 
+    @_remembered
     def reach(self, sizes: Shape, counts: Shape) -> Pairs:
         """The padding that ends with the last window. It is negative where data is left over."""
         triples = zip(self.padding, self.spans(counts), sizes, strict=True)
@@ -133,12 +145,13 @@ class Window(NamedTuple):
             data.append(slice(length))
         return tuple(covered), tuple(data)
 
-    def axis_taps(self, axis: int, size: int, count: int) -> list[tuple[slice, slice]]:
+    @_remembered
+    def axis_taps(self, axis: int, size: int, count: int) -> tuple[tuple[slice, slice], ...]:
         """For each tap along one axis: the windows in which it meets data, and that data."""
         offsets = [
             k * self.dilation[axis] - self.padding[axis][0] for k in range(self.kernel[axis])
         ]
-        return [_inside(offset, self.stride[axis], count, size) for offset in offsets]
+        return tuple([_inside(offset, self.stride[axis], count, size) for offset in offsets])
 
     def axis_windows(self, axis: int, size: int, count: int) -> Iterator[tuple[slice, slice]]:
         """For each window along one axis: its place in the output, and the data that it holds."""

@@ -56,10 +56,10 @@ class _Convolution(co.UserFunction):
         """The geometry, spelled out for each axis of a kernel of this shape."""
         if 0 in kernel:
             raise co.ShapeError(f"the kernel has shape {kernel}, which is empty.")
-        return Window.of(len(kernel), kernel, self.stride, self.padding, self.dilation)
+        return Window.of(len(kernel), tuple(kernel), self.stride, self.padding, self.dilation)
 
     @property
-    def _shared(self) -> tuple[Any, ...]:
+    def _shared(self) -> tuple[Any, Any, Any, int]:
         return self.stride, self.padding, self.dilation, self.groups
 
     def _transposed(self, x: Shape, y: Shape, kernel: Shape) -> ConvTranspose:
@@ -96,11 +96,13 @@ class _Layer(_Convolution):
             return dx, dw
         return dx, dw, np.sum(g, axis=(0, *range(2, g.ndim))) if ctx.needs_grad[2] else None
 
-    def batch(self, in_axes: InAxes, x: Array, *weights: Array) -> tuple[Array, int]:
+    def batch(self, in_axes: InAxes, x: Array, *weights: Array) -> Any:
         if 0 not in in_axes[1:]:
             return unmerged(self(merged(x), *weights), *x.shape[:2])
         # Each example, with its own weights, becomes a set of groups.
         x, *own = with_batch_axis(in_axes, x, *weights)
+        if x.shape[0] == 0:
+            return NotImplemented
         example = self.infer_outputs(*(co.Spec(v.shape[1:], v.dtype) for v in (x, *own)))
         y = self._regrouped(x.shape[0])(merged(x, 1), *map(merged, own))
         return unmerged(y, x.shape[0], example.shape[1], 1)
@@ -266,8 +268,10 @@ class ConvWeightGradient(_Convolution):
             Conv(*self._shared)(conj(x), g) if needs_y else None,
         )
 
-    def batch(self, in_axes: InAxes, x: Array, y: Array) -> tuple[Array, int]:
+    def batch(self, in_axes: InAxes, x: Array, y: Array) -> Any:
         x, y = with_batch_axis(in_axes, x, y)
+        if x.shape[0] == 0:
+            return NotImplemented
         dw = self._regrouped(x.shape[0])(merged(x, 1), merged(y, 1))
         return unmerged(dw, x.shape[0], y.shape[2])
 
@@ -275,10 +279,8 @@ class ConvWeightGradient(_Convolution):
         import jax
 
         spec = self.infer_outputs(x, y)
-        transposed = jax.linear_transpose(
-            lambda w: Conv(*self._shared).reference(x, w),
-            jax.ShapeDtypeStruct(spec.shape, jax.dtypes.canonicalize_dtype(spec.dtype)),
-        )
+        like = jax.numpy.zeros(spec.shape, spec.dtype)
+        transposed = jax.linear_transpose(lambda w: Conv(*self._shared).reference(x, w), like)
         return transposed(y.astype(spec.dtype))[0]
 
     def examples(self, rng: Rng) -> Examples:

@@ -235,9 +235,9 @@ def _positions(winners: Array, window: Window, shape: Shape) -> Array:
 def _scatter(winners: Array, y: Array, window: Window, sizes: Shape) -> Array:
     counts, shape = y.shape[2:], (*y.shape[:2], *sizes)
     if math.prod(window.kernel) > _FEW_TAPS:
-        covered = np.zeros((*y.shape[:2], *window.spans(counts)), y.dtype)
+        covered: Array = np.zeros((*y.shape[:2], *window.spans(counts)), y.dtype)
         np.add.at(covered.ravel(), _positions(winners, window, covered.shape).ravel(), y.ravel())
-        x = np.zeros(shape, y.dtype)
+        x: Array = np.zeros(shape, y.dtype)
         inside, data = window.overlap(sizes, counts)
         x[..., *data] = covered[..., *inside]
         return x

@@ -212,7 +212,8 @@ def backward(
     dinitial = [np.empty(g.shape, g.dtype) for g in dfinal]
     doutputs = np.split(dy, network.directions, -1)
     for layer in reversed(range(network.num_layers)):
-        dinputs, needs_x = [], layer > 0 or needs[0]
+        dinputs: list[Array] = []
+        needs_x = layer > 0 or needs[0]
         for direction, g in enumerate(doutputs):
             index = layer * network.directions + direction
             dx, dstates = sweeps[index].back(

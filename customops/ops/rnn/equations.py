@@ -54,7 +54,8 @@ def run_stack(
     xp: Any, network: Network, sweep: Sweep, x: Array, params: Array, *initial: Array
 ) -> tuple[Array, ...]:
     """All layers and directions, in the order of their states. Leading axes pass through."""
-    parts, finals = network.parts(params), []
+    parts = network.parts(params)
+    finals: list[States] = []
     inputs = [x] * network.directions
     for layer in range(network.num_layers):
         outputs = []

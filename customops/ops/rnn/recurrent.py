@@ -123,7 +123,7 @@ class Recurrent(co.UserFunction):
     def examples(self, rng: Rng) -> Examples:
         network = self.network(self.hidden_size)
         shape = (self.num_layers * network.directions, 2, self.hidden_size)
-        x, params = rng.normal(size=(3, *shape[1:])), rng.normal(0, 0.5, network.length)
+        x, params = rng.normal(size=(2, *shape[1:])), rng.normal(0, 0.5, network.length)
         yield x, params, *rng.normal(size=(len(self.state_names), *shape))
 
 

@@ -160,6 +160,11 @@ def test_empty_batch(function):
     close(db, np.zeros(2))
 
 
+def test_vmap_over_no_examples():
+    gradient = co.grad(lambda w: np.sum(nn.conv(np.ones((2, 1, 5)), w) ** 2))
+    assert co.vmap(gradient)(np.ones((0, 2, 1, 3))).shape == (0, 2, 1, 3)
+
+
 @pytest.mark.parametrize(
     ("x", "w", "result"),
     [("f2", "f2", "f2"), ("f4", "f8", "f8"), ("u1", "f4", "f4"), ("i8", "i8", "f8")],
