@@ -60,7 +60,7 @@ def _life_of_a_graph(nodes):
 
 
 def _seconds(nodes, repeats):
-    """The mean over `repeats`, so that both sizes are exposed to noise for equally long."""
+    """The mean processor time. The best of several short runs would flatter the small size."""
     gc.collect()
     start = time.process_time()
     for _ in range(repeats):
@@ -71,7 +71,8 @@ def _seconds(nodes, repeats):
 @benchmark("Build, save, load and compile 100,000 nodes: time", must=12)
 def scaling_time():
     _life_of_a_graph(10)
-    return Measurement(_seconds(100_000, 1), _seconds(10_000, 10), "10,000 nodes")
+    before, large, after = _seconds(10_000, 4), _seconds(100_000, 1), _seconds(10_000, 4)
+    return Measurement(large, (before + after) / 2, "10,000 nodes")
 
 
 @benchmark("Build, save, load and compile 100,000 nodes: memory", must=12)

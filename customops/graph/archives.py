@@ -21,6 +21,7 @@ from ..core.errors import CustomOpsError, SerializationError, UnknownOpError
 from ..core.serialization import Decoder, Encoder
 from . import description
 from .graph import Graph
+from .nodes import in_bulk
 
 __all__: list[str] = []
 
@@ -76,6 +77,7 @@ class _Writer(Encoder):
         return {"file": name, "dtype": value.dtype.str, "shape": list(value.shape)}
 
 
+@in_bulk()
 def write(graph: Graph, stream: IO[bytes]) -> None:
     writer = _Writer()
     data = description.describe(graph)
@@ -101,6 +103,7 @@ def write(graph: Graph, stream: IO[bytes]) -> None:
                 np.lib.format.write_array(file, array, allow_pickle=False)
 
 
+@in_bulk()
 def read(stream: IO[bytes], label: str, limits: Limits) -> Graph:
     try:
         if not stream.seekable():

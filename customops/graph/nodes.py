@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import itertools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -134,6 +136,18 @@ class Node:
     def __repr__(self) -> str:
         name = f" {self.name!r}" if self.name else ""
         return f"<Node {self.op_name}{name}: {', '.join(map(type_text, self.specs))}>"
+
+
+@contextlib.contextmanager
+def in_bulk() -> Iterator[None]:
+    """Pause the cycle collector, whose passes over a growing graph find nothing and add up."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def type_text(value: Any) -> str:

@@ -102,6 +102,7 @@ def specialized(graph: Graph, specs: Sequence[Spec]) -> Graph:
     return _optimized(graph, graph.output_values, graph.input_values, specs)
 
 
+@nodes.in_bulk()
 def _optimized(
     graph: Graph, outputs: Sequence[Value], inputs: Sequence[Value], specs: Sequence[Spec]
 ) -> Graph:

@@ -1,3 +1,4 @@
+import gc
 import io
 import json
 import os
@@ -234,6 +235,12 @@ def test_the_caller_sets_the_limits(limit):
     with pytest.raises(co.SerializationError, match=f"limit of 5.*{limit}="):
         co.load(FIXTURE, **{limit: 5})
     co.load(FIXTURE, **{limit: 10**6})
+
+
+def test_loading_leaves_the_garbage_collector_as_it_was():
+    with pytest.raises(co.SerializationError):
+        co.load(io.BytesIO())
+    assert gc.isenabled()
 
 
 def test_names_are_only_text():
