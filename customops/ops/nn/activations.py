@@ -107,7 +107,7 @@ class LogSoftmax(_AlongAxis):
         dtype = self.infer_outputs(x).dtype
         y = shifted(x, self.axis)
         if y.size:
-            y -= np.log(np.exp(y).sum(self.axis, keepdims=True))
+            y -= np.log1p(excess(np.exp(y), self.axis))
         return y.astype(dtype, copy=False)
 
     def backward(self, ctx: co.Context, g: Array) -> Array:
@@ -142,3 +142,10 @@ def shifted(x: Array, axis: int) -> Array:
     (x,) = widened(real_dtype(x), x)
     with np.errstate(over="ignore", invalid="ignore"):
         return x - x.max(axis, keepdims=True, initial=-np.inf)
+
+
+def excess(exponentials: Array, axis: int) -> Array:
+    """The sum of `exp(shifted(x))` less 1, found without rounding small terms away against 1."""
+    ones = exponentials == 1
+    others = (exponentials - ones).sum(axis, keepdims=True)
+    return others + (ones.sum(axis, exponentials.dtype, keepdims=True) - 1)

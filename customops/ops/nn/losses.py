@@ -20,7 +20,7 @@ from ._numbers import (
     real_dtype,
     widened,
 )
-from .activations import log_softmax, shifted, softmax
+from .activations import excess, log_softmax, shifted, softmax
 
 __all__ = ["cross_entropy"]
 
@@ -57,18 +57,19 @@ class CrossEntropy(co.UserFunction):
         logits = np.broadcast_to(shifted(logits, -1), (*spec.shape, logits.shape[-1]))
         chosen = np.take_along_axis(logits, np.broadcast_to(labels, spec.shape)[..., None], -1)
         exponentials = np.exp(logits)
-        sums = exponentials.sum(-1)
-        ctx.state = (exponentials, sums) if counted.all() else None
-        losses = np.log(sums) - chosen[..., 0]
+        beyond_one = excess(exponentials, -1)[..., 0]
+        ctx.state = (exponentials, beyond_one) if counted.all() else None
+        losses = np.log1p(beyond_one) - chosen[..., 0]
         return np.where(counted, losses, 0).astype(spec.dtype, copy=False)
 
     def backward(self, ctx: co.Context, g: Array) -> tuple[Array, None]:
         logits, labels = ctx.inputs
         if not ctx.higher_order and ctx.state is not None:
-            exponentials, sums = ctx.state
-            gradient = exponentials * (g / sums)[..., None]
+            exponentials, beyond_one = ctx.state
+            scale = g / (1 + beyond_one)
+            gradient = exponentials * scale[..., None]
             labelled = (*np.indices(g.shape, sparse=True), labels)
-            gradient[labelled] = g * (exponentials[labelled] / sums - 1)
+            gradient[labelled] = scale * (exponentials[labelled] - 1 - beyond_one)
             return gradient, None
         counted = np.expand_dims(labels != self.ignore_index, -1)
         probabilities = softmax(np.where(counted, logits, 0))

@@ -85,3 +85,10 @@ def test_narrow_labels(rng):
 def test_bad_input_raises_at_the_call(target, options, message):
     with pytest.raises(co.InputError, match=message):
         nn.cross_entropy(np.ones((2, 3)), target, **options)
+
+
+def test_a_confident_prediction_keeps_its_small_loss():
+    logits, small = np.array([0, -20], "f4"), np.exp(-20.0)
+    loss, gradient = co.value_and_grad(nn.cross_entropy)(logits, 0)
+    np.testing.assert_allclose([loss, *gradient], [small, -small, small], rtol=1e-6)
+    np.testing.assert_allclose(nn.log_softmax(logits), [-small, -20], rtol=1e-6)
