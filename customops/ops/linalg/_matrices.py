@@ -54,10 +54,7 @@ class DiagonalMatrix(MatrixOp):
     keeps = ()
 
     def forward(self, ctx: co.Context, x: Array) -> Array:
-        result = np.zeros((*x.shape, x.shape[-1]), common_dtype(x))
-        index = np.arange(x.shape[-1])
-        result[..., index, index] = x
-        return result
+        return np.where(np.eye(x.shape[-1], dtype=bool), row(x), 0).astype(common_dtype(x))
 
     def backward(self, ctx: co.Context, g: Array) -> Array:
         return diagonal(g)

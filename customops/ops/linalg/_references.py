@@ -27,3 +27,17 @@ def keeping_real(pivots: Array) -> Array:
         return 1
     angle = jnp.angle(jnp.where(pivots == 0, 1, pivots))
     return jnp.exp(1j * (stop_gradient(angle) - angle))
+
+
+def completed(u: Array, a: Array) -> Array:
+    """The left singular vectors `u` of `a` and the extra ones, which move as those of its QR do."""
+    import jax.numpy as jnp
+    from jax.lax import stop_gradient
+
+    m, k = u.shape[-2:]
+    if m == k:
+        return u
+    extra = jnp.linalg.svd(stop_gradient(a))[0][..., k:]
+    q2 = jnp.linalg.qr(a, "complete")[0][..., k:]
+    change = (q2 - stop_gradient(q2)) @ (stop_gradient(q2).conj().mT @ extra)
+    return jnp.concatenate([u, extra + change], axis=-1)

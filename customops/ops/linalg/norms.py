@@ -13,6 +13,7 @@ import customops as co
 from customops import Array
 
 from .._common import COMPLEX, Examples, InAxes, Rng, checked_axes, conj, floating
+from ..sizes import count
 from ._guards import refuse
 from ._matrices import identity, matrices, per_matrix, real_dtype, sample
 from .determinants import slogdet
@@ -136,11 +137,12 @@ def _operand(x: Array, what: str) -> Array:
 
 def _extreme(sizes: Array, axis: Any, ord: Any, keepdims: bool) -> Array:
     """The largest of `sizes`, or for a negative `ord` the smallest."""
-    if ord > 0:
+    empty = any(sizes.shape[i] == 0 for i in checked_axes(axis, sizes.ndim, "norm"))
+    if ord > 0 and (empty or not co.dims.is_static(sizes.shape)):
         return np.max(sizes, axis, keepdims=keepdims, initial=0)
-    if any(sizes.shape[i] == 0 for i in checked_axes(axis, sizes.ndim, "norm")):
+    if empty:
         raise co.ShapeError(f"linalg.norm: ord={ord} takes a minimum, but the axis is empty.")
-    return np.min(sizes, axis, keepdims=keepdims)
+    return (np.max if ord > 0 else np.min)(sizes, axis, keepdims=keepdims)
 
 
 def _vector_norm(x: Array, ord: Any, axes: tuple[int, ...], keepdims: bool) -> Array:
@@ -236,7 +238,8 @@ def matrix_rank(A: Array, tol: Any = None, hermitian: bool = False, *, rtol: Any
     if tol is None:
         largest = np.max(s, -1, initial=0)
         if rtol is None:
-            tol = largest * np.finfo(s.dtype).eps * co.dims.maximum(*a.shape[-2:])
+            longer = np.maximum(count(a, -2), count(a, -1)).astype(s.dtype)
+            tol = largest * (longer * np.finfo(s.dtype).eps)
         else:
             tol = largest * co.as_value(rtol, "linalg.matrix_rank: rtol")
     return np.sum(s > np.expand_dims(co.as_value(tol, "linalg.matrix_rank: tol"), -1), -1)

@@ -31,7 +31,7 @@ from ._matrices import (
     sample,
     skew_part,
 )
-from ._references import keeping_real, mirrored
+from ._references import completed, keeping_real, mirrored
 from ._spectra import Spectrum, columns_used, phase_slope, separated, significant, without_phase
 from .orthogonal import Qr, basis_pullback, can_turn, q_pullback, turn
 
@@ -127,10 +127,13 @@ class Svd(_Singular):
         import jax.numpy as jnp
 
         (m, n), a = a.shape[-2:], mirrored(a, False) if self.hermitian else a
-        u, s, vh = jnp.linalg.svd(a, self.full_matrices and m != n, hermitian=self.hermitian)
-        k = s.shape[-1]
-        turn = keeping_real(vh[..., :k, :1].conj().mT if m >= n else u[..., :1, :k])
-        return u.at[..., :k].multiply(turn), s, vh.mT.at[..., :k].divide(turn).mT
+        u, s, vh = jnp.linalg.svd(a, False, hermitian=self.hermitian)
+        v = vh.conj().mT
+        turn = keeping_real((v if m >= n else u)[..., :1, :])
+        u, v = u * turn, v * turn
+        if self.full_matrices:
+            u, v = completed(u, a), completed(v, a.conj().mT)
+        return u, s, v.conj().mT
 
     @classmethod
     def variants(cls) -> Iterator[Self]:
