@@ -73,6 +73,10 @@ class Search:
         self.marginal: Dispute | None = None
         """An element that is outside `rtol`, but too narrowly to fail the op alone."""
         self._kinked = False
+        self._slack = accuracy.slack
+        if accuracy.declared and point.case.kind != "ordinary":
+            # A solver's tolerance holds for ordinary problems. Elsewhere only a gross error counts.
+            self._slack = max(accuracy.slack, min(0.1 / accuracy.rtol, 1e3))
         self.dispute = next(self._disputes(), None)
 
     def _disputes(self) -> Iterator[Dispute]:
@@ -127,7 +131,7 @@ class Search:
         )
         self._kinked |= not np.isfinite(probe.error).all()
         for cell in np.argsort(-excess, kind="stable")[: 1 if self.point.case.is_large else 3]:
-            if excess[cell] > self.accuracy.slack:
+            if excess[cell] > self._slack:
                 if self._holds(dispute := Dispute(probe, cell)):
                     yield dispute
                 self._kinked = True
@@ -143,7 +147,7 @@ class Search:
         rows = probe.rows
         if not point.case.is_large:
             again = Probe(rows, probe.direction, shift=0.61)
-            if not again.excess[cell] > self.accuracy.slack / 2:
+            if not again.excess[cell] > self._slack / 2:
                 return False
         gap = abs(probe.claim[cell] - probe.slope[cell])
         if not np.isfinite(gap):

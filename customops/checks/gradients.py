@@ -15,11 +15,16 @@ from .trial import Trial
 __all__: list[str] = []
 
 _DIAGNOSED_POINTS = 3
+_ENOUGH_FAILURES = 5
 
 
 def check_gradients(trial: Trial, points: Sequence[Point]) -> list[Finding]:
-    """Search every point, then diagnose the first few that fail."""
-    searches = [Search(point, trial.accuracy(point)) for point in points if point.pulls]
+    """Search the points, then diagnose the first few that fail."""
+    searches: list[Search] = []
+    for point in (point for point in points if point.pulls):
+        searches.append(Search(point, trial.accuracy(point)))
+        if sum(search.dispute is not None for search in searches) == _ENOUGH_FAILURES:
+            break
     for search in searches:
         trial.compared |= search.compared
         for i in search.singular if search.dispute is None else ():
@@ -108,7 +113,7 @@ def _scope(failed: Sequence[Point], passed: Sequence[Point]) -> str:
     if right and all(rank(p) < lowest for p in passed if p.case.kind == "ordinary"):
         return f" It is right for {' and '.join(f'{r}-D' for r in right)} inputs."
     labels = list(dict.fromkeys(point.case.label for point in failed))
-    if len(failed) < len(passed) and len(labels) <= 4:
+    if len(failed) < min(len(passed), _ENOUGH_FAILURES):
         return f" It is wrong only for {'; '.join(labels)}."
     labels = list(dict.fromkeys(p.case.label for p in passed if p.case.kind == "ordinary"))
     labels = [label for label in labels if all(label != p.case.label for p in failed)]

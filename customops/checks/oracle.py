@@ -55,8 +55,7 @@ def check_against_jax(trial: Trial, points: Sequence[Point]) -> None:
                 findings = list(oracle.judge(point, point in main or trial.op.checks.surrogate))
             except Failure as failure:
                 if not oracle.explicit:
-                    reason = str(failure.__cause__).splitlines()[0].split("]: ")[-1]
-                    trial.note(f"JAX was no witness, for want of a reference: {reason:.200}")
+                    trial.note(f"JAX was no witness: forward {_reason(failure)}")
                     return
                 if point.case.kind != "ordinary" or "JAX" in trial.checked:
                     trial.note(str(failure).splitlines()[0], point.case)
@@ -74,12 +73,20 @@ class _Oracle:
         self._op = copy.copy(trial.op)  # so that no tracer ends up in the op's cached properties
         self.explicit = "reference" in trial.op._plan.hooks
         self.dropped = False
+        self._differentiates = True
         self._name = "the reference" if self.explicit else "JAX"
         self._compiled: dict[Any, Callable[..., Any]] = {}
 
     def judge(self, point: Point, with_gradients: bool) -> Iterator[Finding]:
         trial = self._trial
-        outputs, pulled = self._evaluate(point, with_gradients)
+        try:
+            outputs, pulled = self._evaluate(point, with_gradients and self._differentiates)
+        except Failure as failure:
+            if not (self.explicit and with_gradients and self._differentiates):
+                raise
+            outputs, pulled = self._evaluate(point, False)
+            trial.note(f"JAX cannot differentiate the reference: {_reason(failure)}")
+            self._differentiates = False
         rtol = 10 * trial.tolerance(point)
         usual = min(filter(None, trial.accuracy(point).outputs), default=0.0)
         found = first_difference(
@@ -146,9 +153,12 @@ class _Oracle:
                     point.case,
                 )
                 return None
-            if point.case.kind not in ("ordinary", "edge") or (
-                point.case.is_large and index in trial.compared
-            ):
+            # Of a long input they try only a sample, but their screening covered every element.
+            sampled = np.isnan(true.expected[wrong]).all() and np.any(
+                true.tolerance[true.excess <= 1] < gap
+            )
+            screened = sampled or (point.case.is_large and index in trial.compared)
+            if screened or point.case.kind not in ("ordinary", "edge"):
                 return None
         trial.compared.add(index)
         return diagnosis.diagnose(point, index, pull, comparison)
@@ -201,6 +211,13 @@ class _Oracle:
                         list(map(jax.numpy.asarray, xs)), seeds
                     )
             return jax.tree.map(np.asarray, self._compiled[key](point.inputs, pulls))
+
+
+def _reason(failure: Failure) -> str:
+    """What stopped JAX, without the op's name in front."""
+    error = failure.__cause__
+    text = str(error).partition("\n")[0].rstrip(".")
+    return text.partition(": ")[2] if getattr(error, "located", False) else text
 
 
 def _is_exact(point: Point) -> bool:

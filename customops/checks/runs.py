@@ -125,10 +125,14 @@ class Run:
         # These take the first-order rule in double precision for the truth.
         trial.apply(precision.check_precision, narrow)
         trial.apply(batching.check_batch_hook, _several(ordinary, 3))
-        trial.apply(forward_mode.check_jvp, primary)
+        if "jvp" in self.op._plan.hooks:
+            trial.apply(forward_mode.check_jvp, primary)
         if not trial.findings:
             unusual = [point for point in primary if point.case.label in _SECOND_ORDER_CASES]
             second_order.check_second_order(trial, _several(ordinary, 3) + unusual)
+        # The check of second derivatives covers the derived jvp, as that by the cotangent.
+        if not trial.findings and not trial.checked.keys() & {"jvp", "second derivatives"}:
+            trial.apply(forward_mode.check_jvp, _several(ordinary, 1))
         for point in ordinary[:1]:
             inference.advise_on_mixed_dtypes(trial, point)
 

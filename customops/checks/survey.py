@@ -85,7 +85,7 @@ def _is_excused(point: Point, failure: Failure) -> bool:
         return False
     if isinstance(failure.__cause__, NotDifferentiableError) or not point.is_finite:
         return True
-    if point.case.kind == "edge":
+    if point.case.kind == "edge" and not isinstance(failure.__cause__, np.linalg.LinAlgError):
         return False
     cotangents = point.random_cotangents(point.rng("cotangents"))
 

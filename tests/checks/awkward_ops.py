@@ -1,5 +1,6 @@
 """Correct ops that are hard to verify. Each must pass at every seed."""
 
+import jax
 import numpy as np
 import scipy.integrate
 import scipy.linalg
@@ -151,8 +152,8 @@ def logistic_map(x):
     return x, slope
 
 
-def like_input(self, x):
-    return co.Spec(x.shape, x.dtype)
+def by_loop(self, x):
+    return jax.lax.while_loop(lambda s: s[0] < 1, lambda s: (1, jax.numpy.sin(s[1])), (0, x))[1]
 
 
 class Applied(co.UserFunction):
@@ -327,6 +328,9 @@ AWKWARD = {
         pendulum_vjp,
         checks=co.Checks({"x": interval(-2, 2)}, FLOAT64, rtol=1e-3),
     ),
+    "ode without a domain": make(
+        "(2)->(2)", pendulum, pendulum_vjp, checks=co.Checks(dtypes=FLOAT64, rtol=1e-3)
+    ),
     "conjugate gradients": make(
         "(n)->(n)",
         conjugate_gradients,
@@ -400,19 +404,18 @@ AWKWARD = {
         np.round,
         np.ones_like,
         checks=co.Checks(surrogate=True),
-        reference=lambda self, x: x + __import__("jax").lax.stop_gradient(x.round() - x),
+        reference=lambda self, x: x + jax.lax.stop_gradient(x.round() - x),
     ),
     "JAX is wrong at zero": unary(
         scipy.special.i0,
         scipy.special.i1,
-        reference=lambda self, x: __import__("jax").scipy.special.i0(x),
+        reference=lambda self, x: jax.scipy.special.i0(x),
     ),
+    "JAX cannot differentiate": unary(np.sin, np.cos, reference=by_loop),
     "JAX has no gradient": unary(
         np.sin,
         np.cos,
-        reference=lambda self, x: __import__("jax").lax.stop_gradient(
-            __import__("jax").numpy.sin(x)
-        ),
+        reference=lambda self, x: jax.lax.stop_gradient(jax.numpy.sin(x)),
     ),
     "jvp with another choice at the kink": unary(
         np.abs, np.sign, jvp=lambda self, ctx, t: np.where(ctx.inputs[0] < 0, -t, t)

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 
+import jax
 import numpy as np
 
 import customops as co
@@ -254,7 +255,7 @@ FAULTY = {
             lambda x: x,
             lambda g, x: -2 * g,
             checks=co.Checks(surrogate=True),
-            reference=lambda self, x: 2 * __import__("jax").lax.stop_gradient(x) - x,
+            reference=lambda self, x: 2 * jax.lax.stop_gradient(x) - x,
         ),
     },
     "transpose": {
@@ -315,6 +316,9 @@ FAULTY = {
         ),
         "ties between inputs dropped": make(
             BINARY, lambda x, y: np.maximum(x, y), lambda g, x, y: (g * (x > y), g * (y > x))
+        ),
+        "forward mode": sine(
+            lambda g, x: co.stop_gradient(g) * np.cos(x), checks=co.Checks(order=1)
         ),
         "second order": unary(np.sin, frozen_sine),
         "second order at zero": unary(
@@ -435,7 +439,7 @@ FAULTY = {
         "approximation": unary(
             lambda x: sigmoid(1.01 * x),
             lambda x: 1.01 * sigmoid(1.01 * x) * sigmoid(-1.01 * x),
-            reference=lambda self, x: __import__("jax").nn.sigmoid(x),
+            reference=lambda self, x: jax.nn.sigmoid(x),
         ),
         "offset": unary(lambda x: x * x + 1e-3, lambda x: 2 * x, reference=lambda _, x: x * x),
         "depends on needs_grad": stateful(

@@ -1,4 +1,4 @@
-"""A hand-written `jvp` is the transpose of `backward`, which the other checks have verified."""
+"""Forward mode is the transpose of `backward`, which the other checks have verified."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _DIRECTIONS = 3
 
 
 def check_jvp(trial: Trial, point: Point) -> Iterator[Finding]:
-    if "jvp" not in trial.op._plan.hooks or not point.pulls or not point.is_finite:
+    if not point.pulls or not point.is_finite:
         return
     if not all(np.isfinite(g[i]).all() for _, g in point.pulls for i in point.wanted):
         return
@@ -31,6 +31,11 @@ def check_jvp(trial: Trial, point: Point) -> Iterator[Finding]:
         try:
             yield from _along(trial, point, moving)
         except Failure as failure:
+            if "jvp" not in trial.op._plan.hooks:
+                trial.note(
+                    "forward mode raises, since backward cannot be traced. A jvp hook would serve"
+                )
+                return
             if point.case.kind == "ordinary" or not isinstance(
                 failure.__cause__, NotDifferentiableError
             ):
@@ -77,7 +82,7 @@ def _along(trial: Trial, point: Point, moving: list[int]) -> Iterator[Finding]:
         )
         tolerance = np.full(_DIRECTIONS, rtol * (size + 1e-2 * usual) + rounding)
         output = f" for output {number}" if len(point.pulls) > 1 else ""
-        what = f"the tangent{output} that jvp gives for one of {names}"
+        what = f"the tangent{output} that forward mode gives for one of {names}"
         comparison = Comparison(what, "the transpose of backward", got, along(gradients), tolerance)
         if not np.any(comparison.excess > 1):
             continue

@@ -19,7 +19,8 @@ __all__: list[str] = []
 def check_linearity(trial: Trial, point: Point) -> Iterator[Finding]:
     if not point.pulls or not point.is_finite:
         return
-    pull, rtol = point.run().pull, 3 * trial.tolerance(point)
+    pull = point.run().pull
+    rtol = min(trial.accuracy(point).slack * trial.tolerance(point), 0.1)
     g = point.cotangents
     h = point.random_cotangents(point.rng("linearity"))
     of_g, of_h = pull(g), pull(h)
@@ -52,7 +53,9 @@ def check_linearity(trial: Trial, point: Point) -> Iterator[Finding]:
                 return found
         return None
 
-    if found := departure(pull(_times(0, g)), (1.0, of_g), (-1.0, of_g), rtol=rtol / 200):
+    if found := departure(
+        pull(_times(0, g)), (1.0, of_g), (-1.0, of_g), rtol=rtol / (20 if trial.rtol else 500)
+    ):
         finite = np.isfinite(found.got).all()
         message = f"{found.what} is not zero for a zero cotangent."
         yield Finding("not_linear" if finite else "non_finite", message, comparison=found)

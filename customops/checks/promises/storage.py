@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.errors import SerializationError, registered_name
+from ...core.errors import SerializationError
 from ...core.function import UserFunction
 from ...core.serialization import Decoder, Encoder
 from ..measures import first_difference
@@ -32,8 +32,6 @@ def check_storage(trial: Trial, point: Point) -> Iterator[Finding]:
         else:
             yield Finding("serialization", str(failure))
         return
-    if registered_name(op) is None:
-        trial.note("the op is not registered, so graphs that use it cannot be saved")
 
     problem = _round_trip(trial, point)
     trial.checked["serialization"] = None
