@@ -169,9 +169,17 @@ class Search:
             return not point.unsteadiness(cotangents, claim, gap / 4)
 
         # Among three tied values, moving one leaves the median alone in both directions: the
-        # kink shows only in the gradient of the row as a whole.
+        # kink shows only in the gradients of the row as a whole.
         def whole_row(gradients: list[Array]) -> Array:
-            return gradients[index].reshape(rows.count, -1)[row]
+            # An input that broadcasts against this one has no single such row.
+            own = [Rows(point, self.accuracy, i).shape == rows.shape for i in point.wanted]
+            parts = [gradients[i] for i in point.wanted]
+            return np.concatenate(
+                [
+                    g.reshape(rows.count, -1)[row] if same else g.ravel()
+                    for g, same in zip(parts, own, strict=True)
+                ]
+            )
 
         length = largest(probe.direction[index].reshape(rows.count, -1)[row])
         return not point.unsteadiness(cotangents, whole_row, gap / length / 4)

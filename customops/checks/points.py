@@ -184,8 +184,8 @@ class Point:
         """
         rng = self.rng("neighbours")
         first = None
-        for attempt in range(3 if self.case.is_large else 16):
-            if attempt % 2 == 0:
+        for attempt in range(3 if self.case.is_large else 20):
+            if attempt != 1:  # the first two lie on opposite sides
                 direction = (draw or self.random_direction)(rng)
             length = (-1) ** attempt * (step or self.unit ** (1 / 2.3)) * rng.uniform(0.3, 1)
             try:
