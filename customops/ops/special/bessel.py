@@ -30,7 +30,7 @@ from .._common import REAL
 __all__ = ["i0", "i0e", "i1", "i1e", "legacy_i0"]
 
 _CROSSOVER = 20.0
-_NEAR_TERMS, _FAR_TERMS = 36, 30  # enough for double precision at the crossover
+_NEAR_TERMS, _FAR_TERMS = 34, 23  # for double precision at the crossover; derivatives take more
 _BLOCK = 16384  # Horner's rule passes over its operands many times, so they should stay in cache
 _OVERFLOW = 1400.0  # far past the last finite value, and exp(x / 2) is still finite
 
@@ -189,9 +189,9 @@ def _power_series(n: int, scaled: bool, order: int) -> tuple[Sequence[float], ..
 
 @functools.cache
 def _asymptotic_series(n: int, scaled: bool, order: int) -> Sequence[float]:
-    total = [Fraction(0)] * _FAR_TERMS
+    total = [Fraction(0)] * (_FAR_TERMS + 4 * order * scaled)
     for m, term in _weights(n, scaled, order).items():
-        for k in range(_FAR_TERMS):
+        for k in range(len(total)):
             total[k] += term
             term *= Fraction((2 * k + 1) ** 2 - 4 * m * m, 8 * (k + 1))
     return tuple(float(term) / math.sqrt(2 * math.pi) for term in total)
