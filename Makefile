@@ -8,9 +8,11 @@ DEV := .venv
 demo: $(DEMO)/ready
 	@$(DEMO)/bin/python examples/demo.py
 
-# The workers are the parallelism, so each gets one BLAS thread.
+# The workers are the parallelism, so each gets one BLAS thread. Many tests start a new Python,
+# which should not compile the package again.
 test: $(DEV)/ready
-	OMP_NUM_THREADS=1 $(DEV)/bin/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal $(ARGS)
+	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= \
+		$(DEV)/bin/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal $(ARGS)
 
 lint: $(DEV)/ready
 	$(DEV)/bin/ruff check .

@@ -45,6 +45,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("words", nargs="*", help="run only the rows whose name has one of these")
     parser.add_argument("--json", type=Path, help="also write the rows to this file")
+    parser.add_argument("--chart", type=Path, help="also draw the ratios into this image file")
     parser.add_argument("--one", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     benchmarks = discover()
@@ -73,6 +74,10 @@ def main() -> int:
         status |= must is not None and ratio > must
     if arguments.json:
         arguments.json.write_text(json.dumps(rows, indent=1) + "\n")
+    if arguments.chart:
+        from .chart import draw
+
+        draw(rows, arguments.chart)
     return status
 
 

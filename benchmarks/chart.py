@@ -1,0 +1,29 @@
+"""Draws each row's ratio beside its bound and its goal."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+
+
+def draw(rows: list[dict[str, Any]], path: Path) -> None:
+    figure = Figure(figsize=(10, 1 + 0.27 * len(rows)), layout="constrained")
+    axes = figure.subplots()
+    places = range(len(rows))
+    for key, label, style in [
+        ("goal", "goal", {"marker": "|", "color": "#2a9d5c", "s": 130}),
+        ("must", "bound", {"marker": "|", "color": "#c8372d", "s": 130}),
+        ("ratio", "measured", {"color": "#1f4e8c", "s": 24, "zorder": 3}),
+    ]:
+        axes.scatter([row[key] or float("nan") for row in rows], places, label=label, **style)
+    axes.axvline(1, color="0.6", linewidth=0.8)
+    axes.set(xscale="log", xlabel="customops / peer (lower is better)", ylim=(len(rows), -1))
+    axes.set_yticks(places, [row["work"].replace("`", "") for row in rows], fontsize=8)
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.grid(axis="y", color="0.93")
+    figure.legend(loc="outside upper right", ncols=3, frameon=False)
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "customops"}):
+        figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
