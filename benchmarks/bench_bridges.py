@@ -25,13 +25,15 @@ class Tanh(co.UserFunction):
 
 
 class Softplus(co.UserFunction):
+    """With the formula that JAX uses for the slope, so that both do the same arithmetic."""
+
     signature = "()->()"
 
     def forward(self, ctx, x):
         return np.logaddexp(0, x)
 
     def backward(self, ctx, g):
-        return -g * np.expm1(-ctx.outputs[0])
+        return g * np.exp(ctx.inputs[0] - ctx.outputs[0])
 
 
 def chained(f):
@@ -116,3 +118,30 @@ def jax_native():
         for f in (co.to_jax(Softplus(), native=True), lambda x: jnp.logaddexp(0, x))
     )
     return race_in_jax(ours, peer, "JAX", jnp.linspace(-3, 3, 1_000_000))
+
+
+def network_loss(xp, parameters, x, y):
+    w1, b1, w2, b2 = parameters
+    return xp.mean((xp.tanh(x @ w1 + b1) @ w2 + b2 - y) ** 2)
+
+
+@benchmark("JAX back end: a training step of a 784-512-10 network, batch 256", must=1.2, goal=1.0)
+def jax_backend():
+    """Both contestants take and give NumPy arrays, as a compiled graph does."""
+    import jax
+    import jax.numpy as jnp
+
+    def step(xp, value_and_grad, x, y, *parameters):
+        loss, gradients = value_and_grad(lambda p: network_loss(xp, p, x, y))(parameters)
+        return loss, *(p - 0.1 * g for p, g in zip(parameters, gradients, strict=True))
+
+    rng = np.random.default_rng(0)
+    shapes = (256, 784), (256, 10), (784, 512), (512,), (512, 10), (10,)
+    arrays = [rng.normal(size=shape).astype(np.float32) / 30 for shape in shapes]
+    graph = co.trace(lambda *xs: step(np, co.value_and_grad, *xs), *map(co.Spec.of, arrays))
+    jitted = jax.jit(lambda *xs: step(jnp, jax.value_and_grad, *xs))
+
+    def peer(*arrays):
+        return [np.asarray(y) for y in jitted(*arrays)]
+
+    return race_in_jax(graph.compile(backend="jax"), peer, "JAX", *arrays)

@@ -63,7 +63,8 @@ class Derivative(Composite):
         takes = _within(rule.takes, directions)
         produces = rule.produces if results is None else _within(rule.produces, results)
         masks = (produces, takes) if isinstance(rule, Pullback) else (takes, produces)
-        return derivative(type(rule), rule.op, *masks, self.axes)
+        kind: Any = type(rule)
+        return derivative(kind, rule.op, *masks, self.axes)
 
     def transposed(self) -> Derivative:
         rule = self.rule

@@ -17,6 +17,7 @@ from ..core.context import Context
 from ..core.function import UserFunction
 from ..core.spec import Spec
 from ..core.tensor import innermost_trace
+from ..grad.loops import Mapped
 from ..grad.rule_ops import Composite
 from . import states
 
@@ -90,7 +91,8 @@ def _lent(op: UserFunction, x: Array, loans: list[weakref.ref[Any]]) -> Array:
     """`x` in memory that may be kept, or else as an array whose views can be watched for."""
     if x.base is None:
         return x
-    if x.nbytes < SMALL_BYTES or op._plan.loops or type(op) in _keeps_views:
+    holds_contexts = op._plan.loops or op._plan.composite or isinstance(op, Mapped)
+    if x.nbytes < SMALL_BYTES or holds_contexts or type(op) in _keeps_views:
         return read_only(x.copy())
     x = np.asarray(memoryview(x))
     loans.append(weakref.ref(x))

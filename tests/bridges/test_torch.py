@@ -1,11 +1,13 @@
 """What the PyTorch bridge promises besides right values: dtypes, state, errors and no copies."""
 
+import contextlib
 import copy
 import pickle
 
 import numpy as np
 import pytest
 import torch
+from torch.autograd import forward_ad
 from torch.func import grad, hessian, jacfwd, jacrev, vmap
 
 import customops as co
@@ -117,8 +119,8 @@ def test_a_large_tensor_enters_a_hook_without_a_copy(wrap):
     assert addresses == [x.data_ptr()] * 2
 
 
-@pytest.mark.parametrize("call", [lambda f, x: f(x), lambda f, x: f(x=x)], ids=["short", "general"])
-def test_results_share_no_memory(call):
+@pytest.mark.parametrize("context", [contextlib.nullcontext, forward_ad.dual_level])
+def test_results_share_no_memory(context):
     class Aliases(co.UserFunction):
         signature = "(n)->(n),(n),(n),(n)"
 
@@ -127,7 +129,8 @@ def test_results_share_no_memory(call):
             return x, y, y, y[::-1]
 
     x = X.clone()
-    outputs = call(co.to_torch(Aliases()), x)
+    with context():
+        outputs = co.to_torch(Aliases())(x)
     for y in outputs:
         y.add_(1)
     expected = X + 1, 2 * X + 1, 2 * X + 1, 2 * X.flip(0) + 1, X
@@ -148,6 +151,13 @@ def test_a_module_can_be_copied(clone):
     expected = net(x)
     torch.testing.assert_close(compiled(clone(net))(x), expected)
     assert list(net.state_dict()) == ["layers.0.weight", "layers.0.bias"]
+
+
+def test_it_is_a_module_with_hooks_that_compiles_by_itself():
+    module, seen = co.to_torch(zoo.Softplus()), []
+    torch.testing.assert_close(compiled(module)(X), module(X))
+    module.register_forward_hook(lambda module, inputs, output: seen.append(output))
+    assert module(X) is seen[0]
 
 
 # State.

@@ -1,5 +1,7 @@
 """The back end behind `graph.compile(backend="jax")`."""
 
+# mypy: allow-untyped-calls
+
 from __future__ import annotations
 
 import weakref

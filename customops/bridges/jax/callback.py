@@ -1,5 +1,7 @@
 """Calling NumPy from compiled JAX code. The experimental `buffer_callback` is used only here."""
 
+# mypy: allow-untyped-calls
+
 from __future__ import annotations
 
 import collections
@@ -59,7 +61,7 @@ def _in_place(host: Host, values: Sequence[Array], specs: Sequence[Spec]) -> Any
     def callback(_: object, targets: Sequence[Any], *buffers: Any) -> None:
         inputs = []
         for buffer in buffers:
-            x = np.asarray(buffer)
+            x: Array = np.asarray(buffer)
             if x.nbytes < SMALL_BYTES:
                 x = x.copy()
             x.setflags(False)

@@ -1,5 +1,7 @@
 """The one JAX primitive through which every op is called, and its rule for each transform."""
 
+# mypy: allow-untyped-calls
+
 from __future__ import annotations
 
 import enum

@@ -1,5 +1,7 @@
 """Where JAX values live. JAX renames these parts from time to time, so they are read only here."""
 
+# mypy: allow-untyped-calls
+
 from __future__ import annotations
 
 from collections.abc import Sequence
@@ -38,7 +40,7 @@ def varying_alike(values: Sequence[Array]) -> Sequence[Array]:
 def _mark(value: Array, axes: tuple[Any, ...]) -> Array:
     if hasattr(jax.lax, "pcast"):
         return jax.lax.pcast(value, axes, to="varying")
-    return jax.lax.pvary(value, axes)
+    return jax.lax.pvary(value, axes)  # type: ignore[attr-defined]
 
 
 def abstract_value(spec: Spec, inputs: Sequence[Any]) -> Any:

@@ -1,5 +1,7 @@
 """A call under any of PyTorch's transforms. Each rule is another such call, so they nest."""
 
+# mypy: allow-untyped-calls
+
 from __future__ import annotations
 
 from collections.abc import Sequence
@@ -75,7 +77,7 @@ class Point(NamedTuple):
 
     def _values(self, needs_grad: tuple[bool, ...]) -> Tensors:
         serves = self.ticket is not None and all(select(self.held_for, needs_grad))
-        ticket = self.ticket if serves else _missing_ticket(self.inputs)
+        ticket: Any = self.ticket if serves else _missing_ticket(self.inputs)
         return [*self.inputs, *self.outputs, ticket]
 
 
@@ -101,14 +103,15 @@ def _save(ctx: Any, op: UserFunction, inputs: Tensors, outputs: Tensors) -> Tens
     ctx.set_materialize_grads(False)
     ctx.held_for, ticket = (), None
     if isinstance(op, Holding):
-        op, ctx.held_for, (*outputs, ticket) = op.op, op.needs_grad, outputs
+        ctx.held_for, (*outputs, ticket) = op.needs_grad, outputs
+        op = op.op
     ctx.op, ctx.input_count = op, len(inputs)
     ctx.output_types = [(y.shape, y.dtype, y.device) for y in outputs]
     # The inputs are saved whatever the op keeps, since its state may have to be computed again.
     return [ticket, *inputs, *(outputs if op._plan.keeps_outputs else ())]  # type: ignore[list-item]
 
 
-def _saved(ctx: Any, saved: Tensors) -> Point:
+def _saved(ctx: Any, saved: Sequence[Any]) -> Point:
     ticket, *values = saved
     inputs, outputs = values[: ctx.input_count], values[ctx.input_count :]
     outputs = outputs or [placeholder(*types) for types in ctx.output_types]

@@ -57,7 +57,7 @@ class _Eager(torch.autograd.Function):
         input_types: Any = ()
         for tensor in tensors:
             try:
-                x = tensor.numpy()
+                x: Any = tensor.numpy()
             except (RuntimeError, TypeError):
                 raise NeedsConverting from None
             x.setflags(False)

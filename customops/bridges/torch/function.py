@@ -1,12 +1,17 @@
 """`to_torch`: from what a PyTorch user passes to what an op takes, and back."""
 
+# mypy: allow-untyped-calls
+
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
+from ...core import hooks
 from ...core.errors import InputError, op_error
 from ...core.function import UserFunction
 from ...core.tensor import as_array
@@ -16,6 +21,7 @@ from .tensors import NUMPY_DTYPES, TORCH_DTYPES, device_of, infer
 
 __all__ = ["Bridged"]
 
+_is_compiling = torch.compiler.is_dynamo_compiling
 _SYMBOLIC = {torch.SymInt: 0, torch.SymFloat: 0.0}
 
 
@@ -32,10 +38,8 @@ class Bridged(torch.nn.Module):
         self._key = self._handle.key
         self._callers = eager.Caller(self.op, False), eager.Caller(self.op, True)
 
-    def forward(self, *inputs: Any, **named: Any) -> Any:
-        if torch.compiler.is_dynamo_compiling():
-            return _in_graph(self._key, *inputs, **named)
-        if not named and internals.only_autograd_is_watching():
+    def __call__(self, /, *inputs: Any, **named: Any) -> Any:
+        if not (_is_compiling() or named) and internals.is_plain_call(self):
             for x in inputs:
                 if type(x) not in eager.PLAIN:
                     break
@@ -44,27 +48,42 @@ class Bridged(torch.nn.Module):
                     return eager.apply(self._callers[torch.is_grad_enabled()], *inputs)
                 except eager.NeedsConverting:
                     pass
-        return _call(self.op, inputs, named)
+        return super().__call__(*inputs, **named)
+
+    def forward(self, /, *inputs: Any, **named: Any) -> Any:
+        if _is_compiling():
+            return _in_graph(self._key, *inputs, **named)
+        return _call(self.op, inputs, named, self._apply_to)
+
+    def _apply_to(self, op: UserFunction, tensors: Sequence[torch.Tensor]) -> Any:
+        """Inputs that had to be converted can still take the short way."""
+        plain = op is self.op and all(type(x) in eager.PLAIN for x in tensors)
+        if plain and internals.only_autograd_is_watching():
+            with contextlib.suppress(eager.NeedsConverting):
+                return hooks.as_tuple(eager.apply(self._callers[torch.is_grad_enabled()], *tensors))
+        return autograd.apply(op, tensors)
 
     def extra_repr(self) -> str:
         return repr(calls.subject(self.op))
 
     def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__()  # type: ignore[no-untyped-call]
+        state = super().__getstate__()
         return {k: v for k, v in state.items() if k not in ("_handle", "_key", "_callers")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        super().__setstate__(state)
         self._connect()
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _in_graph(key: str, /, *inputs: Any, **named: Any) -> Any:
     """Dynamo records this call without looking inside, and AOTAutograd traces through it."""
-    return _call(operators.find(key).op, inputs, named)
+    return _call(operators.find(key).op, inputs, named, autograd.apply)
 
 
-def _call(op: UserFunction, inputs: tuple[Any, ...], named: dict[str, Any]) -> Any:
+def _call(
+    op: UserFunction, inputs: tuple[Any, ...], named: dict[str, Any], apply: Callable[..., Any]
+) -> Any:
     op, arguments = calls.with_arguments(op, inputs, named)
     given = [_checked(op, i, x) for i, x in enumerate(arguments)]
     arrays = [x for x in given if isinstance(x, torch.Tensor)]
@@ -80,7 +99,7 @@ def _call(op: UserFunction, inputs: tuple[Any, ...], named: dict[str, Any]) -> A
         for x, dtype in zip(given, map(TORCH_DTYPES.__getitem__, dtypes), strict=True)
     ]
     several = type(infer(op, tensors)[0]) is tuple
-    outputs = autograd.apply(op, tensors)
+    outputs = apply(op, tensors)
     floats = {x.dtype for x in arrays if autograd.is_floating(x)}
     if not autocast and len(floats) == 1 and (small := floats.pop()) not in NUMPY_DTYPES:
         outputs = [y.to(small) if y.dtype == torch.float32 else y for y in outputs]

@@ -1,5 +1,7 @@
 """Every use of PyTorch's private API. If a part is gone, the answer is the slow but safe one."""
 
+# mypy: allow-untyped-calls
+
 from __future__ import annotations
 
 import contextlib
@@ -24,6 +26,10 @@ def _find(path: str, fallback: Any) -> Any:
 
 _transforms_active = _find("_C._are_functorch_transforms_active", lambda: True)
 _dispatch_modes = _find("_C._len_torch_dispatch_stack", lambda: 1)
+_global_hooks = [
+    _find(f"nn.modules.module._global_{kind}_hooks", True)
+    for kind in ("forward", "forward_pre", "backward", "backward_pre")
+]
 _level = vars(forward_ad).get
 _set_forward_mode = _find("autograd.forward_ad._set_fwd_grad_enabled", None)
 
@@ -38,6 +44,23 @@ def only_autograd_is_watching() -> bool:
     return not (_transforms_active() or _dispatch_modes() or _level("_current_level", 0) >= 0)
 
 
+def is_plain_call(module: Any) -> bool:
+    """Whether only autograd is watching, and no hook expects to see a module called."""
+    try:
+        return not (
+            _transforms_active()
+            or _dispatch_modes()
+            or _level("_current_level", 0) >= 0
+            or module._forward_hooks
+            or module._forward_pre_hooks
+            or module._backward_hooks
+            or module._backward_pre_hooks
+            or any(_global_hooks)
+        )
+    except AttributeError:
+        return False
+
+
 def has_dual_level() -> bool:
     return _level("_current_level", 0) >= 0
 
@@ -50,7 +73,9 @@ def forward_mode_enabled() -> contextlib.AbstractContextManager[Any]:
 
 
 def direct_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
-    """`function.apply` without the wrapper that serves `torch.func`."""
+    """`function.apply` without the Python wrappers that PyTorch puts around both passes."""
+    if hasattr(node := getattr(function, "_backward_cls", None), "apply"):
+        node.apply = function.backward  # type: ignore[union-attr]
     return getattr(super(torch.autograd.Function, function), "apply", function.apply)
 
 

@@ -4,6 +4,8 @@ Its first argument is a key that names the op. There is one operator for each co
 outputs, because PyTorch's fallback for batched gradients does not take lists of tensors.
 """
 
+# mypy: allow-untyped-calls
+
 from __future__ import annotations
 
 import functools
@@ -81,7 +83,7 @@ def _sizes(named: Specs, given: Specs) -> dict[str, int] | None:
 _handles: weakref.WeakValueDictionary[str, Handle] = weakref.WeakValueDictionary()
 _compiled: set[Handle] = set()
 """The ops that a compiled graph may name at any later time."""
-_library = torch.library.Library("customops", "FRAGMENT")  # type: ignore[no-untyped-call]
+_library = torch.library.Library("customops", "FRAGMENT")
 _operators: dict[tuple[int, int], Any] = {}
 _lock = threading.Lock()
 
@@ -116,8 +118,8 @@ def _define(inputs: int, outputs: int) -> Any:
     arguments = ", ".join(["str key", *(f"Tensor x{i}" for i in range(inputs))])
     schema = f"{name}({arguments}) -> ({', '.join(['Tensor'] * outputs)})"
     tags = torch.Tag.flexible_layout, torch.Tag.cudagraph_unsafe, torch.Tag.pt2_compliant_tag
-    _library.define(schema, tags=tags)  # type: ignore[no-untyped-call]
-    _library.impl(name, _on_host, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
+    _library.define(schema, tags=tags)
+    _library.impl(name, _on_host, "CompositeExplicitAutograd")
     torch.library.register_fake(f"customops::{name}", _without_data, lib=_library)
     return getattr(torch.ops.customops, name).default
 

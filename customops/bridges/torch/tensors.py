@@ -1,5 +1,7 @@
 """Between PyTorch's tensors and NumPy's arrays, and between their shapes and dtypes."""
 
+# mypy: allow-untyped-calls
+
 from __future__ import annotations
 
 import functools
@@ -30,7 +32,7 @@ TORCH_DTYPES = {dtype: ours for ours, dtype in NUMPY_DTYPES.items()}
 def to_array(tensor: torch.Tensor) -> Array:
     """A read-only array: the tensor's own memory if it is on the CPU, else a copy."""
     try:
-        array = tensor.numpy()
+        array: Array = tensor.numpy()
     except (RuntimeError, TypeError):  # another device, a lazy conjugate, or it requires grad
         array = tensor.numpy(force=True)
     array.setflags(False)
