@@ -77,9 +77,17 @@ def check(case, transform, got):
         np.testing.assert_allclose(ours, theirs, rtol=1e-9, atol=1e-11, strict=True)
 
 
-@pytest.mark.parametrize("transform", TRANSFORMS)
-@pytest.mark.parametrize("native", [False, True], ids=["host", "native"])
-@pytest.mark.parametrize("case", CASES)
+# Both modes share the primitive's rules, so one op takes the native mode through every nesting.
+NATIVE = ["value", "jvp", "jacrev", "vmap(grad)", "grad(vmap)", "hessian"]
+CELLS = [
+    pytest.param(case, native, name, id=f"{case}-{'native' if native else 'host'}-{name}")
+    for case in CASES
+    for native in (False, True)
+    for name in (NATIVE if native and case != "matvec" else TRANSFORMS)
+]
+
+
+@pytest.mark.parametrize(("case", "native", "transform"), CELLS)
 def test_compiled(case, native, transform):
     f, _ = CASES[case].functions(co.to_jax(CASES[case].op, native=native), jnp)
     check(case, transform, quickly(lambda: TRANSFORMS[transform](f)))
