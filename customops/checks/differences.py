@@ -166,7 +166,11 @@ class Search:
             return not point.unsteadiness(cotangents, claim, gap / 4, draw)
         index = rows.index
         if point.case.kind != "special" and not _has_ties(point):
-            return not point.unsteadiness(cotangents, claim, gap / 4)
+            # No kink is within reach of the differences, so only rounding is left to rule out. A
+            # longer step would let the mere curvature of a fast function excuse a small error.
+            exact = np.isfinite(probe.claim[cell]) and self.accuracy.noise < 100 * point.unit
+            step = point.unit**0.64 if exact else None
+            return not point.unsteadiness(cotangents, claim, gap / 4, step=step)
 
         # Among three tied values, moving one leaves the median alone in both directions: the
         # kink shows only in the gradients of the row as a whole.

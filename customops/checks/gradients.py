@@ -55,7 +55,8 @@ def check_gradients(trial: Trial, points: Sequence[Point]) -> list[Finding]:
     )
     for finding in findings:
         first, _, rest = finding.message.partition("\n")
-        finding.message = f"{first}{scope}\n{rest}"
+        # If values explain the fault, the cases that passed merely had no such values.
+        finding.message = f"{first}{'' if ' where ' in first else scope}\n{rest}"
     return findings
 
 

@@ -162,6 +162,20 @@ class Rows:
         return np.tile(rows, len(self.point.pulls))
 
     @functools.cached_property
+    def blind(self) -> Array:
+        """The cells in which no output is finite, where agreeing on zero proves nothing."""
+        usable = self.point.usable
+        return np.concatenate(
+            [
+                self.of_outputs(
+                    [1.0 * m for m, g in zip(usable, cotangents, strict=True) if g is not None]
+                )
+                == 0
+                for cotangents, _ in self.point.pulls
+            ]
+        )
+
+    @functools.cached_property
     def sizes(self) -> dict[int, Array]:
         """For each input that moves, the typical magnitude of its gradient in each cell."""
         sizes = {}
@@ -250,9 +264,9 @@ class Probe:
             column = getattr(self, name).copy()
             column[cells] = values
             setattr(self, name, column)
-        # A function that never moves may have saturated, as log(1 + exp(x)) does at -50.
-        still = ~(ahead.any(axis=0) | behind.any(axis=0)) & (abs(self.claim[cells]) < 1e-14)
-        self.error[cells[still & (self.usual[cells] < 1e-14) & (magnitude < 1e-14)]] = np.inf
+        # A function that stands still may have lost a speck to rounding: log(1 + exp(x)) at -50.
+        still = ((found.slope == 0) | (found.rival == 0)) & (abs(self.claim[cells]) < 1e-14)
+        self.error[cells[still & (self.usual[cells] < 1e-9) & (magnitude < 1e-9)]] = np.inf
         worst = np.argmax(np.nan_to_num(self.excess[cells], nan=-1.0))
         plain = (ahead - behind)[:, worst] / (2 * self.steps)
         misses = np.nan_to_num(
@@ -265,7 +279,7 @@ class Probe:
         """The cells in which the differences are sharp enough to tell right from wrong."""
         scale = abs(finite_part(self.slope)) + self.size
         scale = scale + np.where(np.isfinite(self.claim), 0, self.usual)
-        return np.isfinite(self.slope) & (SAFETY * self.error <= 0.1 * scale)
+        return np.isfinite(self.slope) & (SAFETY * self.error <= 0.1 * scale) & ~self.rows.blind
 
     @property
     def tolerance(self) -> Array:

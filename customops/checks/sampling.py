@@ -93,7 +93,7 @@ def _repeats(regime: str) -> bool:
 
 def _reals(rng: Rng, shape: Shape, regime: str, pool: Array) -> Array:
     size = math.prod(shape)
-    x = rng.normal(size=size)
+    x: Array = rng.normal(size=size)
     signs = rng.permutation(np.resize(rng.permutation([-1.0, 1.0]), size))
     if regime in MAGNITUDES:
         lowest = {"tiny": 1.0, "huge": 0.75}.get(regime, 0.2)
@@ -148,8 +148,7 @@ def _clearance(domain: Domain, x: Array) -> Array:
 
 def _integers(rng: Rng, domain: Domain, shape: Shape, regime: str) -> Array:
     low, high = int(domain.low), int(domain.high)
-    x = rng.integers(low, high, shape, np.int64 if high <= 2**63 else np.uint64)
-    x = np.asarray(x)
+    x: Array = np.asarray(rng.integers(low, high, shape, "int64" if high <= 2**63 else "uint64"))
     if regime == "all equal" and x.size:
         x[...] = x.flat[0]
     elif regime == "tied" and x.ndim and x.size:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib
+import os
 import re
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -26,7 +28,10 @@ Arrays = Sequence[Array]
 Cotangents = Sequence[Array | None]
 Needs = tuple[bool, ...]
 
-_PACKAGE = Path(__file__).parent.parent
+_MACHINERY = (
+    *(f"{Path(__file__).parent.parent / part}{os.sep}" for part in ("core", "grad", "checks")),
+    *(contextlib.__file__, str(Path(importlib.__file__).parent), "<frozen"),
+)
 _READ_ONLY = re.compile(r"read-?only|not writ(e)?able|must (have flags.*|be )writ(e)?able", re.I)
 
 
@@ -49,15 +54,20 @@ def calling(hook: str) -> Iterator[None]:
         raise _failure(hook, error) from error
 
 
-def _failure(hook: str, error: BaseException) -> Failure:
+def user_line(error: BaseException) -> str:
+    """The last line of the user's own code that led to an error, after a newline, or else ""."""
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)
-        if _PACKAGE not in Path(frame.filename).parents
-        or _PACKAGE / "ops" in Path(frame.filename).parents
-        if "contextlib" not in frame.filename
+        if not frame.filename.startswith(_MACHINERY)
     ]
-    where = f"\n{frames[0].filename}:{frames[0].lineno}: {frames[0].line}" if frames else ""
+    # If the op itself is installed, every line is a library's, and the first is the hook's.
+    own = [frame for frame in frames if "site-packages" not in frame.filename] or frames[:1]
+    return f"\n{own[-1].filename}:{own[-1].lineno}: {own[-1].line}" if own else ""
+
+
+def _failure(hook: str, error: BaseException) -> Failure:
+    where = user_line(error)
     text = f"{hook} raised {type(error).__name__}: {error}"
     if isinstance(error, HookError):
         return Failure(hook, error.cause, str(error))

@@ -7,7 +7,6 @@ import importlib
 import importlib.util
 import itertools
 import sys
-import traceback
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
@@ -16,6 +15,7 @@ from typing import NamedTuple
 from ..core import providers, registry
 from ..core.errors import InputError, UnknownOpError, registered_name
 from ..core.function import UserFunction
+from .subjects import user_line
 
 __all__ = ["import_file"]
 
@@ -155,19 +155,5 @@ def _importing(target: str) -> Iterator[None]:
     try:
         yield
     except (Exception, SystemExit) as error:
-        frames = [
-            frame
-            for frame in traceback.extract_tb(error.__traceback__)
-            if not frame.filename.startswith(
-                (
-                    "<",
-                    str(Path(__file__).parent.parent),
-                    str(Path(contextlib.__file__).parent / "contextlib"),
-                    str(Path(importlib.__file__).parent),
-                )
-            )
-        ]
-        where = f"\n{frames[-1].filename}:{frames[-1].lineno}: {frames[-1].line}" if frames else ""
-        raise InputError(
-            f"{target!r} failed to import: {type(error).__name__}: {error}{where}"
-        ) from error
+        problem = f"{type(error).__name__}: {error}{user_line(error)}"
+        raise InputError(f"{target!r} failed to import: {problem}") from error

@@ -227,6 +227,9 @@ FAULTY = {
         "doubled and oscillating": unary(
             lambda x: np.sin(1e3 * x), lambda x: 2e3 * np.cos(1e3 * x)
         ),
+        "off by 1e-4 and oscillating": unary(
+            lambda x: np.sin(1e4 * x), lambda x: 1.0001e4 * np.cos(1e4 * x)
+        ),
         "doubled for the small input": make(
             BINARY, lambda x, y: 1e4 * x + 1e-4 * y, lambda g, x, y: (1e4 * g, 2e-4 * g)
         ),
