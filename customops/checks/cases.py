@@ -126,7 +126,7 @@ def _regimes(count: int) -> Iterator[tuple[str, Kind, list[str]]]:
         ("inputs with ties", "special", "tied"),
         ("inputs whose elements are all equal", "special", "all equal"),
         ("round numbers", "special", "whole"),
-        *[(f"magnitudes near {m:g}", "extreme", name) for name, m in sampling.MAGNITUDES.items()],  # type: ignore[list-item]
+        *[(f"magnitudes near {m:g}", "extreme", name) for name, m in sampling.MAGNITUDES.items()],
         ("magnitudes from 0.001 to 1000", "extreme", "spread"),
     ]
     for label, kind, regime in shared:
@@ -259,7 +259,7 @@ def _domain(op: UserFunction, index: int, shapes: Sequence[Shape]) -> domains.Do
             f"the domain of {op._plan.describe(index)} is {domain}, but the inputs of signature "
             f"{op.signature} have only the dimensions {list(sizes)}."
         )
-    return domains.integers(0, sizes.get(domain.dimension, 1))  # type: ignore[arg-type]
+    return domains.integers(0, sizes.get(domain.dimension, 1))
 
 
 def _dtypes(op: UserFunction) -> list[np.dtype[Any]]:

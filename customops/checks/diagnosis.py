@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 
@@ -94,10 +95,10 @@ def _hypotheses(
 ) -> Iterator[Hypothesis]:
     got, name = gradients[index], point.subject.name
 
-    def pulled(given: Cotangents, inputs: Arrays | None = None) -> Array | None:
+    def pulled(given: Cotangents, inputs: Arrays | None = None) -> Array:
         call = point.run(inputs)
         fits = [y.shape for y in call.outputs] == [y.shape for y in point.outputs]
-        return call.pull(given)[index] if fits else None
+        return call.pull(given)[index] if fits else np.full_like(got, np.nan)
 
     if any(x.dtype.kind == "c" for x in (*point.inputs, *point.outputs)):
         flipped = [None if g is None else np.asarray(np.conjugate(g)) for g in cotangents]
@@ -113,19 +114,19 @@ def _hypotheses(
             meaning = (
                 f"is returned in the place of that for {name(i)}. Return them in the inputs' order."
             )
-            yield "swapped", meaning, lambda i=i: gradients[i]  # type: ignore[misc]
+            yield "swapped", meaning, gradients[i].copy
     for j, k in itertools.permutations(range(min(len(cotangents), 4)), 2):
         if cotangents[j] is not None and _alike(point.outputs[j], point.outputs[k]):
             meaning = f"would be right with the cotangents of outputs {j} and {k} swapped."
-            yield "swapped", meaning, lambda j=j, k=k: pulled(_swapped(cotangents, j, k))  # type: ignore[misc]
+            yield "swapped", meaning, partial(pulled, _swapped(cotangents, j, k))
     for axes in itertools.permutations(range(max(got.ndim - 4, 0), got.ndim)):
         order = (*range(got.ndim - len(axes)), *axes)
         if order != tuple(range(got.ndim)):
             yield (
                 "transpose",
                 "is transposed.",
-                lambda order=order: got.transpose(order).reshape(got.shape),
-            )  # type: ignore[misc]
+                partial(np.reshape, got.transpose(order), got.shape),
+            )
     if got.ndim >= 2:
         yield "transpose", "is transposed.", lambda: got.reshape(got.mT.shape).mT
         yield (
@@ -139,18 +140,14 @@ def _hypotheses(
                 np.ascontiguousarray(y.mT) if k == i else y for k, y in enumerate(point.inputs)
             ]
             meaning = f"is right for the transpose of {name(i)}. Is a transpose missing?"
-            yield "transpose", meaning, lambda inputs=inputs: pulled(cotangents, inputs)  # type: ignore[misc]
+            yield "transpose", meaning, partial(pulled, cotangents, inputs)
     if any(g is not None and _is_square(g) for g in cotangents):
         turned = [g.mT if g is not None and _is_square(g) else g for g in cotangents]
         yield "transpose", "is right for the transposed cotangent.", lambda: pulled(turned)
     for i, k in itertools.combinations(range(min(len(point.inputs), 4)), 2):
         if _alike(point.inputs[i], point.inputs[k]):
             meaning = f"is right with the inputs {name(i)} and {name(k)} swapped."
-            yield (
-                "swapped",
-                meaning,
-                lambda i=i, k=k: pulled(cotangents, _swapped(point.inputs, i, k)),
-            )  # type: ignore[misc]
+            yield ("swapped", meaning, partial(pulled, cotangents, _swapped(point.inputs, i, k)))
     meaning = "comes from the Jacobian in place of its transpose: backward computes the jvp."
     yield "transpose", meaning, lambda: _by_transposed_rule(point, index, cotangents)
 
@@ -158,7 +155,7 @@ def _hypotheses(
 def _by_transposed_rule(point: Point, index: int, cotangents: Cotangents) -> Array | None:
     """What the transpose of `backward` makes of the cotangent, from one row of it at a time."""
     x, live = point.inputs[index], [j for j, g in enumerate(cotangents) if g is not None]
-    if len(live) != 1 or cotangents[live[0]].shape != x.shape or not 1 < x.size <= 64:  # type: ignore[union-attr]
+    if len(live) != 1 or point.outputs[live[0]].shape != x.shape or not 1 < x.size <= 64:
         return None
     g, call = cotangents[live[0]], point.run()
     assert g is not None
@@ -166,7 +163,7 @@ def _by_transposed_rule(point: Point, index: int, cotangents: Cotangents) -> Arr
         call.pull([unit.reshape(x.shape) if j == live[0] else None for j in range(len(cotangents))])
         for unit in np.eye(x.size, dtype=g.dtype)
     ]
-    return np.array([np.vdot(row[index], g) for row in rows]).reshape(x.shape)  # type: ignore[arg-type]
+    return np.array([np.vdot(row[index], g) for row in rows]).reshape(x.shape)
 
 
 def _alike(a: Array, b: Array) -> bool:
@@ -190,7 +187,7 @@ def _sizes(point: Point, index: int) -> dict[str, float]:
             sizes[f"the attribute {name!r}"] = value
     if (layout := point.layout) is not None and any(layout.input_ranks):
         sizes["the batch size"] = math.prod(layout.leading)
-        sizes |= {f"the size of {name!r}": size for name, size in layout.sizes.items()}  # type: ignore[misc]
+        sizes |= {f"the size of {name!r}": size for name, size in layout.sizes.items()}
     for i in dict.fromkeys([index, *range(len(point.inputs))]):
         x, name = point.inputs[i], point.subject.name(i)
         sizes[f"the number of elements of {name}"] = x.size

@@ -85,8 +85,8 @@ class Search:
             if point.inputs[i].size:
                 for basis in coordinates(point, self.accuracy, i):
                     yield from self._along(basis)
-        if self._kinked and (basis := _preserving(point, self.accuracy, point.rng("ties"))):
-            yield from self._along(basis)
+        if self._kinked and (ties := _preserving(point, self.accuracy, point.rng("ties"))):
+            yield from self._along(ties)
 
     def _along(self, basis: Basis) -> Iterator[Dispute]:
         whole = Probe(basis.rows, basis.direction)

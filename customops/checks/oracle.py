@@ -26,7 +26,7 @@ from .trial import Trial
 __all__: list[str] = []
 
 _MOST_SHAPES = 8
-_QUICK_COMPILATION = {
+_QUICK_COMPILATION: dict[str, Any] = {
     "xla_backend_optimization_level": 0,
     "xla_llvm_disable_expensive_passes": True,
 }
@@ -175,7 +175,8 @@ class _Oracle:
             return tuple(map(jax.numpy.asarray, results))
 
         def program(inputs: Arrays, pulls: list[dict[int, Array]]) -> Any:
-            outputs, pulled = outputs_of(inputs), []
+            outputs = outputs_of(inputs)
+            pulled: list[list[Array]] = []
             if [y.shape for y in outputs] != [y.shape for y in point.outputs]:
                 return outputs, pulled
             for seeds in pulls:

@@ -87,7 +87,7 @@ class Point:
         self.refusals.clear()
         drawn = self.random_cotangents(self.rng("cotangents"))
         floating = [j for j, g in enumerate(drawn) if g is not None]
-        pulls = []
+        pulls: list[tuple[Cotangents, list[Array]]] = []
         for group in filter(None, (floating[k::_MOST_PULLS] for k in range(_MOST_PULLS))):
             cotangents = [g if j in group else None for j, g in enumerate(drawn)]
             try:

@@ -242,16 +242,17 @@ class Probe:
             disputed = ~(abs(self.slope - self.claim) <= close)
         hopeless = self.rows.tainted & ~np.isfinite(self.claim)
         self.error[disputed] = np.inf
-        if (cells := np.flatnonzero(disputed & ~hopeless)).size:
+        cells: Array = np.flatnonzero(disputed & ~hopeless)
+        if cells.size:
             if cells.size > _MOST_LADDERS:
                 gaps = np.nan_to_num(abs(self.slope - self.claim) / close, nan=np.inf)[cells]
-                worst = np.argsort(-gaps, kind="stable")[: _MOST_LADDERS // 2]
-                cells = np.union1d(cells[worst], cells[:: 2 * cells.size // _MOST_LADDERS])
+                widest = np.argsort(-gaps, kind="stable")[: _MOST_LADDERS // 2]
+                cells = np.union1d(cells[widest], cells[:: 2 * cells.size // _MOST_LADDERS])
             self._climb(cells)
 
     def _climb(self, cells: Array) -> None:
         rows, accuracy = self.rows, self.rows.accuracy
-        ahead, behind = np.empty((2, len(self.steps), cells.size))
+        ahead, behind = (np.empty((len(self.steps), cells.size)) for _ in range(2))
         for rung in range(len(self.steps)):
             self.central(rung)
             ahead[rung], behind[rung] = (side[cells] for side in self._changes.pop(rung))
@@ -267,7 +268,7 @@ class Probe:
         # A function that stands still may have lost a speck to rounding: log(1 + exp(x)) at -50.
         still = ((found.slope == 0) | (found.rival == 0)) & (abs(self.claim[cells]) < 1e-14)
         self.error[cells[still & (self.usual[cells] < 1e-9) & (magnitude < 1e-9)]] = np.inf
-        worst = np.argmax(np.nan_to_num(self.excess[cells], nan=-1.0))
+        worst = int(np.argmax(np.nan_to_num(self.excess[cells], nan=-1.0)))
         plain = (ahead - behind)[:, worst] / (2 * self.steps)
         misses = np.nan_to_num(
             abs(plain - found.slope[worst]) + noise[worst] / self.steps, nan=np.inf

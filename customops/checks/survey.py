@@ -29,8 +29,8 @@ def survey(trial: Trial, cases: Sequence[Case]) -> tuple[list[Point], list[Point
             points.append(trial.point(case))
         except Failure as failure:
             failures.append((case, failure))
-    for case, failure in failures:
-        _forward_failed(trial, case, failure, points)
+    for case, problem in failures:
+        _forward_failed(trial, case, problem, points)
 
     sound = []
     for point in points:
@@ -45,8 +45,8 @@ def survey(trial: Trial, cases: Sequence[Case]) -> tuple[list[Point], list[Point
                 trial.note(_first_line(failure), point.case)
             elif failure.cause not in trial.findings:
                 trial.apply(_backward_runs, [point])
-        for j, failure in point.refusals.items() if point in sound[-1:] else ():
-            trial.note(f"output {j} has no derivative: {_first_line(failure)}", point.case)
+        for j, refusal in point.refusals.items() if point in sound[-1:] else ():
+            trial.note(f"output {j} has no derivative: {_first_line(refusal)}", point.case)
     return points, sound
 
 

@@ -118,7 +118,7 @@ class _Worker:
     def _last_place(self) -> str:
         """The user's frames in what `faulthandler` wrote as the process ended."""
         lines = self._log.read_text(errors="replace").splitlines() if self._log.exists() else []
-        frames = []
+        frames: list[str] = []
         for line in (line.strip() for line in lines):
             if line.startswith(f'File "{Path(__file__).parent.parent}'):
                 return "".join(f"\n{frame}" for frame in frames[-3:])

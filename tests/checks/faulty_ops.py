@@ -230,6 +230,9 @@ FAULTY = {
         "off by 1e-4 and oscillating": unary(
             lambda x: np.sin(1e4 * x), lambda x: 1.0001e4 * np.cos(1e4 * x)
         ),
+        "forward doubled in float32": unary(
+            lambda x: np.sin(x) * (1 + (x.dtype == np.float32)), np.cos
+        ),
         "doubled for the small input": make(
             BINARY, lambda x, y: 1e4 * x + 1e-4 * y, lambda g, x, y: (1e4 * g, 2e-4 * g)
         ),

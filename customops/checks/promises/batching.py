@@ -139,7 +139,7 @@ def check_batch_hook(trial: Trial, point: Point) -> Iterator[Finding]:
         except Failure:
             continue
         expected = [
-            None if column[0] is None else np.stack(column) if stacked else np.asarray(sum(column))  # type: ignore[arg-type]
+            None if column[0] is None else np.stack(column) if stacked else np.asarray(sum(column))
             for column, stacked in zip(
                 zip(*results, strict=True),
                 [True] * len(point.outputs) + list(batched),

@@ -89,7 +89,9 @@ def _along(trial: Trial, point: Point, moving: list[int]) -> Iterator[Finding]:
         gap = largest(got - comparison.expected) or 1e-2 * (size + usual)
         if point.unsteadiness(cotangents, along, gap / 8):
             continue  # at a kink the two rules may choose differently
-        pairs = list(zip(push(directions[0], -2.0), pushed[0], strict=True))
+        pairs: list[tuple[Array, Array]] = list(
+            zip(push(directions[0], -2.0), pushed[0], strict=True)
+        )
         if (
             all(a is None or same_bits(a, b) for a, b in pairs)
             and got.any()

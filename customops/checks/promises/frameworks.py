@@ -97,7 +97,7 @@ def _in_torch(op: UserFunction, point: Point) -> list[Array | None]:
         torch.tensor(x, requires_grad=needed)
         for x, needed in zip(point.inputs, point.needs, strict=True)
     ]
-    with torch.enable_grad():  # type: ignore[no-untyped-call]
+    with torch.enable_grad():
         outputs = hooks.as_tuple(bridges.to_torch(op)(*inputs))
     seeds = {
         j: torch.tensor(g)

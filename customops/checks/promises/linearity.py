@@ -24,7 +24,7 @@ def check_linearity(trial: Trial, point: Point) -> Iterator[Finding]:
     g = point.cotangents
     h = point.random_cotangents(point.rng("linearity"))
     of_g, of_h = pull(g), pull(h)
-    if not all(np.isfinite(of_g[i]).all() for i in point.wanted):  # type: ignore[arg-type]
+    if not all(np.isfinite(of_g[i]).all() for i in point.wanted):
         return
     trial.checked["linearity"] = None
     name = point.subject.gradient_name

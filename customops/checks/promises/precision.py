@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from ...core.arrays import Array
 from .. import diagnosis
 from ..cases import widened_case
+from ..differences import Search, gradient_by_differences
 from ..measures import compare, finite_part, is_floating, largest, typical, widened
 from ..points import Point
 from ..report import Finding
@@ -16,6 +18,9 @@ from ..subjects import Failure
 from ..trial import Trial
 
 __all__: list[str] = []
+
+
+_WITNESS = "the run in double precision"
 
 
 def check_precision(trial: Trial, point: Point) -> Iterator[Finding]:
@@ -28,24 +33,23 @@ def check_precision(trial: Trial, point: Point) -> Iterator[Finding]:
         return
     if [y.shape for y in wide.outputs] != [y.shape for y in point.outputs] or not wide.is_finite:
         return
-    dtype = next(x.dtype for x in point.inputs if is_floating(x))
-    rtol, ordinary = trial.tolerance(point), point.case.kind in ("ordinary", "edge")
-    witness = "the run in double precision"
+    pairs = list(zip(point.outputs, wide.outputs, strict=True))
+    if not all(is_floating(y) or np.array_equal(y, exact) for y, exact in pairs):
+        return  # rounding has tipped a decision
+    losses = [largest(y - w) / (typical(w) or largest(y) or 1) for y, w in pairs if is_floating(y)]
+    lost = max(losses, default=0.0)
+    if lost <= 0.01:
+        yield from _against_wide(trial, point, wide, lost)
+    elif point.case.kind == "ordinary":
+        trial.note(f"in {_dtype(point)}, forward is far from {_WITNESS}", point.case)
+        yield from _on_its_own(trial, point)
 
-    # Whatever `forward` loses to rounding, `backward` may lose as well.
-    lost = 0.0
-    for name, y, exact in zip(point.result_names(), point.outputs, wide.outputs, strict=False):
-        if not is_floating(y):
-            if not np.array_equal(y, exact):
-                return  # rounding has tipped a decision
-            continue
-        lost = max(lost, largest(y - exact) / (typical(exact) or largest(y) or 1))
-        comparison = compare(f"in {dtype}, {name}", witness, y, exact, 30 * rtol, point.rounding)
-        if comparison and ordinary:
-            trial.note(f"{comparison.what} is far from its value in double precision", point.case)
-    if lost > 0.01:
-        return
 
+def _against_wide(trial: Trial, point: Point, wide: Point, lost: float) -> Iterator[Finding]:
+    """Whatever `forward` has `lost` to rounding, `backward` may lose as well."""
+    dtype = _dtype(point)
+    leeway = 1 if point.case.kind in ("ordinary", "edge") else 100
+    rtol = leeway * trial.tolerance(point)
     for number, (cotangents, gradients) in enumerate(point.pulls):
         lifted = [
             g if g is None else g.astype(y.dtype)
@@ -57,29 +61,16 @@ def check_precision(trial: Trial, point: Point) -> Iterator[Finding]:
             continue
         trial.checked[dtype.name] = None
         for i in point.wanted:
-            expected: Array = exact[i]
-            if (
-                largest(expected) > float(np.finfo(dtype).max) ** 0.4
-                or max(map(largest, wide.outputs)) > float(np.finfo(dtype).max) ** 0.4
-            ):
-                continue
-            usual = max(trial.accuracy(wide).gradients[i], largest(expected))
-            floor = rtol * usual + 10 * lost * largest(expected) + point.rounding
+            if max(map(largest, [exact[i], *wide.outputs])) > float(np.finfo(dtype).max) ** 0.4:
+                continue  # a product of two such values overflows
+            usual = max(trial.accuracy(wide).gradients[i], largest(exact[i]))
+            floor = rtol * usual + leeway * (10 * lost * largest(exact[i]) + point.rounding)
             what = f"in {dtype}, {point.subject.gradient_name(i)}"
-            comparison = compare(
-                what,
-                witness,
-                gradients[i],
-                expected,
-                rtol * (1 if ordinary else 100),
-                floor * (1 if ordinary else 100),
-            )
+            comparison = compare(what, _WITNESS, gradients[i], exact[i], rtol, floor)
             if comparison is None:
                 continue
-            gap = (
-                largest(np.where(comparison.excess > 1, comparison.got - expected, 0))
-                or 0.1 * usual
-            )
+            errors = np.where(comparison.excess > 1, comparison.got - exact[i], 0)
+            gap = largest(errors) or 0.1 * usual
 
             def measure(found: list[Array], i: int = i) -> Array:
                 return finite_part(widened(found[i]))
@@ -93,3 +84,22 @@ def check_precision(trial: Trial, point: Point) -> Iterator[Finding]:
                 finding.cause = "dtype"
             yield finding
             return
+
+
+def _on_its_own(trial: Trial, point: Point) -> Iterator[Finding]:
+    """The narrow dtype may run other code. Then `backward` must still be that code's derivative."""
+    if not point.pulls or trial.op.checks.surrogate:
+        return
+    accuracy = trial.accuracy(point)
+    dispute = Search(point, accuracy).dispute
+    if dispute is None or (index := dispute.probe.rows.index) is None:
+        return
+    # A slope of zero is what an op that merely drowns in rounding shows.
+    if dispute.probe.resolved[dispute.cell] and dispute.probe.slope[dispute.cell] != 0:
+        comparison = gradient_by_differences(point, accuracy, index, dispute.pull, dispute.probe)
+        comparison = comparison._replace(what=f"in {_dtype(point)}, {comparison.what}")
+        yield diagnosis.diagnose(point, index, dispute.pull, comparison)
+
+
+def _dtype(point: Point) -> np.dtype[Any]:
+    return next(x.dtype for x in point.inputs if is_floating(x))

@@ -29,7 +29,7 @@ def check_selection(trial: Trial, point: Point) -> Iterator[Finding]:
     trial.checked["needs_grad"] = None
 
     wanted = point.wanted[:6]
-    subsets = [(i,) for i in wanted] if len(point.wanted) > 1 else []
+    subsets: list[tuple[int, ...]] = [(i,) for i in wanted] if len(point.wanted) > 1 else []
     if len(wanted) > 2 and not point.case.is_large:
         subsets += [tuple(j for j in point.wanted if j != i) for i in wanted]
     cotangents = point.cotangents
