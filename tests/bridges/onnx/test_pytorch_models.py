@@ -85,7 +85,7 @@ class Attention(nn.Module):
         q, k, v = (t.view(batch, steps, 2, 4).transpose(1, 2) for t in self.qkv(x).chunk(3, -1))
         y = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
         mask = torch.ones(steps, steps).triu(1).bool()
-        weights = (q @ k.mT).masked_fill(mask, -torch.inf).softmax(-1)
+        weights = (q @ k.transpose(2, 3)).masked_fill(mask, -torch.inf).softmax(-1)
         y = (y + weights @ v).transpose(1, 2).reshape(batch, steps, width)
         return y, functional.normalize(y.mean(1), dim=-1)
 
