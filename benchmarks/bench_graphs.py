@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import gc
 import io
+import sys
 import time
 
 import numpy as np
 
 import customops as co
 
-from .harness import Measurement, benchmark, peak_bytes, race
+from .harness import Measurement, benchmark, race
 
 
 @co.register("benchmarks.graph_sine")
@@ -77,6 +78,13 @@ def scaling_time():
 
 @benchmark("Build, save, load and compile 100,000 nodes: memory", must=12)
 def scaling_memory():
-    _life_of_a_graph(10)
-    large, small = (peak_bytes(lambda n=n: _life_of_a_graph(n)) for n in (100_000, 10_000))
+    """Growth of the peak resident size. Tracing millions of small allocations takes too long."""
+    import resource
+
+    peaks = []
+    for nodes in (10, 10_000, 100_000):
+        _life_of_a_graph(nodes)
+        peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+    unit = 1 if sys.platform == "darwin" else 1024
+    small, large = ((peak - peaks[0]) * unit for peak in peaks[1:])
     return Measurement(large, small, "10,000 nodes", "B")
