@@ -143,6 +143,12 @@ def test_shapes_and_axes_that_arrive_at_run_time():
             graph(IMAGE, shape, axes)
 
 
+def test_pads_that_arrive_at_run_time():
+    model = text("net (float[4] x, int64[2] pads) => (float[?] y) { y = Pad(x, pads) }")
+    for pads in ([-1, 2], [1, -3]):
+        check(model, floats(1, 2, 3, 4), np.array(pads))
+
+
 def test_branches_and_loops_see_outer_values():
     model = text("""net (float[n] x, bool flag) => (float[n] y, float[?, n] trail) {
         limit = Constant <value = int64 {5}> ()

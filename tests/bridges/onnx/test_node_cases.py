@@ -9,7 +9,7 @@ from onnx.backend.test.loader import load_model_tests
 
 import customops as co
 
-AT_LEAST = 1840
+AT_LEAST = 1850
 
 
 def array(value):

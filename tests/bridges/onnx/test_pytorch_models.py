@@ -90,14 +90,20 @@ class Attention(nn.Module):
         return y, functional.normalize(y.mean(1), dim=-1)
 
 
-def export(net, dynamo, dynamic=True):
+class FixedLengthAttention(Attention):
+    """The older exporter writes the length into the nodes of `nn.MultiheadAttention`."""
+
+    shapes, axes = [(2, 5, 8), (3, 5, 8)], {0: "batch"}
+
+
+def export(net, dynamo):
     x, names = torch.randn(net.shapes[0]), {"input_names": ["x"], "output_names": ["a", "b"]}
     if dynamo:
-        shapes = {"x": net.axes} if dynamic else None
+        shapes = {"x": net.axes}
         return torch.onnx.export(
             net, (x,), dynamic_shapes=shapes, verbose=False, **names
         ).model_proto
-    stream, axes = io.BytesIO(), {"x": net.axes} if dynamic else None
+    stream, axes = io.BytesIO(), {"x": net.axes}
     torch.onnx.export(net, (x,), stream, dynamo=False, dynamic_axes=axes, **names)
     return onnx.load_from_string(stream.getvalue())
 
@@ -109,8 +115,8 @@ def outputs_and_gradient(graph, x, cotangents):
 
 @pytest.mark.parametrize(
     ("cls", "dynamo"),
-    [(cls, dynamo) for cls in (Convolutional, Recurrent, Attention) for dynamo in (False, True)]
-    + [(LongerRecurrent, False)],
+    [(cls, True) for cls in (Convolutional, Recurrent, Attention)]
+    + [(cls, False) for cls in (Convolutional, LongerRecurrent, FixedLengthAttention)],
 )
 def test_outputs_gradients_and_the_round_trip(cls, dynamo, rng, tmp_path):
     torch.manual_seed(0)

@@ -91,7 +91,7 @@ def _pad(
         kept[axis] = slice(None if front == 0 else front, end)
 
     def cut(y: Array) -> Array:
-        return y if all(part == slice(None) for part in kept) else y[tuple(kept)]
+        return y if all(part.start is part.stop is None for part in kept) else y[tuple(kept)]
 
     if mode != "constant":
         return np.pad(cut(x), widths, mode)
@@ -153,7 +153,9 @@ def _scattered(x: Array, index: tuple[Array, ...], updates: Array, reduction: st
         return At(x)[index].add(updates)
     if reduction == "mean":
         counts = At(np.ones_like(x, np.int64))[index].add(1)
-        return At(x.astype(np.float64))[index].add(updates.astype(np.float64)) / counts
+        dtype = np.promote_types(x.dtype, np.float64 if x.dtype.kind == "f" else np.int64)
+        totals = At(x.astype(dtype))[index].add(updates.astype(dtype))
+        return totals / counts if x.dtype.kind == "f" else totals // counts
     targets = positions(x.ravel(), 0).reshape(x.shape)[index].ravel()
     values = updates.ravel()
     if reduction == "mul":

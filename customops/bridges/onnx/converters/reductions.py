@@ -40,7 +40,8 @@ _max = _extreme(np.max, 1)
 
 
 def _log_sum_exp(x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
-    return special.logsumexp(x, axes, keepdims=keepdims) if axes else x
+    wide = x.astype(np.promote_types(x.dtype, np.float32), copy=False)
+    return special.logsumexp(wide, axes, keepdims=keepdims) if axes else x
 
 
 @converts("Log")

@@ -102,7 +102,7 @@ def _tile(op: Any, out: Spec, x: Array) -> Array:
 def _slice(op: Any, out: Spec, x: Array) -> Array:
     items = [item for item in op.index if item is not None]
     cuts = {axis: item for axis, item in enumerate(items) if isinstance(item, slice)}
-    cuts = {axis: item for axis, item in cuts.items() if item != slice(None)}
+    cuts = {axis: item for axis, item in cuts.items() if not _is_whole(item)}
     if cuts:
         shape = [slice_length(cuts[i], n) if i in cuts else n for i, n in enumerate(x.shape)]
         bounds = (_bounds(cut, x.shape[axis]) for axis, cut in cuts.items())
@@ -115,6 +115,10 @@ def _slice(op: Any, out: Spec, x: Array) -> Array:
     kept = [item for item in op.index if item is None or isinstance(item, slice)]
     added = [axis for axis, item in enumerate(kept) if item is None]
     return node("Unsqueeze", out, x, vector(added)) if added else x
+
+
+def _is_whole(cut: slice) -> bool:
+    return cut.start is cut.stop is cut.step is None  # an unknown size equals None
 
 
 def _bounds(cut: slice, length: dims.Size) -> tuple[dims.Size, ...]:
