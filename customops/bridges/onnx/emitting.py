@@ -45,7 +45,7 @@ class Emitter:
     ) -> None:
         self._body, self._problems, self._kept = body, problems, kept
         self._open = open_calls
-        """The calls that are being rewritten. Within one, every node must be standard."""
+        """The calls that are being rewritten, as pairs of an op and its inputs' Specs."""
         self._names: dict[Value, Name] = {}
         self._sizes = Measurer(body)
 
@@ -184,8 +184,8 @@ class Emitter:
         return sorted(found, key=lambda node: node.serial)
 
     def _custom(self, node: Node, op: UserFunction, args: list[Name]) -> list[Name]:
-        if self._open:
-            raise _NoStandardFormError
+        if any(_can_be_stored(outer) for outer, _ in self._open):
+            raise _NoStandardFormError  # that op becomes the one node, and keeps its backward
         if registered_name(op) is None:
             raise SerializationError(
                 f"{label(op)} cannot be traced into standard nodes, and has no name to be stored "
@@ -194,3 +194,11 @@ class Emitter:
         data = to_dict(op)
         attributes = {**data, "state": json.dumps(data["state"]), "domain": files.DOMAIN}
         return self._add(type(op).__name__, args, node, attributes)
+
+
+def _can_be_stored(op: UserFunction) -> bool:
+    try:
+        to_dict(op)
+    except SerializationError:
+        return False
+    return True

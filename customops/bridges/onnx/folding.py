@@ -48,6 +48,13 @@ class Entry:
         return self.value is not None and not isinstance(self.value, Dim)
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class TensorList:
+    """A sequence whose length is known: one value of the model, and several of the graph."""
+
+    items: tuple[Array, ...] = ()
+
+
 class Folder:
     """The entries of the values of one model."""
 
@@ -213,7 +220,7 @@ def pinned(convert: Callable[[], list[Array]], inputs: Sequence[Array]) -> list[
     """A converter's results, tied to the fixed sizes that it took as ints."""
     folder = _current.get()
     for x in inputs:
-        if x is not None:
+        if isinstance(x, Tensor):
             folder.follow(x)
     outer, folder.baked = folder.baked, set()
     try:
@@ -222,9 +229,14 @@ def pinned(convert: Callable[[], list[Array]], inputs: Sequence[Array]) -> list[
     finally:
         folder.baked = outer
     for source, axis in (folder.sources[node] for node in read):
-        pin = FixedSize(axis - source.ndim, source.shape[axis])
-        results = [y if y is None else pin(y, source) for y in results]
+        results = [_pin(y, source, axis) for y in results]
     return results
+
+
+def _pin(y: Any, source: Array, axis: int) -> Any:
+    if isinstance(y, TensorList):
+        return TensorList(tuple(_pin(item, source, axis) for item in y.items))
+    return y if y is None else FixedSize(axis - source.ndim, source.shape[axis])(y, source)
 
 
 def size_of(x: Array, axis: int) -> Array:

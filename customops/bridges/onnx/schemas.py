@@ -10,6 +10,7 @@ from onnx.defs import OpSchema
 
 from ...core.arrays import Array
 from ...core.errors import SerializationError, UnsupportedError
+from ...core.tensor import Tensor
 from . import files
 
 __all__: list[str] = []
@@ -68,7 +69,7 @@ def output_dtypes(schema: OpSchema, inputs: Sequence[Array], count: int) -> list
     allowed = {item.type_param_str: item.allowed_type_strs for item in schema.type_constraints}
     for i, x in enumerate(inputs):
         formal = schema.inputs[min(i, len(schema.inputs) - 1)]
-        if x is None or not formal.is_homogeneous:
+        if not isinstance(x, Tensor) or not formal.is_homogeneous:
             continue
         name = onnx.TensorProto.DataType.Name(files.CODES[x.dtype]).lower()
         if f"tensor({name})" not in allowed.get(formal.type_str, [formal.type_str]):

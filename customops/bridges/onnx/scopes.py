@@ -79,7 +79,7 @@ class Scope:
                 results = self._converted(node, place)
             for i, name in enumerate(node.output):
                 y = results[i] if results else None
-                if name and y is not None and self.naming and y.node.op and not y.name:
+                if name and isinstance(y, Tensor) and self.naming and y.node.op and not y.name:
                     y = named(y, name)
                 self.values[name] = y
 
@@ -257,7 +257,7 @@ def _as_outputs(results: Any, node: NodeProto) -> list[Array]:
     for name, y in zip(node.output, given, strict=False):
         if name and y is None:
             raise UnsupportedError(f"its output {len(outputs)} is not supported")
-        if name and not isinstance(y, Tensor):
+        if name and not isinstance(y, Tensor | folding.TensorList):
             array = np.asarray(as_value(y, "a converter's result"))
             y = symbolic(array, array.dtype)
         outputs.append(y if name else None)

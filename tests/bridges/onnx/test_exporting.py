@@ -166,6 +166,16 @@ def test_any_other_op_comes_back_through_the_registry():
         co.from_onnx(model)
 
 
+def test_a_nameless_op_may_call_one_that_needs_arrays():
+    inner = Opaque(table=np.array(3.0))
+
+    class Wrapper(StraightThrough):
+        def forward(self, ctx, x):
+            return inner(x) + 1
+
+    assert co.from_onnx(exported(co.trace(Wrapper(), co.Spec(()))))(2.0) == 7.0
+
+
 def test_complex_values_and_factorizations_come_back(rng):
     def f(x):
         return np.abs(np.fft.fft(x)), np.linalg.solve(x, x[0])

@@ -149,6 +149,19 @@ def test_pads_that_arrive_at_run_time():
         check(model, floats(1, 2, 3, 4), np.array(pads))
 
 
+def test_sequences_of_known_length():
+    model = text("""net (float[n, 5] x) => (float[?, ?] y, float[?, ?] z) {
+        two = Constant <value = int64 {2}> ()
+        last = Constant <value = int64 {-1}> ()
+        pieces = SplitToSequence <axis = 1> (x, two)
+        z = SequenceAt(pieces, last)
+        fewer = SequenceErase(pieces)
+        more = SequenceInsert(fewer, z, last)
+        y = ConcatFromSequence <axis = 1> (more)
+    }""")
+    check(model, IMAGE[0, :, :, 0])
+
+
 def test_branches_and_loops_see_outer_values():
     model = text("""net (float[n] x, bool flag) => (float[n] y, float[?, n] trail) {
         limit = Constant <value = int64 {5}> ()
