@@ -91,16 +91,6 @@ class _Overwritten(Trace):
         )
 
 
-def at_set(x: Array, index: Any, values: Array) -> Array:
-    """The key under which `x.at[index].set(values)` is routed."""
-    return dispatch(at_set, x, index, values)
-
-
-def at_add(x: Array, index: Any, values: Array) -> Array:
-    """The key under which `x.at[index].add(values)` is routed."""
-    return dispatch(at_add, x, index, values)
-
-
 def symbolic(value: dims.Dim | Array, dtype: Any) -> Array:
     """A symbolic size, or a constant array, as a Tensor in a graph. Graphs route this."""
     return dispatch(symbolic, value, dtype)
@@ -110,7 +100,8 @@ class At:
     """Functional updates: `at(x)[i].set(v)` and `.add(v)` return a changed copy of `x`.
 
     On a Tensor this is also `x.at[i]`. The function form takes plain arrays too, so one hook
-    serves both. `add` accumulates over repeated indices.
+    serves both. `add` accumulates over repeated indices. `co.implements(co.at.set)` routes
+    `(x, index, values)`, and likewise for `add`.
     """
 
     def __init__(self, x: Array, index: Any = ...) -> None:
@@ -124,10 +115,10 @@ class At:
         return dispatch(operator.getitem, as_value(self._x), self._index)
 
     def set(self, values: Array) -> Array:
-        return at_set(self._x, self._index, values)
+        return dispatch(At.set, self._x, self._index, values)
 
     def add(self, values: Array) -> Array:
-        return at_add(self._x, self._index, values)
+        return dispatch(At.add, self._x, self._index, values)
 
 
 def _method(function: Callable[..., Any]) -> Any:
@@ -255,7 +246,6 @@ class Tensor:
     ravel, squeeze, swapaxes = _method(np.ravel), _method(np.squeeze), _method(np.swapaxes)
     take, repeat, copy = _method(np.take), _method(np.repeat), _method(np.copy)
     searchsorted = _method(np.searchsorted)
-    conj = conjugate = _method(np.conjugate)
     T, mT = property(_method(np.transpose)), property(_method(np.matrix_transpose))
     real, imag = property(_method(np.real)), property(_method(np.imag))
 
@@ -272,6 +262,11 @@ class Tensor:
 
     def transpose(self, *axes: Any) -> Any:
         return self._apply(np.transpose, self, axes[0] if len(axes) == 1 else axes or None)
+
+    def conjugate(self) -> Any:
+        return self._apply(np.conjugate if self.dtype.kind == "c" else np.copy, self)
+
+    conj = conjugate
 
     def flatten(self, order: str = "C") -> Any:
         return self.copy().ravel(order)

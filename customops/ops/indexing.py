@@ -11,7 +11,6 @@ import numpy as np
 import customops as co
 from customops import Array
 from customops.core.dims import Dim, Shape
-from customops.core.tensor import at_add, at_set
 
 from ._common import as_size, cast, is_weak
 from .gathering import Gather, Scatter, ScatterAdd
@@ -33,7 +32,11 @@ class _Index(NamedTuple):
     @property
     def is_whole(self) -> bool:
         """Whether the first step changes nothing."""
-        return all(item == EVERYTHING for item in self.basic)
+        # By identity, since an unknown size equals None.
+        return all(
+            isinstance(item, slice) and item.start is item.stop is item.step is None
+            for item in self.basic
+        )
 
     @property
     def rank(self) -> int:
@@ -190,11 +193,11 @@ def _scattered(part: Array | None, shape: Shape, index: _Index, values: Array) -
     return moved(result, front, index.axes)
 
 
-@co.implements(at_set)
+@co.implements(co.at.set)
 def _set(x: Array, key: Any, values: Array) -> Array:
     return _updated(x, key, values, add=False)
 
 
-@co.implements(at_add)
+@co.implements(co.at.add)
 def _add(x: Array, key: Any, values: Array) -> Array:
     return _updated(x, key, values, add=True)

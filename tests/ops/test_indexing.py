@@ -180,3 +180,12 @@ def test_a_plain_table_is_read_at_batched_indices():
 def test_bad_indices_raise(f, error, words):
     with pytest.raises(error, match=words):
         on_tensor(f, np.ones((3, 4)))
+
+
+def test_a_slice_up_to_an_unknown_size_is_kept_beside_an_index_array():
+    def f(x, like):
+        return x[: like.shape[0], np.array([2, 0])]
+
+    x = np.arange(12.0).reshape(4, 3)
+    graph = co.trace(f, co.Spec.of(x), co.Spec((None,)))
+    np.testing.assert_array_equal(graph(x, np.ones(2)), f(x, np.ones(2)), strict=True)

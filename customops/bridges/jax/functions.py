@@ -15,7 +15,7 @@ import numpy as np
 from ...core.arrays import Array
 from ...core.dispatch import function_name
 from ...core.errors import UnsupportedError
-from ...core.tensor import at_add, at_set
+from ...core.tensor import At
 
 __all__: list[str] = []
 
@@ -146,8 +146,8 @@ def _without(function: Function, *ignored: str) -> Function:
 
 _CORRECTED: dict[Function, Function] = {
     operator.getitem: _getitem,
-    at_set: _set,
-    at_add: _add,
+    At.set: _set,
+    At.add: _add,
     np.astype: _astype,
     np.clip: _clip,
     np.copy: lambda a, order="K": a,

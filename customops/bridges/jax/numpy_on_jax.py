@@ -25,7 +25,7 @@ from ...core.context import Context
 from ...core.dispatch import dispatch, function_name
 from ...core.errors import NotDifferentiableError, TracingError, UnsupportedError, locate, op_error
 from ...core.function import UserFunction
-from ...core.tensor import Tensor, Trace, at_add, at_set
+from ...core.tensor import At, Tensor, Trace
 from ...grad.loops import Mapped
 from .functions import cast, counterpart
 
@@ -60,7 +60,7 @@ class OnJax(Tensor):
         if not all(isinstance(x, OnJax) for x in tensors):  # a transform inside the hook
             return dispatch(function, *args, **kwargs)
         if function == np.add.at:
-            return _writable(args[0])._write(self._apply(at_add, *args))
+            return _writable(args[0])._write(self._apply(At.add, *args))
         if function in _WRITERS and "inplace" not in kwargs:
             return _writable(args[0])._write(self._apply(function, *args, **kwargs, inplace=False))
         out = kwargs.pop("out", None)
@@ -94,7 +94,7 @@ class OnJax(Tensor):
         current = [part := self]
         while hasattr(part, "_slice_of"):
             whole, index = part._slice_of
-            whole._value = counterpart(at_set)(whole._value, index, part._value)
+            whole._value = counterpart(At.set)(whole._value, index, part._value)
             current.append(part := whole)
         for reference in getattr(self, "_aliases", ()):
             if (alias := reference()) is not None and not any(alias is x for x in current):
@@ -107,7 +107,7 @@ class OnJax(Tensor):
         return self
 
     def __setitem__(self, index: Any, value: Any) -> None:  # type: ignore[override]
-        updated = self._apply(at_set, self, index, value)
+        updated = self._apply(At.set, self, index, value)
         if not isinstance(updated, OnJax):
             super().__setitem__(index, value)
         self._write(updated)

@@ -1,0 +1,71 @@
+"""A user's module, for type checkers. Exactly the lines marked `wrong` must be reported."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+import customops as co
+
+Floats = NDArray[np.float64]
+
+
+@co.register("typing.scale")
+class Scale(co.UserFunction):
+    size: int
+    factor: float = 1.0
+    keeps = ("inputs",)
+    vectorized = True
+    checks = co.Checks(domain={"weight": co.domains.positive}, order=2)
+
+    @property
+    def signature(self) -> str:
+        return f"({self.size}),()->({self.size})"
+
+    @functools.cached_property
+    def doubled(self) -> float:
+        return 2 * self.factor
+
+    def __post_init__(self) -> None:
+        self.factor = abs(self.factor)
+
+    def infer_outputs(self, x: co.Spec, weight: co.Spec) -> co.Spec:
+        return x
+
+    def forward(self, ctx: co.Context, x: Floats, weight: Floats) -> Floats:
+        return x * weight
+
+    def backward(self, ctx: co.Context, g: Floats) -> tuple[Floats, None]:
+        return g, None
+
+    def jvp(self, ctx: co.Context, dx: Floats, dweight: Floats) -> Floats:
+        return dx
+
+    def reference(self, x: Any, weight: Any) -> Any:
+        return x * weight
+
+    def examples(self, rng: np.random.Generator) -> Iterator[tuple[Floats, Floats]]:
+        yield rng.normal(size=self.size), np.ones(())
+
+    @classmethod
+    def deserialize(cls, state: dict[str, Any], version: int) -> Self:
+        return cls(**state)
+
+    @classmethod
+    def variants(cls) -> Iterator[Self]:
+        yield cls(3)
+
+
+op = Scale(3, factor=2.0)
+gradient = co.grad(lambda x: np.sum(op(x, 1.0)), argnums=0)(np.ones(3))
+status: str = co.check(op).status
+product = co.ops.user_matmul(np.ones(3), np.ones(3))
+
+Scale()  # wrong
+Scale(3, factor="large")  # wrong
+Scale(3, beta=1.0)  # wrong
+print(op.facto)  # wrong
+co.grad(np.sin, argnums="first")  # wrong
+print(co.gradient)  # wrong
