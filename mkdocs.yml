@@ -1,10 +1,6 @@
 site_name: customops
 site_description: Write an op once in NumPy. Prove its gradient. Use it in NumPy, JAX, PyTorch and saved graphs.
-theme:
-  name: material
-  font: false
-  features: [content.code.copy, navigation.sections]
-markdown_extensions: [pymdownx.highlight, pymdownx.superfences]
+theme: readthedocs
 hooks: [docs/hooks.py]
 exclude_docs: "*.py\n__pycache__/"
 validation:
