@@ -35,7 +35,8 @@ def diagnose(point: Point, index: int, pull: int, comparison: Comparison) -> Fin
     if len(point.pulls) > 1 and not any(np.any(gradients[i]) for i in point.wanted):
         message = f"{what} is zero: backward ignores that output's cotangent."
         return Finding("ignores_cotangent", message, comparison=comparison)
-    if np.isfinite(comparison.got[comparison.excess > 1]).all() and np.any(comparison.got):
+    telling = np.any(comparison.got) and np.any(abs(comparison.expected) > comparison.tolerance)
+    if telling and np.isfinite(comparison.got[comparison.excess > 1]).all():
         for cause, meaning, undone in _hypotheses(point, index, cotangents, gradients):
             try:
                 candidate = undone()

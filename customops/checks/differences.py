@@ -152,10 +152,7 @@ class Search:
         gap = abs(probe.claim[cell] - probe.slope[cell])
         if not np.isfinite(gap):
             gap = 0.04 * (abs(probe.slope[cell]) + probe.size[cell] + probe.usual[cell])
-        elif probe.usual[
-            cell
-        ]:  # beside a pole, even the neighbours of a huge claim are far smaller
-            gap = min(gap, abs(probe.slope[cell]) + probe.usual[cell])
+        usual = probe.usual[cell] or np.inf
         cotangents = point.pulls[dispute.pull][0]
 
         def claim(gradients: list[Array]) -> Array:
@@ -163,14 +160,14 @@ class Search:
 
         if rows.index is None:
             draw = functools.partial(_preserving_direction, point, self.accuracy)
-            return not point.unsteadiness(cotangents, claim, gap / 4, draw)
+            return not point.unsteadiness(cotangents, claim, gap / 4, draw, usual=usual)
         index = rows.index
         if point.case.kind != "special" and not _has_ties(point):
             # No kink is within reach of the differences, so only rounding is left to rule out. A
             # longer step would let the mere curvature of a fast function excuse a small error.
             exact = np.isfinite(probe.claim[cell]) and self.accuracy.noise < 100 * point.unit
             step = point.unit**0.64 if exact else None
-            return not point.unsteadiness(cotangents, claim, gap / 4, step=step)
+            return not point.unsteadiness(cotangents, claim, gap / 4, step=step, usual=usual)
 
         # Among three tied values, moving one leaves the median alone in both directions: the
         # kink shows only in the gradients of the row as a whole.
@@ -186,7 +183,7 @@ class Search:
             )
 
         length = largest(probe.direction[index].reshape(rows.count, -1)[row])
-        return not point.unsteadiness(cotangents, whole_row, gap / length / 4)
+        return not point.unsteadiness(cotangents, whole_row, gap / length / 4, usual=usual / length)
 
     def _outside_kink(self, probe: Probe) -> Iterator[Dispute]:
         """For a function of one real number, the valid choices at a kink are known exactly."""

@@ -8,8 +8,10 @@ import numpy as np
 
 from . import diagnosis
 from .differences import WITNESS, Dispute, Search, gradient_by_differences
+from .measures import largest
 from .points import Point
 from .report import Comparison, Finding
+from .subjects import OpSubject
 from .trial import Trial
 
 __all__: list[str] = []
@@ -34,6 +36,10 @@ def check_gradients(trial: Trial, points: Sequence[Point]) -> list[Finding]:
             )
 
     failed = [search for search in searches if search.dispute is not None]
+    if all(_may_be_solver_error(trial, search) for search in failed):
+        for search in failed:
+            trial.note("the gradient is far outside checks.rtol", search.point.case)
+        failed = []
     ordinary = [s for s in searches if s.point.case.kind == "ordinary" and s.compared]
     if not failed and 2 * sum(s.marginal is not None for s in ordinary) > len(ordinary):
         failed = [search for search in ordinary if search.marginal is not None]
@@ -58,6 +64,15 @@ def check_gradients(trial: Trial, points: Sequence[Point]) -> list[Finding]:
         # If values explain the fault, the cases that passed merely had no such values.
         finding.message = f"{first}{'' if ' where ' in first else scope}\n{rest}"
     return findings
+
+
+def _may_be_solver_error(trial: Trial, search: Search) -> bool:
+    """An adaptive solver can lose all accuracy on a problem far larger than it was tuned for."""
+    is_solver = isinstance(trial.subject, OpSubject) and trial.op.checks.rtol is not None
+    point = search.point
+    finite = all(np.isfinite(g[i]).all() for _, g in point.pulls for i in point.wanted)
+    far = max(map(largest, point.inputs)) > 5
+    return is_solver and point.case.kind == "extreme" and far and finite
 
 
 def _finding(trial: Trial, point: Point, dispute: Dispute) -> Finding:

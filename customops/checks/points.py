@@ -13,7 +13,7 @@ from ..core.errors import NotDifferentiableError
 from ..core.signature import Layout
 from . import sampling
 from .cases import Case
-from .measures import epsilon, first_difference, is_floating, typical
+from .measures import epsilon, first_difference, is_floating, largest, typical
 from .subjects import Arrays, Call, Cotangents, Failure, Subject
 
 __all__: list[str] = []
@@ -175,12 +175,14 @@ class Point:
         enough: float,
         draw: Callable[[sampling.Rng], Direction] | None = None,
         step: float | None = None,
+        usual: float = np.inf,
     ) -> bool:
         """Whether a measure of the gradients varies by `enough` among points right beside this.
 
         It does at a kink, at a singularity and where rounding swamps the gradient, and then a
         difference of that size proves nothing. The point itself is left out, so that a rule which
-        is wrong only there gets no excuse.
+        is wrong only there gets no excuse. Beside a pole the neighbours are far smaller than the
+        point, so it is also enough that they vary by much of their own size plus the `usual` one.
         """
         rng = self.rng("neighbours")
         first = None
@@ -195,7 +197,8 @@ class Point:
                 value = measure(call.pull(cotangents))
             except Failure:
                 return True
-            first = value if first is None else first
+            if first is None:
+                first, enough = value, min(enough, (largest(value) + usual) / 4)
             if np.any(abs(value - first) > enough) or np.any(
                 np.isfinite(value) != np.isfinite(first)
             ):

@@ -212,7 +212,8 @@ class Probe:
             self.size = np.maximum(self.size, length * rows.sizes[i])
             self.usual = np.maximum(self.usual, length * rows.usual(i))
 
-        self.slope, self.error = np.zeros((2, self.claim.size))
+        self.slope: Array = np.zeros(self.claim.size)
+        self.error: Array = np.zeros(self.claim.size)
         self.rival = self.left = self.right = np.full(self.claim.size, np.nan)
         self._settle()
 
@@ -266,8 +267,10 @@ class Probe:
             column[cells] = values
             setattr(self, name, column)
         # A function that stands still may have lost a speck to rounding: log(1 + exp(x)) at -50.
-        still = ((found.slope == 0) | (found.rival == 0)) & (abs(self.claim[cells]) < 1e-14)
-        self.error[cells[still & (self.usual[cells] < 1e-9) & (magnitude < 1e-9)]] = np.inf
+        claim = abs(self.claim[cells])
+        speck = (claim < 1e-14) & (self.usual[cells] < 1e-9) & (magnitude < 1e-9)
+        speck |= claim < rows.point.subject.negligible
+        self.error[cells[speck & ((found.slope == 0) | (found.rival == 0))]] = np.inf
         worst = int(np.argmax(np.nan_to_num(self.excess[cells], nan=-1.0)))
         plain = (ahead - behind)[:, worst] / (2 * self.steps)
         misses = np.nan_to_num(

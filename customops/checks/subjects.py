@@ -95,6 +95,8 @@ class Subject:
     """A function whose pullback is to be compared with a witness."""
 
     noun = "gradient"
+    negligible = 0.0
+    """A derivative below this is no fault where rounding has made the function stand still."""
 
     def name(self, index: int) -> str:
         """How messages name an input."""

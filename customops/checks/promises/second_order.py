@@ -14,7 +14,7 @@ from ...grad import vjp
 from .. import diagnosis
 from ..cases import Case
 from ..gradients import check_gradients
-from ..measures import compare
+from ..measures import compare, typical
 from ..points import Point
 from ..report import Finding
 from ..subjects import Arrays, Call, Cotangents, Failure, Needs, Subject, calling, filled
@@ -32,6 +32,8 @@ class Gradient(Subject):
 
     def __init__(self, point: Point) -> None:
         self._first, self._count = point.subject, len(point.inputs)
+        # A rule such as 1 - tanh(x)**2 cancels, and its tail is a coarse staircase.
+        self.negligible = 1e-3 * max(map(typical, point.outputs))
         self._wanted, self._needs = point.wanted, point.needs
         self._live = [g is not None for g in point.cotangents]
 
