@@ -24,7 +24,7 @@ from ...core.dims import Dim, Size
 from ...core.errors import TracingError, UnsupportedError
 from ...core.tensor import Tensor, symbolic
 from ...graph.nodes import Node, Value
-from ...graph.symbolic import recorder
+from ...graph.symbolic import Symbolic, recorder
 from ...ops.pinning import FixedSize
 from ...ops.rearranging import RepeatIndices
 from ...ops.sizes import count
@@ -291,6 +291,15 @@ def known(x: Any) -> list[Any] | None:
     """The flat entries, if all are numbers."""
     values = entries(x)
     return None if any(v is None or isinstance(v, Dim) for v in values) else values
+
+
+def literal(x: Any) -> list[Any] | None:
+    """The flat entries of an attribute or a Constant node, which no derivative can reach."""
+    return (
+        known(x)
+        if not isinstance(x, Symbolic) or (x.node.kind == "constant" and not x.name)
+        else None
+    )
 
 
 def required(x: Any, what: str) -> list[Any]:

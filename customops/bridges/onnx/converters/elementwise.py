@@ -13,7 +13,7 @@ from ....core.errors import UnsupportedError
 from ....core.tensor import broadcast_to
 from ....ops import nn, special
 from ..files import dtype_of
-from ..folding import known
+from ..folding import known, literal
 from ._table import converts
 
 __all__: list[str] = []
@@ -96,7 +96,7 @@ def _pow(x: Array, y: Array) -> Array:
     if x.dtype.kind != "f":
         exact = y.dtype.kind != "f"
         return _integer_power(x, y) if exact else x.astype(np.float64) ** y.astype(np.float64)
-    if not y.shape and y.node.kind == "constant" and not y.name and known(y) == [2]:
+    if not y.shape and literal(y) == [2]:
         return np.square(x)
     return x ** y.astype(x.dtype, copy=False)
 

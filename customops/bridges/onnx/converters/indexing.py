@@ -15,7 +15,7 @@ from ....ops._common import along, arange, checked_axes, checked_axis
 from ....ops.gathering import Gather
 from ....ops.sizes import count, positions
 from ....ops.taking import take
-from ..folding import entries, known, size_of, sizes
+from ..folding import entries, known, literal, size_of, sizes
 from ._axes import spread
 from ._table import converts
 
@@ -95,7 +95,7 @@ def _pad(
 
     if mode != "constant":
         return np.pad(cut(x), widths, mode)
-    if value is None or known(value) in ([0], []):
+    if value is None or np.size(value) == 0 or literal(value) == [0]:
         return cut(np.pad(x, widths))
     return cut(np.pad(x, widths, constant_values=value.reshape(()) if np.ndim(value) else value))
 

@@ -73,12 +73,13 @@ def _by_scale(x: Array, axis: int, scale: Any) -> _Axis | None:
 
 def _by_sizes(x: Array, axes: Sequence[int], sizes: Array, policy: str) -> list[_Axis | None]:
     if policy == "stretch":
-        # An axis that keeps its named size, or that stands for the batch or channels, stays.
-        wanted = folding.entries(sizes, copying=x if len(axes) == x.ndim else None)
+        # An axis stays if it is given its own size: by name, or as the batch or the channels.
+        wanted = folding.entries(sizes, copying=x if tuple(axes) == tuple(range(x.ndim)) else None)
         found: list[_Axis | None] = []
         for i, (axis, size) in enumerate(zip(axes, wanted, strict=True)):
             same = size == x.shape[axis] and (axis < 2 or isinstance(size, dims.Dim))
-            if size is not None and (size == 0 or same):
+            copied = size == 0 and sizes.node.kind != "constant"
+            if size is not None and (copied or same):
                 found.append(None)
                 continue
             places = arange(folding.sizes(sizes[i])[0])
