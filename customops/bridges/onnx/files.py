@@ -25,7 +25,7 @@ _NAMES = "bool float16 float32 float64 complex64 complex128".split()  # noqa: SI
 _NAMES += [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 CODES = {np.dtype(name): onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)) for name in _NAMES}
 """ONNX's number for each dtype that both sides have."""
-_DTYPES = {code: dtype for dtype, code in CODES.items()}
+_DTYPES: dict[int, np.dtype[Any]] = {code: dtype for dtype, code in CODES.items()}
 
 _LFS_POINTER = b"version https://git-lfs"
 _LFS_ADVICE = "is a Git LFS pointer, not the data itself. Fetch that with `git lfs pull`."

@@ -45,7 +45,7 @@ def find(domain: str, op_type: str, opsets: Mapping[str, int]) -> OpSchema | Non
 def check_attribute(schema: OpSchema, name: str, item: onnx.AttributeProto) -> None:
     if name not in schema.attributes:
         raise UnsupportedError(f"attribute {name!r} is not supported")
-    expected = schema.attributes[name].type
+    expected: Any = schema.attributes[name].type
     if item.type != int(expected):
         raise SerializationError(f"attribute {name!r} must be of type {expected.name}")
     if name in ("to", "dtype", "output_dtype", "output_datatype") and item.i:

@@ -17,6 +17,7 @@ from ...core.errors import SerializationError, UnsupportedError
 from ...core.tensor import Tensor, as_value, symbolic
 from ...grad import stop_gradient
 from ...graph import constant, named
+from ...graph.symbolic import Symbolic
 from . import converters, files, folding, schemas
 from .problems import AlreadyReportedError, Problems
 
@@ -79,7 +80,7 @@ class Scope:
                 results = self._converted(node, place)
             for i, name in enumerate(node.output):
                 y = results[i] if results else None
-                if name and isinstance(y, Tensor) and self.naming and y.node.op and not y.name:
+                if name and isinstance(y, Symbolic) and self.naming and y.node.op and not y.name:
                     y = named(y, name)
                 self.values[name] = y
 
@@ -253,7 +254,7 @@ def _without(node: NodeProto, absent: set[str]) -> NodeProto:
 def _as_outputs(results: Any, node: NodeProto) -> list[Array]:
     given = list(results) if isinstance(results, tuple | list) else [results]
     given += [None] * (len(node.output) - len(given))
-    outputs = []
+    outputs: list[Array] = []
     for name, y in zip(node.output, given, strict=False):
         if name and y is None:
             raise UnsupportedError(f"its output {len(outputs)} is not supported")

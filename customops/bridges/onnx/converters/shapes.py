@@ -34,7 +34,8 @@ def _constant(
     value_float: Any = None,
     value_floats: Any = None,
 ) -> Array:
-    forms = [(value, None), (sparse_value, None), (value_int, np.int64), (value_ints, np.int64)]
+    forms: list[tuple[Any, Any]] = [(value, None), (sparse_value, None)]
+    forms += [(value_int, np.int64), (value_ints, np.int64)]
     forms += [(value_float, np.float32), (value_floats, np.float32)]
     given = [np.asarray(data, dtype) for data, dtype in forms if data is not None]
     if len(given) != 1:

@@ -118,9 +118,9 @@ def _conv_transpose(
         extra = tuple(e + dims.maximum(-total, 0) for e, total in zip(extra, totals, strict=True))
     if dims.is_static(extra) and all(e < s for e, s in zip(extra, stride, strict=True)):
         return nn.conv_transpose(x, w, bias, stride, padding, dilation, group, extra)
-    y = nn.conv_transpose(x, w, None, stride, 0, dilation, group)
-    y = np.pad(y, [(0, 0), (0, 0), *((0, e + 1) for e in extra)])
-    y = y[(..., *(slice(before, -after - 1) for before, after in padding))]
+    y: Array = nn.conv_transpose(x, w, None, stride, 0, dilation, group)
+    padded: Array = np.pad(y, [(0, 0), (0, 0), *((0, e + 1) for e in extra)])
+    y = padded[(..., *(slice(before, -after - 1) for before, after in padding))]
     return y if bias is None else y + along(bias, 1, y.ndim)
 
 
@@ -145,7 +145,7 @@ def _max_pool(
     flat = along(positions(x, 0), 0, x.ndim) * count(x, 1) + along(positions(x, 1), 1, x.ndim)
     rank = x.ndim - 2
     for i in reversed(range(rank)) if storage_order else range(rank):
-        stride, (before, _), dilation = (part[i] for part in window)
+        stride, (before, _), dilation = window[0][i], window[1][i], window[2][i]
         tap = taps // math.prod(kernel_shape[i + 1 :]) % kernel_shape[i]
         start = along(positions(taps, i + 2), i + 2, x.ndim) * stride - before
         flat = flat * count(x, i + 2) + start + tap * dilation

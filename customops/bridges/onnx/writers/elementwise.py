@@ -110,7 +110,7 @@ def _signbit(x: Array) -> Array:
     return (x < 0) | (1 / x < 0)
 
 
-for _name, _function in {
+_NODES: dict[str, Callable[..., Any]] = {
     "add": _arithmetic("Add", "Or"),
     "subtract": _arithmetic("Sub"),
     "multiply": _arithmetic("Mul", "And"),
@@ -147,10 +147,11 @@ for _name, _function in {
     "floor_divide": _floor_divide,
     "power": _power,
     "float_power": _power,
-}.items():
+}
+for _name, _function in _NODES.items():
     ufunc(_name, _function)
 
-for _name, _function in {
+_FORMULAS: dict[str, Callable[..., Any]] = {
     "not_equal": lambda a, b: ~(a == b),
     "isfinite": lambda x: ~(np.isnan(x) | np.isinf(x)),
     "square": lambda x: x * x,
@@ -163,7 +164,8 @@ for _name, _function in {
     "fmin": lambda x, y: np.where(np.isnan(x), y, np.where(np.isnan(y), x, np.minimum(x, y))),
     "deg2rad": lambda x: x * (np.pi / 180),
     "rad2deg": lambda x: x * (180 / np.pi),
-}.items():
+}
+for _name, _function in _FORMULAS.items():
     formula(_name, _function)
 
 

@@ -46,7 +46,8 @@ def _hypot(x: Array, y: Array) -> Array:
 
 
 def _logaddexp(x: Array, y: Array) -> Array:
-    high, low = np.where(x < y, y, x), np.where(x < y, x, y)
+    high: Array = np.where(x < y, y, x)
+    low: Array = np.where(x < y, x, y)
     return high + np.log1p(np.exp(np.where(np.isinf(high), -np.inf, low - high)))
 
 
@@ -59,7 +60,8 @@ def _arctan(x: Array) -> Array:
 
 def _arctan2(y: Array, x: Array) -> Array:
     steep = np.abs(y) > np.abs(x)
-    small, large = np.where(steep, x, y), np.where(steep, y, x)
+    small: Array = np.where(steep, x, y)
+    large: Array = np.where(steep, y, x)
     ratio = np.where(np.isinf(small), _sign(x) * _sign(y), small / np.where(large == 0, 1, large))
     angle, half_turn = np.arctan(ratio), cast(np.where(np.signbit(y), -np.pi, np.pi), x.dtype)
     return np.where(steep, half_turn / 2 - angle, angle + np.where(np.signbit(x), half_turn, 0))
@@ -117,7 +119,7 @@ def _standard(op_type: str, in_double: Callable[[Array], Array] | None = None) -
     return write
 
 
-for _name, _function in {
+_NODES: dict[str, Callable[..., Any]] = {
     "sqrt": _standard("Sqrt"),
     "exp": _standard("Exp"),
     "log": _standard("Log"),
@@ -133,10 +135,11 @@ for _name, _function in {
     "arcsinh": _standard("Asinh", _arcsinh),
     "arccosh": _standard("Acosh", lambda x: np.log1p(x - 1 + np.sqrt(x - 1) * np.sqrt(x + 1))),
     "arctanh": _standard("Atanh", lambda x: (np.log1p(x) - np.log1p(-x)) / 2),
-}.items():
+}
+for _name, _function in _NODES.items():
     ufunc(_name, _function)
 
-for _name, _function in {
+_FORMULAS: dict[str, Callable[..., Any]] = {
     "log1p": _log1p,
     "expm1": _expm1,
     "exp2": lambda x: 2.0**x,
@@ -148,7 +151,8 @@ for _name, _function in {
     "logaddexp": _logaddexp,
     "logaddexp2": lambda x, y: _logaddexp(x * math.log(2), y * math.log(2)) / math.log(2),
     "ldexp": lambda x, n: x * 2.0 ** cast(n // 2, x.dtype) * 2.0 ** cast(n - n // 2, x.dtype),
-}.items():
+}
+for _name, _function in _FORMULAS.items():
     formula(_name, _function)
 
 
@@ -164,14 +168,15 @@ def _special(name: str, function: Callable[..., Array]) -> None:
     writes(name)(lambda op, out, *xs: function(out, *(cast(x, out.dtype) for x in xs)))
 
 
-for _name, _function in {
+_SPECIAL: dict[str, Callable[..., Any]] = {
     "special.erf": _standard("Erf", _erf),
     "special.erfc": lambda out, x: _erfc(x),
     "special.ndtr": lambda out, x: _erfc(cast(x, np.float64) * -math.sqrt(0.5)) / 2,
     "special.expit": _expit,
     "special.logit": lambda out, x: np.log(x) - np.log1p(-x),
     "special.xlogy": lambda out, x, y: x * np.log(np.where((x == 0) & ~np.isnan(y), 1, y)),
-}.items():
+}
+for _name, _function in _SPECIAL.items():
     _special(_name, _function)
 
 

@@ -50,7 +50,7 @@ def _taps(x: Array, window: Window, counts: dims.Shape, fill: Any = 0) -> Iterat
     """For each tap in C order, what it reads in every window."""
     reach = window.reach(x.shape[2:], counts)
     widths = [(0, 0), (0, 0), *((before, dims.maximum(after, 0)) for before, after in reach)]
-    padded = np.pad(x, widths, constant_values=fill)
+    padded: Array = np.pad(x, widths, constant_values=fill)
     for tap in itertools.product(*map(range, window.kernel)):
         parts = zip(tap, window.dilation, window.stride, counts, strict=True)
         part = padded[(..., *(slice(k * d, k * d + (n - 1) * s + 1, s) for k, d, s, n in parts))]
