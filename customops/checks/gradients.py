@@ -91,7 +91,16 @@ def _finding(trial: Trial, point: Point, dispute: Dispute) -> Finding:
         )
         return Finding("mismatch", message)
     comparison = gradient_by_differences(point, trial.accuracy(point), index, dispute.pull, probe)
-    return diagnosis.diagnose(point, index, dispute.pull, comparison)
+    finding = diagnosis.diagnose(point, index, dispute.pull, comparison)
+    # One slip may spoil several gradients and be plain in only one, as in a solve with A for A.T.
+    vague = finding.cause == "mismatch" and not point.case.is_large
+    for other in (i for i in point.wanted[:4] if vague and i != index and point.inputs[i].size > 1):
+        comparison = gradient_by_differences(point, trial.accuracy(point), other, dispute.pull)
+        if np.any(comparison.excess > trial.accuracy(point).slack):
+            named = diagnosis.diagnose(point, other, dispute.pull, comparison)
+            if named.cause in ("conjugate", "swapped", "transpose"):
+                return named
+    return finding
 
 
 def _at_ties(point: Point, dispute: Dispute) -> Finding:

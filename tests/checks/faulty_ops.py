@@ -94,9 +94,16 @@ def assigns_to_self():
     return stateful(forward, lambda self, ctx, g: g * np.cos(self.x))
 
 
+def emptying(cache):
+    """A `variants` hook with which each verification starts as in a new process."""
+    return classmethod(lambda cls: cache.clear() or [cls()])
+
+
 def caches_by_shape():
     slopes = {}
-    return sine(lambda g, x: g * slopes.setdefault((x.shape, x.dtype), np.cos(x)))
+    return sine(
+        lambda g, x: g * slopes.setdefault((x.shape, x.dtype), np.cos(x)), variants=emptying(slopes)
+    )
 
 
 def caches_forward_by_shape():
@@ -109,7 +116,13 @@ def caches_forward_by_shape():
         adjoint = inverse(x).T @ g
         return -np.outer(adjoint, inverse(x) @ y), adjoint
 
-    return make("(n,n),(n)->(n)", lambda x, y: inverse(x) @ y, vjp, checks=within(x=invertible))
+    return make(
+        "(n,n),(n)->(n)",
+        lambda x, y: inverse(x) @ y,
+        vjp,
+        checks=within(x=invertible),
+        variants=emptying(inverses),
+    )
 
 
 def counts_calls():
@@ -275,6 +288,15 @@ FAULTY = {
             "(n,n)->()",
             lambda x: np.linalg.slogdet(x)[1],
             lambda g, x: g * np.linalg.inv(x),
+            checks=within(x=invertible),
+        ),
+        "adjoint solved with the matrix itself": make(
+            "(n,n),(n)->(n)",
+            lambda x, y: np.linalg.solve(x, y),
+            lambda g, x, y: (
+                -np.outer(np.linalg.solve(x, g), np.linalg.solve(x, y)),
+                np.linalg.solve(x, g),
+            ),
             checks=within(x=invertible),
         ),
         "cumsum not reversed": make("(n)->(n)", np.cumsum, lambda g, x: np.cumsum(g)),
