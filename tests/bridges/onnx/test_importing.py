@@ -162,6 +162,22 @@ def test_sequences_of_known_length():
     check(model, IMAGE[0, :, :, 0])
 
 
+def test_a_branch_that_the_sizes_decide_may_have_another_rank():
+    model = text("""net (float[n, 2] x) => (float[] y) {
+        n = Shape <end = 1> (x)
+        one = Constant <value = int64[1] {1}> ()
+        axes = Constant <value = int64[1] {0}> ()
+        single = Equal(n, one)
+        y = If(single) <
+            then_branch = a () => (float[] t) { t = Squeeze(x, axes) },
+            else_branch = b () => (float[] e) { e = Identity(x) }>
+    }""")
+    with pytest.raises(co.UnsupportedError, match=r"differ in rank.*shapes="):
+        co.from_onnx(model)
+    shapes = [co.from_onnx(model, shapes={"x": (n, 2)})["y"].shape for n in (1, 3)]
+    assert shapes == [(2,), (3, 2)]
+
+
 def test_branches_and_loops_see_outer_values():
     model = text("""net (float[n] x, bool flag) => (float[n] y, float[?, n] trail) {
         limit = Constant <value = int64 {5}> ()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ....core.arrays import Array
-from ....core.errors import UnsupportedError
+from ....core.errors import ShapeError, UnsupportedError
 from ....core.tensor import symbolic
 from ....graph import cond, scan
 from ....ops._common import arange, full
@@ -26,7 +26,14 @@ def _if(condition: Array, *, then_branch: Body, else_branch: Body) -> list[Array
     """A condition that is known, as one on sizes often is, leaves only its branch."""
     if (decided := known(condition)) is not None:
         return then_branch() if decided[0] else else_branch()
-    return cond(condition.reshape(()), then_branch, else_branch)
+    predicate = condition.reshape(())
+    try:
+        return cond(predicate, then_branch, else_branch)
+    except ShapeError:
+        raise UnsupportedError(
+            "branches whose results differ in rank are not supported; if a size decides between "
+            "them, as for PyTorch's squeeze, fix that size with shapes="
+        ) from None
 
 
 @converts("Scan")
