@@ -3,7 +3,7 @@ PYTHON ?= python3
 DEMO := .venv-demo
 DEV := .venv
 
-.PHONY: demo test lint docs benchmark clean
+.PHONY: demo test verify lint docs benchmark clean
 
 demo: $(DEMO)/ready
 	@$(DEMO)/bin/python examples/demo.py
@@ -13,6 +13,9 @@ demo: $(DEMO)/ready
 test: $(DEV)/ready
 	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= \
 		$(DEV)/bin/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal $(ARGS)
+
+verify: $(DEV)/ready
+	OMP_NUM_THREADS=1 $(DEV)/bin/customops verify --builtins --jobs auto $(ARGS)
 
 lint: $(DEV)/ready
 	$(DEV)/bin/ruff check .

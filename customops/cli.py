@@ -15,8 +15,7 @@ from .core.errors import CustomOpsError
 __all__ = ["main"]
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    """Run a command. Returns 0 for success, 1 if an op did not pass and 2 for a wrong call."""
+def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="customops",
         description="Verify, list and inspect custom ops and the graphs that use them.",
@@ -26,7 +25,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     for module in pkgutil.iter_modules(commands.__path__, f"{commands.__name__}."):
         if add_commands := getattr(importlib.import_module(module.name), "add_commands", None):
             add_commands(subparsers)
-    arguments = parser.parse_args(argv)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command. Returns 0 for success, 1 if an op did not pass and 2 for a wrong call."""
+    arguments = build_parser().parse_args(argv)
     try:
         status = arguments.run(arguments) or 0
         sys.stdout.flush()

@@ -185,8 +185,9 @@ def _batch(
     return outputs, out_axes
 
 
-def _prune(used: list[bool], equation: Any) -> tuple[list[bool], Any]:
+def _prune(used: list[bool], *rest: Any) -> tuple[list[bool], Any]:
     """Leave out a state that nothing reads, and derivatives that nothing needs or may exist."""
+    equation = rest[-1]  # newer releases of JAX pass the live inputs before it
     op = equation.params["op"]
     if not any(used):
         return [False] * len(equation.invars), None
