@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from ..core.errors import MissingExtraError
 
+if TYPE_CHECKING:
+    from .onnx import from_onnx, onnx_converter, to_onnx
+
 __all__ = ["from_onnx", "onnx_converter", "to_jax", "to_onnx", "to_torch"]
 
 _ONNX = ("from_onnx", "onnx_converter", "to_onnx")
