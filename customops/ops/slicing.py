@@ -28,6 +28,8 @@ def slice_length(part: slice, length: Size) -> Size:
     start, stop, step = part.start, part.stop, 1 if part.step is None else part.step
     if step == 0:
         raise co.IndexingError("the step of a slice cannot be zero.")
+    if start is stop is None and step in (1, -1):
+        return length
     if co.dims.is_static((start, stop, step, length)):
         return len(range(*part.indices(length)))
     if step < 0:  # the same entries, counted from the other end
