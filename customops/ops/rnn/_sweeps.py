@@ -7,6 +7,7 @@ are each one product over all steps.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -228,7 +229,7 @@ def backward(
         if layer and network.layout.separate_directions:
             doutputs = dinputs
             continue
-        dx = sum(dinputs[1:], dinputs[0]) if needs_x else None
+        dx = functools.reduce(np.add, dinputs) if needs_x else None
         if layer:
             doutputs = np.split(dx, network.directions, -1)
     return dx, dparams, *dinitial
