@@ -8,14 +8,15 @@ import operator
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from . import dims
 from .arrays import Array
 from .dispatch import dispatch
-from .errors import InputError, ShapeError, TracingError, UnsupportedError
+from .errors import InputError, ShapeError, TracingError
+from .refusals import Refusals
 from .spec import NUMERIC, Spec
 
 if TYPE_CHECKING:
@@ -160,7 +161,7 @@ _VIEWS = frozenset(
 """The functions whose result shares memory with their first argument in NumPy."""
 
 
-class Tensor:
+class Tensor(Refusals):
     """An array inside a transform or a graph. Use it with NumPy's own functions."""
 
     __slots__ = ("__weakref__", "_aliases", "_trace", "_value")
@@ -323,43 +324,6 @@ class Tensor:
             if (alias := reference()) is not None and alias is not result:
                 alias._trace = _Overwritten()
         return result
-
-    # Everything that would drop the derivative.
-
-    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
-        self._trace.check_alive()
-        raise TracingError(
-            "A Tensor cannot become a NumPy array: that would drop its derivative. In place of "
-            "np.array([a, b]) use np.stack; of array.dot(t), array @ t; of table[t], "
-            "co.at(table)[t].get(); of array[i] = t, co.at(array)[i].set(t); and leave out "
-            "np.asarray. Make SciPy, sparse or C code an op (co.UserFunction). For a constant, "
-            "use co.stop_gradient(t)."
-        )
-
-    def _not_a_number(self, *_: object) -> NoReturn:
-        self._trace.check_alive()
-        raise TracingError(
-            "A Tensor cannot become a Python number: that would drop its derivative. Use NumPy's "
-            "functions in place of float() and math.*, and np.stack or co.at(array)[i].set(t) in "
-            "place of writing into an array. For the value alone, use co.stop_gradient(t)."
-        )
-
-    __float__ = __int__ = __complex__ = __index__ = item = tolist = _not_a_number
-
-    def __setitem__(self, index: Any, value: Any) -> NoReturn:
-        raise TracingError(
-            "A Tensor cannot be written to. x = x.at[i].set(v) and x = x.at[i].add(v) give an "
-            "updated copy with the right derivative."
-        )
-
-    def sort(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise UnsupportedError("A Tensor cannot be sorted in place. Use x = np.sort(x).")
-
-    def fill(self, value: Any) -> NoReturn:
-        raise UnsupportedError("A Tensor cannot be filled in place. Use np.full_like(x, value).")
-
-    def __reduce__(self) -> NoReturn:
-        raise TracingError("A Tensor cannot be pickled: its derivative cannot follow it.")
 
 
 def _is_fancy(index: Any) -> bool:

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from ..core.arrays import Array, read_only
 from ..core.context import Context
 from ..core.errors import InputError, NotDifferentiableError
 from ..core.function import UserFunction
 from ..core.hooks import as_tuple
-from ..core.spec import Spec
+from ..core.spec import FLOATING, Spec
 from ..core.tensor import Tensor, Trace
 from . import boundary, derivatives
 from .trees import Tree
@@ -90,6 +92,12 @@ def jvp(
     values = boundary.values(arguments.leaves, boundary.describing("jvp: primals", arguments))
     describe = boundary.describing("jvp: tangents", arguments)
     leaves = arguments.match(tangents, "jvp: tangents")
+    for index, (value, leaf) in enumerate(zip(values, leaves, strict=True)):
+        if value.dtype.kind not in FLOATING and (isinstance(leaf, Tensor) or np.any(leaf)):
+            raise InputError(
+                f"{describe(index)} is not zero, but its primal has dtype {value.dtype}, which has "
+                "no derivative. Convert the primal (3.0 for 3), or give None as its tangent."
+            )
     directions = boundary.directions(leaves, [Spec.of(value) for value in values], describe)
 
     with Duals() as trace:

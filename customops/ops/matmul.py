@@ -44,7 +44,8 @@ class UserMatmul(co.UserFunction):
 
     def __post_init__(self) -> None:
         if self.shape is not None:
-            sizes = self.shape if np.iterable(self.shape) else (self.shape,)
+            several = np.iterable(self.shape) and not isinstance(self.shape, str)
+            sizes = self.shape if several else (self.shape,)
             checked = co.Spec([None if size == -1 else size for size in sizes]).shape
             self.shape = tuple(size if isinstance(size, int) else None for size in checked)
 

@@ -46,6 +46,7 @@ def write_tensor(x):
         (lambda x: np.float64(x[0]), "stop_gradient"),
         (np.histogram, "co.implements"),
         (pickle.dumps, "pickled"),
+        (lambda x: x.flat[0], "np.ravel"),
         (write_slice, "co.at"),
         (write_element, "co.at"),
         (accumulate, r"a = a \+ t"),

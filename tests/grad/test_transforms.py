@@ -67,6 +67,7 @@ def test_a_jacobian_keeps_float32_and_takes_an_empty_result():
         (lambda: co.jvp(np.sin, V, V), r"jvp\(f, \(x,\), \(v,\)\)"),
         (lambda: co.jvp(np.sin, (V,), (A,)), r"tangents\[0\] has shape \(2, 3\)"),
         (lambda: co.jvp(np.add, (V, V), (V,)), "expected a sequence of length 2"),
+        (lambda: co.jvp(np.sin, (1,), (1.0,)), "its primal has dtype int64"),
         (lambda: co.vmap(np.add)(V, A), r"args\[1\] has 2 examples.*args\[0\] has 3"),
         (lambda: co.vmap(np.add)(V, 1.0), r"args\[1\] is mapped along axis 0, but has 0 axes"),
         (lambda: co.vmap(np.add, (0,))(V, V), "in_axes is a sequence of length 1"),
