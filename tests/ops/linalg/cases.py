@@ -65,6 +65,9 @@ class Peers:
     def eigvals(self, a):
         return self.eig(a)[0]
 
+    def cond(self, a, p=None):
+        return np.real(np.linalg.cond(a, p))  # older NumPy gives it a complex dtype
+
     def legacy_svd(self, a):
         u, s, vh = np.linalg.svd(a, full_matrices=False)
         return s, u, vh.conj().mT
