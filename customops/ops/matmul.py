@@ -56,7 +56,9 @@ class UserMatmul(co.UserFunction):
 
     def forward(self, ctx: co.Context, left: Array, right: Array) -> Array:
         if left.ndim <= 2 and right.ndim <= 2:
-            result = np.matmul(left, right)
+            # BLAS is quickest with nothing to transpose, as in a dense layer after a convolution.
+            transposed = all(type(x) is np.ndarray and x.flags.fnc for x in (left, right))
+            result = np.matmul(right.T, left.T).T if transposed else np.matmul(left, right)
         else:
             a, b = _as_matrices(left, right)
             result = _product(a, b, co.dims.broadcast_shapes(a.shape[:-2], b.shape[:-2]))

@@ -61,6 +61,11 @@ def test_the_capsule_gradient_is_summed_and_never_formed_broadcast(rng):
     assert peak < 4 * weights.nbytes  # the broadcast gradient would take 32 times
 
 
+def test_two_fortran_ordered_matrices(rng):
+    a, b = rng.normal(size=(3, 2)).T, rng.normal(size=(4, 3)).T
+    np.testing.assert_allclose(user_matmul(a, b), a @ b, strict=True)
+
+
 def test_unknown_dimensions():
     specs = co.Spec((1152, 10, 16, 8), "float32"), co.Spec(("n", 1152, 1, None, 1), "float32")
     op = co.create("user_matmul", shape=(10, 16, 1))
