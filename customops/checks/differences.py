@@ -150,6 +150,11 @@ class Search:
             if not again.excess[cell] > self._slack / 2:
                 return False
         gap = abs(probe.claim[cell] - probe.slope[cell])
+        if self.accuracy.declared and not point.case.is_large:
+            # An adaptive solver's own error has a slope, which only long steps average out.
+            misses = [abs(probe.central(rung)[cell] - probe.claim[cell]) for rung in (-2, -3)]
+            if any(miss < gap / 4 for miss in misses):
+                return False
         if not np.isfinite(gap):
             gap = 0.04 * (abs(probe.slope[cell]) + probe.size[cell] + probe.usual[cell])
         usual = probe.usual[cell] or np.inf

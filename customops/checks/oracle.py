@@ -140,7 +140,7 @@ class _Oracle:
         gap = largest(np.where(wrong, got - expected, 0)) or floor / rtol / 25
         if max(largest(got), largest(expected)) < min(point.rounding, 100 * point.unit):
             return None  # both are what rounding leaves of zero
-        if _is_flat_tail(point, index, cotangents, largest(expected), gap):
+        if point.is_flat_tail(index, cotangents, largest(expected), gap):
             return None
         if point.unsteadiness(cotangents, lambda found: finite_part(found[index]), gap / 4):
             return None
@@ -221,23 +221,6 @@ def _reason(failure: Failure) -> str:
     error = failure.__cause__
     text = str(error).partition("\n")[0].rstrip(".")
     return text.partition(": ")[2] if getattr(error, "located", False) else text
-
-
-def _is_flat_tail(
-    point: Point, index: int, cotangents: Sequence[Array | None], size: float, gap: float
-) -> bool:
-    """Whether every element lies where the function has levelled off, and the gap is rounding.
-
-    A slope such as 1 - tanh**2 is there only as exact as the steep part's is, and no element of
-    the point shows how steep that is. How far the outputs lie apart gives a lower bound.
-    """
-    rises = [
-        largest(y - y.flat[0]) * largest(g)
-        for y, g in zip(point.outputs, cotangents, strict=True)
-        if g is not None and y.size
-    ]
-    slope = max(rises, default=0.0) / (largest(point.inputs[index]) or 1.0)
-    return size < 1e-2 * slope and gap < 1e5 * point.unit * slope
 
 
 def _is_exact(point: Point) -> bool:

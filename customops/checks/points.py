@@ -168,6 +168,20 @@ class Point:
                 return True
         return False
 
+    def is_flat_tail(self, index: int, cotangents: Cotangents, size: float, gap: float) -> bool:
+        """Whether every element lies where the function has levelled off, and `gap` is rounding.
+
+        There a slope such as 1 - tanh**2, of this `size`, is only as exact as the steep part's,
+        and no element shows how steep that is. How far the outputs lie apart is a lower bound.
+        """
+        rises = [
+            largest(y - y.flat[0]) * largest(g)
+            for y, g in zip(self.outputs, cotangents, strict=True)
+            if g is not None and y.size
+        ]
+        slope = max(rises, default=0.0) / (largest(self.inputs[index]) or 1.0)
+        return size < 1e-2 * slope and gap < 1e5 * self.unit * slope
+
     def unsteadiness(
         self,
         cotangents: Cotangents,

@@ -32,6 +32,13 @@ def test_awkward_op_passes(name, seed):
     co.verify(AWKWARD[name], seed=seed)
 
 
+@pytest.mark.parametrize(
+    ("name", "seed"), [("steep", 1), ("steep", 6), ("ode without a domain", 8)]
+)
+def test_a_flat_tail_and_a_solvers_own_error_raise_no_alarm(name, seed):
+    co.verify(AWKWARD[name], seed=seed)
+
+
 @pytest.mark.parametrize("name", ["offset", "float32 inside", "oscillating", "max, shared ties"])
 def test_differences_alone_are_enough(name, monkeypatch):
     monkeypatch.setattr(oracle, "check_against_jax", lambda trial, points: None)

@@ -71,6 +71,8 @@ def _against_wide(trial: Trial, point: Point, wide: Point, lost: float) -> Itera
                 continue
             errors = np.where(comparison.excess > 1, comparison.got - exact[i], 0)
             gap = largest(errors) or 0.1 * usual
+            if np.isfinite(errors).all() and point.is_flat_tail(i, cotangents, usual, gap):
+                continue
 
             def measure(found: list[Array], i: int = i) -> Array:
                 return finite_part(widened(found[i]))
