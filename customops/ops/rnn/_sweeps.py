@@ -229,7 +229,8 @@ def backward(
         if layer and network.layout.separate_directions:
             doutputs = dinputs
             continue
-        dx = functools.reduce(np.add, dinputs) if needs_x else None
+        if needs_x:
+            dx = functools.reduce(np.add, dinputs)
         if layer:
             doutputs = np.split(dx, network.directions, -1)
     return dx, dparams, *dinitial
