@@ -40,12 +40,11 @@ def work(rank, model, batch, expected, meeting_point):
     dist.init_process_group(
         "gloo", meeting_point, datetime.timedelta(minutes=5), world_size=PROCESSES, rank=rank
     )
-    try:
-        parallel = torch.nn.parallel.DistributedDataParallel(model)
-        torch.testing.assert_close(gradients(parallel, batch.chunk(PROCESSES)[rank]), expected)
-        dist.barrier()
-    finally:
-        dist.destroy_process_group()
+    parallel = torch.nn.parallel.DistributedDataParallel(model)
+    torch.testing.assert_close(gradients(parallel, batch.chunk(PROCESSES)[rank]), expected)
+    dist.barrier()
+    dist.destroy_process_group()
+    os._exit(0)  # freeing `parallel` on return, and the gloo group with it, can deadlock
 
 
 def main():
