@@ -22,10 +22,10 @@ from ..core.spec import FLOATING, Spec
 from ..grad.batching import Axes, align, layout_for_batching
 from ..grad.loops import Mapped
 from ..graph import Call, Graph
+from .composites import Narrowed, Vmapped
 from .derivative import Derivative
 from .graphs import Function, Inlined
-from .holding import Holding, may_leave_state
-from .programs import Narrowed, Vmapped
+from .holding import Holding
 
 __all__: list[str] = []
 
@@ -59,7 +59,7 @@ def with_arguments(
             f"A bridged function takes arrays by position, got the keywords {list(named)}. "
             "Bind options beforehand, with a lambda or functools.partial."
         )
-    return op, call._positional(op, inputs, named) if named else inputs
+    return op, call.positional(op, inputs, named) if named else inputs
 
 
 def input_dtypes(op: UserFunction, given: Sequence[Any]) -> list[np.dtype[Any]]:
@@ -104,7 +104,7 @@ def require_known_sizes(op: UserFunction, outputs: Sequence[Spec], user: str) ->
 
 def needs_holding(op: UserFunction) -> bool:
     """Whether a call of `op` that is differentiated should keep a state for its derivative."""
-    return may_leave_state(op) and not (isinstance(op, Derivative) or gives_tickets(op))
+    return op._plan.uses_context and not (isinstance(op, Derivative) or gives_tickets(op))
 
 
 @functools.lru_cache(maxsize=512)

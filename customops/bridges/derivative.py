@@ -22,7 +22,6 @@ from ..grad.loops import Mapped
 from ..grad.rule_ops import Composite, Pullback, Pushforward, Rule
 from ..grad.rules import Derivatives, spread
 from . import states
-from .holding import may_leave_state
 
 __all__: list[str] = []
 
@@ -48,7 +47,7 @@ class Derivative(Composite):
     def constants(self, values: Sequence[Any]) -> dict[int, Array]:
         """Stand-ins, by position, for the inputs whose contents the rule will not read."""
         op, count = self.rule.op, len(self.rule.needs_grad)
-        stateless = not may_leave_state(op)
+        stateless = not op._plan.uses_context
         unread = [*range(count)] if stateless and not op._plan.keeps_inputs else []
         unread += [] if op._plan.keeps_outputs else range(count, self.point_size - 1)
         constants = {i: full(Spec.of(values[i]), 0) for i in unread}
@@ -125,16 +124,6 @@ class Derivative(Composite):
             for g, x, needed in zip(gradients, inputs, rule.needs_grad, strict=True)
             if needed
         ]
-
-    def check(self) -> None:
-        """Raise now what running the rule is sure to raise, before compiled code can wrap it."""
-        op = self.rule.op
-        while isinstance(op, Mapped):
-            op = op.op
-        rules.check_differentiable(op, self.rule.needs_grad)
-        serving = {"backward"} if isinstance(self.rule, Pullback) else {"backward", "jvp"}
-        if not serving & op._plan.hooks:
-            op.backward(Context(op, (), ()))
 
 
 @functools.lru_cache(maxsize=512)

@@ -15,12 +15,12 @@ from ..core.spec import Spec
 from ..core.tensor import as_value
 from ..grad.batching import Axes, vmap
 from ..graph import Call, Graph, trace
-from .programs import Program
+from .composites import TapedComposite
 
 __all__: list[str] = []
 
 
-class Model(Program):
+class Model(TapedComposite):
     """A program of any ops, batched by batching each of them."""
 
     def batch(self, in_axes: Axes, *inputs: Array) -> tuple[Any, int]:

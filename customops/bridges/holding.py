@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import dis
-import functools
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -65,22 +63,6 @@ class Holding(Composite):
             _keeps_views.add(type(op))
             return (*outputs, states.MISSING)
         return (*outputs, states.hold(state, sum([x.nbytes for x in (*inputs, *outputs)])))
-
-
-def may_leave_state(op: UserFunction) -> bool:
-    """False if `forward` never mentions its ctx. Such an op needs no ticket."""
-    return op._plan.loops or _mentions_ctx(type(op).forward)
-
-
-@functools.lru_cache(maxsize=1024)
-def _mentions_ctx(forward: Callable[..., Any]) -> bool:
-    code = getattr(forward, "__code__", None)
-    if code is None or code.co_argcount < 2 or {"locals", "vars"} & set(code.co_names):
-        return True
-    name = code.co_varnames[1]
-    return name in code.co_cellvars or any(
-        name in hooks.as_tuple(instruction.argval) for instruction in dis.get_instructions(code)
-    )
 
 
 def _is_numpys(array: Array) -> bool:

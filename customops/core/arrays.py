@@ -29,13 +29,16 @@ def freeze(array: Any) -> Array:
     array = np.asarray(array)
     if is_frozen(array):
         return array
-    if 0 in array.strides and array.size > 1:
-        distinct = array[tuple(slice(None if stride else 1) for stride in array.strides)]
-        if distinct.size < array.size:
-            return np.broadcast_to(freeze(distinct), array.shape)
+    if 0 in array.strides and (part := distinct(array)).size < array.size:
+        return np.broadcast_to(freeze(part), array.shape)
     memory = array.view(_FrozenMemory).copy("K")
     memory.setflags(False)
     return memory.view(np.ndarray)
+
+
+def distinct(array: Array) -> Array:
+    """The smallest part of an array that broadcasts to it."""
+    return array[tuple(slice(None if stride else 1) for stride in array.strides)]
 
 
 def snapshot(array: Array) -> Array:

@@ -12,7 +12,7 @@ from .arrays import Array, read_only, writable
 from .context import Context
 from .errors import InputError, op_error
 from .spec import FLOATING
-from .tensor import Tensor, as_array, as_value, innermost_trace, stages, symbolic
+from .tensor import Tensor, as_array, as_value, has_data, innermost_trace, stages, symbolic
 
 if TYPE_CHECKING:
     from .function import UserFunction
@@ -26,7 +26,7 @@ _WEAK = (int, float, complex, dims.Dim)
 def call(op: UserFunction, /, *inputs: Any, **named: Any) -> Any:
     """Apply the op to arrays, scalars or Tensors. Returns one array or a tuple, as `forward`."""
     plan = op._plan
-    if op._sized and inputs and not any(map(_is_in_graph, inputs)):
+    if op._sized and inputs and all(map(has_data, inputs)):
         inputs = (_into_graph(as_value(inputs[0])), *inputs[1:])
     if plan.unary and len(inputs) == 1 and not (named or stages):
         x = inputs[0]  # the commonest call needs no preparation
@@ -44,21 +44,13 @@ def call(op: UserFunction, /, *inputs: Any, **named: Any) -> Any:
             ready = False
     # A differentiated Tensor is floating. Any other may be an integer that needs promoting.
     if not ready or not (trace is None or trace.differentiates):
-        inputs = prepare(op, _positional(op, inputs, named) if named else inputs)
+        inputs = prepare(op, positional(op, inputs, named) if named else inputs)
         trace = innermost_trace(inputs)
     if plan.fits_shapes:
         plan.layout(op, tuple([x.shape for x in inputs]))
 
     result = evaluate(op, inputs) if trace is None else trace.process(op, inputs)
     return result if isinstance(result, Tensor) else _released(result)
-
-
-def _is_in_graph(value: Any) -> bool:
-    if not isinstance(value, Tensor):
-        return False
-    return type(value._value) is not _ndarray and (
-        not isinstance(value._value, Tensor) or _is_in_graph(value._value)
-    )
 
 
 def _into_graph(value: Array) -> Array:
@@ -104,12 +96,11 @@ def prepare(op: UserFunction, inputs: Sequence[Any]) -> tuple[Array, ...]:
             except InputError as error:
                 raise op_error(InputError, op, "", f"{plan.describe(i)} {error}") from None
 
-    dtypes = [values[i].dtype for i in free if i not in weak]
-    partners = [dtype for dtype in dtypes if dtype.kind in FLOATING] or dtypes
+    partners = [values[i].dtype for i in free if i not in weak]
     for i in weak:
         x = values[i]
         is_size = isinstance(x, dims.Dim)
-        dtype = np.result_type(*(partners if i in free else ()), 0 if is_size else type(x)(0))
+        dtype = weak_dtype(int if is_size else type(x), partners if i in free else ())
         try:
             values[i] = symbolic(x, dtype) if is_size else np.array(x, dtype)
         except OverflowError:
@@ -122,7 +113,14 @@ def prepare(op: UserFunction, inputs: Sequence[Any]) -> tuple[Array, ...]:
     return tuple(values)
 
 
-def _positional(op: UserFunction, inputs: tuple[Any, ...], named: dict[str, Any]) -> list[Any]:
+def weak_dtype(kind: type, partners: Sequence[np.dtype[Any]]) -> np.dtype[Any]:
+    """The dtype of a Python number beside arrays. It follows the floating ones, if any."""
+    floating = [dtype for dtype in partners if dtype.kind in FLOATING]
+    return np.result_type(*floating or partners, kind(0))
+
+
+def positional(op: UserFunction, inputs: tuple[Any, ...], named: dict[str, Any]) -> list[Any]:
+    """A call's inputs, with those that were given by keyword in their places."""
     following = op._plan.names[len(inputs) :][: len(named)]
     if named.keys() != set(following):
         raise op_error(

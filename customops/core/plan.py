@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import functools
 import inspect
 import math
@@ -55,6 +56,7 @@ class Plan:
             raise DefinitionError("forward is missing. Define forward(self, ctx, *inputs).")
         self.names, self.fewest, self.rest = _parameters(cls.forward)
         self.most = math.inf if self.rest else len(self.names)
+        self._forward = cls.forward
 
         self.signature = None if op.signature is None else Signature.parse(op.signature)
         self.output_count = None
@@ -93,6 +95,11 @@ class Plan:
         )
         """Whether `backward` can be called with nothing arranged beforehand."""
         self._layouts: dict[tuple[dims.Shape, ...], Layout] = {}
+
+    @property
+    def uses_context(self) -> bool:
+        """False if a call has no use for a ctx in `forward`, and so cannot leave a state."""
+        return self.loops or _mentions_context(self._forward)
 
     def name(self, index: int) -> str:
         """The parameter of `forward` that receives an input."""
@@ -182,3 +189,15 @@ def _parameters(forward: Callable[..., Any]) -> tuple[tuple[str, ...], int, str 
         raise DefinitionError("forward must take self and ctx before its inputs.")
     inputs = positional[2:]
     return tuple(p.name for p in inputs), sum(p.default is p.empty for p in inputs), rest
+
+
+@functools.lru_cache(maxsize=1024)
+def _mentions_context(forward: Callable[..., Any]) -> bool:
+    code = getattr(forward, "__code__", None)
+    if code is None or code.co_argcount < 2 or {"locals", "vars", "eval"} & set(code.co_names):
+        return True
+    name = code.co_varnames[1]
+    operands = (instruction.argval for instruction in dis.get_instructions(code))
+    return name in code.co_cellvars or any(
+        name in operand if type(operand) is tuple else name == operand for operand in operands
+    )

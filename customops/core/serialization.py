@@ -222,7 +222,7 @@ def _dim(terms: Any) -> dims.Size:
             return dims.named(atom)
         if not all(type(argument) in (int, dims.Dim) for argument in atom[1:]):
             raise ValueError(f"{atom!r} is not a size.")
-        return dims.FUNCTIONS[atom[0]](*atom[1:])
+        return dims.algebra.FUNCTIONS[atom[0]](*atom[1:])
 
     if not all(type(term[0]) is int for term in terms):
         raise ValueError(f"{terms!r} is not a size.")

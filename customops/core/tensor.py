@@ -342,6 +342,15 @@ def innermost_trace(values: Iterable[object]) -> Trace | None:
     return trace
 
 
+def has_data(value: Any) -> bool:
+    """False for a Tensor under which lies a graph's node or another framework's tracer."""
+    if not isinstance(value, Tensor):
+        return True
+    while isinstance(value, Tensor):
+        value = value._value
+    return isinstance(value, np.ndarray)
+
+
 def as_array(value: Any) -> Array:
     """`value` as a plain numeric array. The error continues a sentence that names the value."""
     if type(value) is np.ndarray and value.dtype.kind in NUMERIC:

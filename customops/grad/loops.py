@@ -16,7 +16,7 @@ from ..core.registry import create, register
 from ..core.rows import Rows
 from ..core.spec import Spec
 from . import derivatives
-from .rules import Derivatives, select, spread
+from .rules import Derivatives, only
 
 __all__: list[str] = []
 
@@ -69,11 +69,11 @@ class Mapped(UserFunction):
         return hooks.forward_rows(self.op, ctx, self._rows(ctx))
 
     def backward(self, ctx: Context, *cotangents: Array) -> tuple[Array | None, ...]:
-        given = spread(select(cotangents, ctx.has_grad), ctx.has_grad)
+        given = only(cotangents, ctx.has_grad)
         return tuple(pull_rows(self.op, ctx, self._rows(ctx), given))
 
     def jvp(self, ctx: Context, *tangents: Array) -> tuple[Array | None, ...]:
-        given = spread(select(tangents, ctx.needs_grad), ctx.needs_grad)
+        given = only(tangents, ctx.needs_grad)
         return tuple(push_rows(self.op, ctx, self._rows(ctx), given, ctx.has_grad))
 
     def _rows(self, ctx: Context) -> Rows:

@@ -16,8 +16,8 @@ from ..core.function import UserFunction
 from ..core.registry import create, register
 from ..core.spec import Spec
 from ..core.tensor import full
-from . import batching, derivatives, forward, tape
-from .rules import Derivatives, select, spread
+from . import batching, derivatives, forward, loops, tape
+from .rules import Derivatives, check_differentiable, only, select, spread
 
 __all__: list[str] = []
 
@@ -37,15 +37,14 @@ class Composite(UserFunction):
 
     def backward(self, ctx: Context, *cotangents: Array) -> tuple[Array | None, ...]:
         with tape.Tape() as trace:
-            pairs = zip(ctx.inputs, ctx.needs_grad, strict=True)
-            inputs = [trace.watch(x) if needed else x for x, needed in pairs]
+            inputs = trace.watch_where(ctx.inputs, ctx.needs_grad)
             outputs = self.expand(*inputs)
-        seeds = spread(select(cotangents, ctx.has_grad), ctx.has_grad)
+        seeds = only(cotangents, ctx.has_grad)
         return tuple(trace.sweep(outputs, seeds, inputs, release=True))
 
     def jvp(self, ctx: Context, *tangents: Array) -> tuple[Array | None, ...]:
         with forward.Duals() as trace:
-            given = spread(select(tangents, ctx.needs_grad), ctx.needs_grad)
+            given = only(tangents, ctx.needs_grad)
             outputs = self.expand(*map(trace.wrap, ctx.inputs, given))
         wanted = select(outputs, ctx.has_grad)
         return tuple(spread([trace.tangent(y) for y in wanted], ctx.has_grad))
@@ -85,6 +84,16 @@ class Rule(Composite):
         """This op's inputs as the call's inputs, its outputs and the directions."""
         n, m = len(self.needs_grad), len(self.has_grad)
         return values[:n], values[n : n + m], values[n + m :]
+
+    def check_exists(self) -> None:
+        """Raise now what running the rule is sure to raise, before it is recorded or compiled."""
+        op = self.op
+        while isinstance(op, loops.Mapped):
+            op = op.op
+        check_differentiable(op, self.needs_grad)
+        serving = {"backward"} if isinstance(self, Pullback) else {"backward", "jvp"}
+        if not serving & op._plan.hooks:
+            op.backward(Context(op, (), ()))  # the default, which says that the hook is missing
 
     def infer_outputs(self, *specs: Spec) -> tuple[Spec, ...]:
         return tuple(self.sides(*self.split(specs)[:2])[1])

@@ -48,6 +48,11 @@ def select(values: Sequence[Any], mask: Sequence[bool]) -> list[Any]:
     return [value for value, flag in zip(values, mask, strict=True) if flag]
 
 
+def only(values: Sequence[Any], mask: Sequence[bool]) -> list[Any]:
+    """`values` with None where `mask` is false, such as for the zeros that a hook was given."""
+    return [value if flag else None for value, flag in zip(values, mask, strict=True)]
+
+
 def run_backward(op: UserFunction, ctx: Context, cotangents: Derivatives) -> list[Array | None]:
     """The checked gradient of each input that needs one, from the op's `backward`."""
     check_differentiable(op, ctx.needs_grad)

@@ -62,6 +62,9 @@ class Tape(Trace):
         self._nested |= isinstance(value, Tensor)
         return Taped(self, value, next(self._slots))
 
+    def watch_where(self, values: Sequence[Array], mask: Sequence[bool]) -> list[Array]:
+        return [self.watch(x) if flag else x for x, flag in zip(values, mask, strict=True)]
+
     def process(self, op: UserFunction, inputs: Sequence[Array]) -> Any:
         if not self.alive:
             self.check_alive()

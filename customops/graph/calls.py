@@ -15,6 +15,7 @@ from ..core.errors import InputError
 from ..core.registry import register
 from ..core.spec import FLOATING, Spec
 from ..grad import vmap
+from ..grad.rules import only
 from . import description, subgraphs
 from .building import trace
 from .expansion import Structured
@@ -75,11 +76,11 @@ class Call(GraphOp):
         return self.graph._runner.apply(inputs)
 
     def backward(self, ctx: Context, *cotangents: Array) -> tuple[Array | None, ...]:
-        given = subgraphs.given(cotangents, ctx.has_grad)
+        given = only(cotangents, ctx.has_grad)
         return tuple(subgraphs.pull(self.graph, ctx.inputs, ctx.needs_grad, given))
 
     def jvp(self, ctx: Context, *tangents: Array) -> tuple[Array | None, ...]:
-        given = subgraphs.given(tangents, ctx.needs_grad)
+        given = only(tangents, ctx.needs_grad)
         return tuple(subgraphs.push(self.graph, ctx.inputs, given, ctx.has_grad)[1])
 
     def batch(self, in_axes: tuple[int | None, ...], *inputs: Array) -> tuple[Any, int]:

@@ -1,4 +1,4 @@
-"""Calling a graph: checks and plans that are made once per input shape, and state."""
+"""Calling a graph: the checks and lowering that are done once per input shape, and state."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ Names = tuple[str, ...]
 Function = Callable[..., Sequence[Array]]
 
 
-class Plan:
+class Lowered:
     """The graph for one input shape, and the back end's function for it."""
 
     def __init__(self, graph: Graph, lower: Callable[[Graph], Function]) -> None:
@@ -52,29 +52,29 @@ class Runner:
         self._lower = Program if module is None else importlib.import_module(module).lower
         self._graph, self._state = graph, state
         self._variants: dict[tuple[Names, Names], Graph] = {}
-        self._plans: dict[Any, Plan] = {}
+        self._lowered: dict[Any, Lowered] = {}
 
     def variant(self, weights: Names = (), held: Names = ()) -> Graph:
-        """The pure graph, with symbolic sizes still. All its plans share its folded constants."""
+        """The pure graph, with symbolic sizes still. All shapes share its folded constants."""
         if (weights, held) not in self._variants:
             self._variants[weights, held] = optimizing.pure(self._graph, weights, held, self._state)
         return self._variants[weights, held]
 
-    def plan(self, values: Sequence[Any], weights: Names = (), held: Names = ()) -> Plan:
-        """The plan for the inputs, then the weights, then the variables: arrays or Specs."""
+    def lowered(self, values: Sequence[Any], weights: Names = (), held: Names = ()) -> Lowered:
+        """What runs for the inputs, then the weights, then the variables: arrays or Specs."""
         key = weights, held, *[(x.shape, x.dtype) for x in values]
-        plan = self._plans.get(key)
-        if plan is None:
+        found = self._lowered.get(key)
+        if found is None:
             self._check(values, weights, held)
             specs = [Spec.of(value) for value in values]
-            plan = Plan(optimizing.specialized(self.variant(weights, held), specs), self._lower)
-            if len(self._plans) >= _CACHED_SHAPES:
-                self._plans = dict(list(self._plans.items())[1:])
-            self._plans[key] = plan
-        return plan
+            found = Lowered(optimizing.specialized(self.variant(weights, held), specs), self._lower)
+            if len(self._lowered) >= _CACHED_SHAPES:
+                self._lowered = dict(list(self._lowered.items())[1:])
+            self._lowered[key] = found
+        return found
 
     def specialized(self, specs: Sequence[Spec]) -> Graph:
-        return self.plan(specs).graph
+        return self.lowered(specs).graph
 
     def _check(self, values: Sequence[Any], weights: Names, held: Names) -> None:
         graph = self._graph
@@ -108,7 +108,7 @@ class Runner:
     def apply(self, values: Sequence[Array], weights: Names = ()) -> Sequence[Array]:
         """The outputs for arrays or Tensors. They may be read-only, or the inputs themselves."""
         if not any(isinstance(x, Tensor) for x in values):
-            return [np.asarray(y) for y in self.plan(values, weights).run(*values)]
+            return [np.asarray(y) for y in self.lowered(values, weights).run(*values)]
         graph = self._graph
         if any(symbolic.GRAPHS.owns(symbolic.innermost(x)) for x in values):
             self._check(values, weights, ())
@@ -121,7 +121,7 @@ class Runner:
             given = {old: symbolic.handle(new) for old, new in self._exported_weights.items()}
             return interpret(graph, given | dict(zip(varying, values, strict=True)))
         if all(dims.is_static(x.shape) for x in values):
-            graph = self.plan(values, weights).graph
+            graph = self.lowered(values, weights).graph
         else:
             self._check(values, weights, ())
             graph = self.variant(weights)
@@ -239,7 +239,9 @@ class Compiled:
         with state._lock:
             held = tuple(key for key in ids if key in state._held)
             values += (state._held[key] for key in held)
-            outputs = [np.asarray(y) for y in self._runner.plan(values, names, held).run(*values)]
+            outputs = [
+                np.asarray(y) for y in self._runner.lowered(values, names, held).run(*values)
+            ]
             updated = dict(zip(ids, map(freeze, outputs[-len(ids) :]), strict=True))
             result = returned(outputs[: -len(ids)])
             state._held = updated

@@ -16,6 +16,8 @@ from ..core.registry import register
 from ..core.spec import Spec
 from ..core.tensor import Tensor, as_value, broadcast_to, full
 from ..grad import boundary, stop_gradient, vmap
+from ..grad.batching import Axes
+from ..grad.rules import only
 from ..grad.trees import Tree
 from . import subgraphs, symbolic
 from .building import trace
@@ -25,8 +27,6 @@ from .nodes import type_text
 from .subgraphs import NUMBERS, Stage, as_operands, lent
 
 __all__ = ["Cond", "cond"]
-
-InAxes = tuple[int | None, ...]
 
 
 def cond(
@@ -134,7 +134,7 @@ class Cond(GraphOp):
 
     def backward(self, ctx: Context, *cotangents: Array) -> tuple[Array | None, ...]:
         pred, *operands = ctx.inputs
-        given = subgraphs.given(cotangents, ctx.has_grad)
+        given = only(cotangents, ctx.has_grad)
 
         def pull(graph: Graph, xs: list[Array], gs: list[Array]) -> Any:
             return subgraphs.pull(graph, xs, ctx.needs_grad[1:], gs)
@@ -143,14 +143,14 @@ class Cond(GraphOp):
 
     def jvp(self, ctx: Context, *tangents: Array) -> tuple[Array | None, ...]:
         pred, *operands = ctx.inputs
-        given = subgraphs.given(tangents, ctx.needs_grad)[1:]
+        given = only(tangents, ctx.needs_grad)[1:]
 
         def push(graph: Graph, xs: list[Array], vs: list[Array]) -> Any:
             return subgraphs.push(graph, xs, vs, ctx.has_grad)[1]
 
         return tuple(self._choose(pred, push, operands, given))
 
-    def batch(self, in_axes: InAxes, pred: Array, *operands: Array) -> tuple[Any, int]:
+    def batch(self, in_axes: Axes, pred: Array, *operands: Array) -> tuple[Any, int]:
         axes = in_axes[1:]
         if in_axes[0] is None:
             return tuple(self._choose(pred, lambda g, xs: _mapped(g, axes, xs), operands)), 0
@@ -166,7 +166,7 @@ class Cond(GraphOp):
         return self._partitioned(pred, axes, operands, stacked), 0
 
     def _partitioned(
-        self, pred: Array, axes: InAxes, operands: Sequence[Array], specs: list[Spec]
+        self, pred: Array, axes: Axes, operands: Sequence[Array], specs: list[Spec]
     ) -> tuple[Array, ...]:
         """Each branch runs on its own examples."""
         groups = np.flatnonzero(pred), np.flatnonzero(~pred)
@@ -181,7 +181,7 @@ class Cond(GraphOp):
         return tuple(np.concatenate(pair)[order] for pair in zip(*parts, strict=True))
 
     def _masked(
-        self, pred: Array, axes: InAxes, operands: Sequence[Array], specs: list[Spec]
+        self, pred: Array, axes: Axes, operands: Sequence[Array], specs: list[Spec]
     ) -> tuple[Array, ...]:
         """For groups not yet known: a branch sees one of its examples in place of the rest."""
 
@@ -225,14 +225,14 @@ class Cond(GraphOp):
         yield cls(trace(lambda x, y: x * y * x, *specs), trace(lambda x, y: y - x * x, *specs))
 
 
-def _mapped(graph: Graph, axes: InAxes, xs: Sequence[Array], size: dims.Size = None) -> list[Array]:
+def _mapped(graph: Graph, axes: Axes, xs: Sequence[Array], size: dims.Size = None) -> list[Array]:
     """The graph's outputs for a batch. `size` is needed only if no operand is batched."""
     if 0 in axes:
         return vmap(lambda *row: list(subgraphs.apply(graph, row)), axes)(*xs)
     return [broadcast_to(y, (size, *y.shape)) for y in subgraphs.apply(graph, xs)]
 
 
-def _rows(operands: Sequence[Array], axes: InAxes, rows: Array) -> list[Array]:
+def _rows(operands: Sequence[Array], axes: Axes, rows: Array) -> list[Array]:
     return [x if axis is None else x[rows] for x, axis in zip(operands, axes, strict=True)]
 
 

@@ -24,6 +24,8 @@ from .sizes import Sizes, fits, learn, map_sizes, sizes_in, substituted
 if TYPE_CHECKING:
     from .graph import Graph
 
+from ..core.dims.solving import unbound
+
 __all__: list[str] = []
 
 _DATA = {"constant": "value", "size": "size", "read_value": "variable", "assign": "variable"}
@@ -183,7 +185,7 @@ class _Reader:
 
     def _resolved(self, value: Any) -> Any:
         for size in sizes_in(value):
-            if dims.unbound(size, self._sizes):
+            if unbound(size, self._sizes):
                 raise SerializationError(f"it uses the size {size}, which no earlier node has.")
         return substituted(value, self._sizes)
 

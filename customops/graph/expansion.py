@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ..core.arrays import Array
 from ..core.errors import HookError
@@ -32,7 +32,7 @@ class Structured(UserFunction):
 
 
 def traced_rule(trace: Recorder, rule: Rule, inputs: Sequence[Array]) -> tuple[Array, ...]:
-    _check_that_it_exists(rule)
+    rule.check_exists()
     if _loops(rule, inputs):
         return trace.record(rule, inputs)
     try:
@@ -47,17 +47,6 @@ def traced_rule(trace: Recorder, rule: Rule, inputs: Sequence[Array]) -> tuple[A
         return trace.record(rule, inputs)
     given = {id(x) for x in inputs}
     return tuple(y if id(y) in given else _derived(trace, y) for y in results)
-
-
-def _check_that_it_exists(rule: Rule) -> None:
-    op = rule.op
-    while isinstance(op, Mapped):
-        op = op.op
-    rules.check_differentiable(op, rule.needs_grad)
-    hooks = op._plan.hooks
-    if "backward" not in hooks and not (isinstance(rule, Pushforward) and "jvp" in hooks):
-        no_context: Any = None
-        op.backward(no_context)  # the default, which says that the hook is missing
 
 
 def _loops(rule: Rule, inputs: Sequence[Array]) -> bool:

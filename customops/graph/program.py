@@ -6,8 +6,6 @@ hooks directly. No source is generated, so no text in a graph can become code.
 
 from __future__ import annotations
 
-import dis
-import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +22,8 @@ from .sizes import learn, substituted
 
 if TYPE_CHECKING:
     from .graph import Graph
+
+from ..core.dims.solving import unbound
 
 __all__: list[str] = []
 
@@ -188,7 +188,7 @@ class Program:
 
 def _resolved(node: Node, sizes: dict[str, int]) -> tuple[UserFunction | None, Any]:
     for size in node.sizes:
-        if dims.unbound(size, sizes):
+        if unbound(size, sizes):
             raise ShapeError(f"{node!r} needs the size {size}, which the inputs do not determine.")
     return substituted((node.op, node.data), sizes)
 
@@ -232,9 +232,9 @@ def _forward(op: UserFunction, node: Node) -> Callable[..., Any]:
 
 
 def _needs_context(node: Node) -> bool:
-    """Whether a call needs the general path: its hook reads ctx, or may get a NumPy scalar."""
+    """Whether a call needs the general path: its hook uses ctx, or may get a NumPy scalar."""
     op: Any = node.op
-    return _reads_context(type(op).forward) or not all(arg.shape for arg in node.args)
+    return op._plan.uses_context or not all(arg.shape for arg in node.args)
 
 
 def _wide_step(
@@ -250,14 +250,3 @@ def _wide_step(
             r[slot] = None
 
     return step
-
-
-@functools.lru_cache(maxsize=1024)
-def _reads_context(forward: Callable[..., Any]) -> bool:
-    """Whether a `forward` mentions its ctx. Most do not, and one costs as much as a ufunc."""
-    code = getattr(forward, "__code__", None)
-    if code is None or code.co_argcount < 2 or {"locals", "vars", "eval"} & set(code.co_names):
-        return True
-    name = code.co_varnames[1]
-    mentioned = (i.argval for i in dis.get_instructions(code))
-    return any(name in m if type(m) is tuple else m == name for m in mentioned)

@@ -16,6 +16,7 @@ from ..core.registry import register
 from ..core.spec import Spec
 from ..core.tensor import Tensor, broadcast_to, full
 from ..grad import boundary, vmap
+from ..grad.rules import only
 from ..grad.trees import Tree
 from . import nodes, subgraphs, symbolic
 from .building import trace
@@ -229,8 +230,8 @@ class Scan(GraphOp):
         if not length:
             empty = [(y.shape, y.dtype) for y in self.infer_outputs(*ctx.specs)[n:]]
             return *init, *(np.empty([s if type(s) is int else 0 for s in a], b) for a, b in empty)
-        plan = subgraphs.adapted(self.body, specs)._runner.plan(specs)
-        run, static = plan.run, all(y.node.static for y in plan.graph.output_values)
+        body = subgraphs.adapted(self.body, specs)._runner.lowered(specs)
+        run, static = body.run, all(y.node.static for y in body.graph.output_values)
         carry, ys, firsts = init, None, []
         for i in range(length)[:: -1 if self.reverse else 1]:
             outputs = run(*carry, *[x[i, ...] for x in xs], *constants)
@@ -273,7 +274,7 @@ class Scan(GraphOp):
     def backward(self, ctx: Context, *cotangents: Array) -> tuple[Array | None, ...]:
         (init, xs, constants), n = self._split(ctx.inputs), self.carries
         needs, has = self._reached(ctx.needs_grad, ctx.has_grad)
-        given = subgraphs.given(cotangents, has)
+        given = only(cotangents, has)
         if not any(needs):
             return (None,) * len(needs)
 
@@ -289,7 +290,7 @@ class Scan(GraphOp):
 
         history = scan(remember, init, xs, reverse=self.reverse)[1]
         zeros = [full(Spec.of(x), 0) for x in constants]
-        start = given[:n], subgraphs.given(zeros, self._split(needs)[2])
+        start = given[:n], only(zeros, self._split(needs)[2])
         rows = history, xs, given[n:]
         (g_init, g_constants), g_xs = scan(step, start, rows, reverse=not self.reverse)
         return *g_init, *g_xs, *g_constants
@@ -297,7 +298,7 @@ class Scan(GraphOp):
     def jvp(self, ctx: Context, *tangents: Array) -> tuple[Array | None, ...]:
         (init, xs, constants), n = self._split(ctx.inputs), self.carries
         moving, wanted = self._reached(ctx.needs_grad, ctx.has_grad)
-        v_init, v_xs, v_constants = self._split(subgraphs.given(tangents, moving))
+        v_init, v_xs, v_constants = self._split(only(tangents, moving))
 
         def step(state: Any, row: Any) -> Any:
             (carry, v_carry), (x, v_x) = state, row

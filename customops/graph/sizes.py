@@ -13,6 +13,8 @@ from ..core.spec import Spec
 if TYPE_CHECKING:
     from .nodes import Node
 
+from ..core.dims.solving import solve
+
 __all__: list[str] = []
 
 Sizes = dict[str, Size]
@@ -85,7 +87,7 @@ def learn(declared: Iterable[Any], actual: Iterable[Any], sizes: Sizes) -> Sizes
         if type(size) is Dim and str(size) not in sizes
     ]
     for size, value in sorted(pairs, key=lambda pair: len(pair[0].names) + (not pair[0].name)):
-        dims.solve(size, value, sizes)
+        solve(size, value, sizes)
     return sizes
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ..core import dims
+from ..core.dims.solving import unbound
 from ..core.errors import InputError, ShapeError
 from . import nodes
 from .nodes import Node, Value, type_text
@@ -88,7 +89,7 @@ def _missing_sizes(body: list[Node], inputs: Sequence[Value]) -> set[str]:
         known = learn(inputs, inputs, {})
         for node in body:
             for size in node.sizes:
-                missing |= dims.unbound(size, known)
+                missing |= unbound(size, known)
             if not node.static:
                 learn(node.specs, node.specs, known)
     return missing

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..core import dims
 from ..core.arrays import Array, read_only
+from ..core.dims.solving import unbound
 from ..core.errors import InputError, TracingError, count
 from ..core.spec import FLOATING, Spec
 from ..core.tensor import Tensor, as_value, full
@@ -125,7 +126,7 @@ def inferred(graph: Graph, specs: Sequence[Spec]) -> tuple[Spec, ...]:
     sizes = learn(graph.input_values, specs, {})
 
     def outside(size: dims.Dim) -> dims.Size:
-        return dims.unknown() if dims.unbound(size, sizes) else dims.substitute(size, sizes)
+        return dims.unknown() if unbound(size, sizes) else dims.substitute(size, sizes)
 
     return tuple(map_sizes(value.spec, outside) for value in graph.output_values)
 
@@ -155,7 +156,7 @@ def pull(
 ) -> list[Array | None]:
     """The gradient of each input that needs one, and None for the others."""
     with tape.Tape() as trace:
-        watched = [trace.watch(x) if n else x for x, n in zip(inputs, needs_grad, strict=True)]
+        watched = trace.watch_where(inputs, needs_grad)
         outputs = apply(graph, watched)
     seeds = [
         g if g is None or g.shape == y.shape else g.reshape(y.shape)
@@ -183,8 +184,3 @@ def _filled(
         full(Spec.of(like), 0) if want and value is None else value
         for value, like, want in zip(found, likes, wanted, strict=True)
     ]
-
-
-def given(directions: Derivatives, mask: Sequence[bool]) -> list[Array | None]:
-    """A hook's tangents or cotangents, with None in place of the zeros that the engine put in."""
-    return [value if flag else None for value, flag in zip(directions, mask, strict=True)]

@@ -12,10 +12,10 @@ import numpy as np
 
 from ..core import dims, tensor
 from ..core.arrays import Array, snapshot
+from ..core.call import weak_dtype
 from ..core.dispatch import implements
 from ..core.errors import TracingError, registered_name
 from ..core.function import UserFunction
-from ..core.spec import FLOATING
 from ..core.tensor import Tensor, Trace
 from ..grad.rule_ops import Rule
 from . import expansion, nodes
@@ -159,11 +159,10 @@ def any_symbolic(values: Sequence[Any]) -> bool:
 
 def _promoted(op: UserFunction, inputs: Sequence[Array]) -> list[Array]:
     strong = [x.dtype for x in inputs if type(x) is not Weak]
-    partners = [dtype for dtype in strong if dtype.kind in FLOATING] or strong
     promoted = list(inputs)
     for i, x in enumerate(inputs):
         if type(x) is Weak and x.dtype != bool and not op._plan.domain(i).is_integer:
-            dtype = np.result_type(*partners, x.dtype.type(0).item())
+            dtype = weak_dtype(type(x.dtype.type(0).item()), strong)
             plain = Symbolic(x._trace, x._value)  # type: ignore[arg-type]
             promoted[i] = plain.astype(dtype, copy=False) if strong else plain
     return promoted

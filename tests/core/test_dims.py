@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import customops as co
 from customops.core import dims
+from customops.core.dims.solving import solve, unbound
 
 n, m = dims.named("n"), dims.named("m")
 
@@ -92,9 +93,9 @@ def test_broadcasting():
 )
 def test_solving_gives_what_follows(size, value, other, expected):
     values = {}
-    dims.solve(size, value, values)
-    assert not dims.unbound(other, values) and dims.substitute(other, values) == expected
-    assert dims.unbound(m, values) == {"m"}
+    solve(size, value, values)
+    assert not unbound(other, values) and dims.substitute(other, values) == expected
+    assert unbound(m, values) == {"m"}
 
 
 def test_a_product_cannot_grow_without_bound():

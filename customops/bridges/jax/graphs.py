@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from ...core.arrays import Array
+from ...core.arrays import Array, distinct
 from ...core.errors import TracingError
 from ...core.function import UserFunction
 from ...core.spec import Spec
@@ -30,8 +30,7 @@ Constant = Callable[[Array], Array]
 
 def embedded(data: Array) -> Array:
     """A constant as part of the program. A broadcast one stays as small as it is."""
-    distinct = data[tuple(slice(None if stride else 1) for stride in data.strides)]
-    return jnp.broadcast_to(cast(distinct, data.dtype), data.shape)
+    return jnp.broadcast_to(cast(distinct(data), data.dtype), data.shape)
 
 
 class Translator:
@@ -60,9 +59,9 @@ class Translator:
             if node.op is not None:
                 calls.require_known_sizes(node.op, node.specs, "JAX")
                 outputs = self.call(node.op, args)
-            elif node.op_name == "constant":
+            elif node.kind == "constant":
                 outputs = [self._constant(node.data)]
-            elif node.op_name == "size":
+            elif node.kind == "size":
                 raise TracingError(f"JAX needs each size beforehand, but {node.data} is unknown.")
             else:
                 outputs = args

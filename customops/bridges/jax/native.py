@@ -22,8 +22,8 @@ from ...grad.loops import Mapped
 from ...grad.primitives import sum_to
 from ...grad.rule_ops import Composite, Pullback, Rule
 from ...grad.rules import Derivatives, select, spread
+from ..composites import Narrowed
 from ..derivative import Derivative
-from ..programs import Narrowed
 from .functions import ONE_TRIANGLE, canonical, cast
 from .numpy_on_jax import JaxTrace, each, naming_the_call, over_rows
 

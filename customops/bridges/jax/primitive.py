@@ -22,9 +22,9 @@ from ...core.spec import Spec
 from ...grad.rule_ops import Pushforward
 from ...grad.rules import select, spread
 from .. import calls, states
+from ..composites import Narrowed
 from ..derivative import Derivative, derivative
 from ..holding import Holding
-from ..programs import Narrowed
 from . import sharding
 from .callback import call_host
 from .functions import canonical
@@ -90,7 +90,7 @@ def _compiled(*values: Array, op: UserFunction, mode: Mode) -> Sequence[Array]:
 
 def _staged(*values: Array, op: UserFunction, mode: Mode, on_cpu: bool) -> Sequence[Array]:
     if isinstance(op, Derivative):
-        op.check()
+        op.rule.check_exists()
     specs = _specs(op, values)
     if mode is not Mode.HOST:
         try:

@@ -11,6 +11,7 @@ import numpy as np
 
 from ...core import dims
 from ...core.dims import Dim, Size
+from ...core.dims.solving import unbound
 from ...core.errors import ShapeError
 from ...core.spec import Spec
 from ...graph.nodes import Value
@@ -44,7 +45,7 @@ class Measurer:
             self._axes[key] = name, axis
             return dims.named(key)
 
-        if any(dims.unbound(size, self._formulas) for value in values for size in value.shape):
+        if any(unbound(size, self._formulas) for value in values for size in value.shape):
             actual = [
                 Spec([axis_of(name, axis) for axis in range(len(value.shape))])
                 for value, name in zip(values, names, strict=True)
@@ -52,7 +53,7 @@ class Measurer:
             learn(values, actual, self._formulas)
 
     def scalar(self, size: Size, dtype: Any) -> Name:
-        if dims.unbound(size, self._formulas):
+        if unbound(size, self._formulas):
             raise ShapeError(f"the size {size} does not follow from the shapes of the inputs")
         result = self._size(dims.substitute(size, self._formulas))
         if dtype == np.int64:

@@ -1,8 +1,8 @@
-"""Sizes that are not known yet, and the arithmetic that shape inference does on them.
+"""Symbolic sizes and their arithmetic.
 
-A `Dim` is a polynomial with integer coefficients. Its variables are names, and applications of
-the functions that polynomials are not closed under (`//`, `min`, `max`, broadcasting). Every
-function here also takes plain ints and then returns plain ints.
+A `Dim` is a polynomial with integer coefficients. Its variables, the atoms, are names and
+applications of the functions that polynomials are not closed under (`//`, `min`, `max`,
+broadcasting).
 """
 
 from __future__ import annotations
@@ -10,29 +10,16 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from .dispatch import dispatch
-from .errors import ShapeError, TracingError
+from ..dispatch import dispatch
+from ..errors import ShapeError, TracingError
+from .text import atom_text, polynomial_text
 
-__all__ = [
-    "Dim",
-    "Shape",
-    "Size",
-    "as_operand",
-    "broadcast_shapes",
-    "compatible",
-    "is_static",
-    "maximum",
-    "minimum",
-    "named",
-    "substitute",
-    "unify",
-    "unknown",
-]
+__all__: list[str] = []
 
 # The static types are loose on purpose: hooks do arithmetic on sizes without caring which.
 Size: TypeAlias = Any
@@ -80,20 +67,20 @@ def _arithmetic(
 
 
 def _add(a: Size, b: Size, sign: int = 1) -> Size:
-    terms = dict(_terms(a))
-    for monomial, coefficient in _terms(b).items():
+    terms = dict(terms_of(a))
+    for monomial, coefficient in terms_of(b).items():
         terms[monomial] = terms.get(monomial, 0) + sign * coefficient
-    return _size(terms)
+    return from_terms(terms)
 
 
 def _multiply(a: Size, b: Size) -> Size:
-    if math.prod(sum(len(m) + 1 for m in _terms(size)) for size in (a, b)) > _MOST_FACTORS:
+    if math.prod(sum(len(m) + 1 for m in terms_of(size)) for size in (a, b)) > _MOST_FACTORS:
         raise ShapeError("a product of symbolic sizes has too many terms.")
     terms: Terms = {}
-    for (left, c), (right, d) in itertools.product(_terms(a).items(), _terms(b).items()):
-        monomial = tuple(sorted(left + right, key=_atom_text))
+    for (left, c), (right, d) in itertools.product(terms_of(a).items(), terms_of(b).items()):
+        monomial = tuple(sorted(left + right, key=atom_text))
         terms[monomial] = terms.get(monomial, 0) + c * d
-    return _size(terms)
+    return from_terms(terms)
 
 
 class Dim:
@@ -112,7 +99,7 @@ class Dim:
         self.names: frozenset[str] = frozenset(
             name for monomial in terms for atom in monomial for name in _atom_names(atom)
         )
-        self._text = _polynomial_text(terms)
+        self._text = polynomial_text(terms)
         self.name = self._text if self._text in self.names else None
         """The name, if this size is a bare name."""
         self.is_unknown = any(name.startswith(_UNKNOWN_PREFIX) for name in self.names)
@@ -207,30 +194,6 @@ def unknown() -> Dim:
     return named(f"{_UNKNOWN_PREFIX}{next(_unknown_ids)}")
 
 
-def is_static(shape: Iterable[Size]) -> bool:
-    """Whether every size is an int."""
-    return Dim not in map(type, shape)
-
-
-def compatible(a: Size | Sequence[Size], b: Size | Sequence[Size]) -> bool:
-    """Whether two sizes, or two shapes, may be equal once their names have values."""
-    if a is b:
-        return True
-    if isinstance(a, Sequence) and isinstance(b, Sequence):
-        return len(a) == len(b) and all(map(compatible, a, b))
-    difference: Size = operator.sub(a, b)
-    return isinstance(difference, Dim) or bool(difference == 0)
-
-
-def unify(a: Size, b: Size, what: str = "sizes") -> Size:
-    """The more informative of two sizes that have to be equal."""
-    if not compatible(a, b):
-        raise ShapeError(f"{what} must be equal, got {a} and {b}.")
-    if isinstance(a, Dim) and (not isinstance(b, Dim) or (a.is_unknown and not b.is_unknown)):
-        return b
-    return a
-
-
 def minimum(a: Size, b: Size) -> Size:
     """`min` for sizes."""
     if _never_negative(b - a):
@@ -245,90 +208,7 @@ def maximum(a: Size, b: Size) -> Size:
     return a if _never_negative(a - b) else _apply_symmetric("max", a, b)
 
 
-def broadcast_shapes(*shapes: Sequence[Size]) -> Shape:
-    """`np.broadcast_shapes` for shapes that may hold symbolic sizes."""
-    if len(shapes) == 1 or (len(shapes) == 2 and shapes[0] == shapes[1]):
-        return tuple(shapes[0])
-    result: list[Size] = []
-    for sizes in itertools.zip_longest(*map(reversed, shapes), fillvalue=1):
-        try:
-            result.append(_broadcast(*sizes))
-        except ShapeError:
-            listed = " and ".join(str(tuple(shape)) for shape in shapes)
-            raise ShapeError(f"shapes {listed} cannot be broadcast together.") from None
-    return tuple(reversed(result))
-
-
-def substitute(size: Size, values: Mapping[str, Size]) -> Size:
-    """`size` with some or all of its names replaced.
-
-    A key may also be the text of a part that `solve` could not take apart, such as `(n//2)`.
-    """
-    if not isinstance(size, Dim):
-        return size
-    if size._text in values:
-        return values[size._text]
-    if size.name:
-        return size
-    return sum(c * _product(monomial, values) for monomial, c in size.terms.items())
-
-
-def unbound(size: Size, values: Mapping[str, Size]) -> set[str]:
-    """The names in `size` that `substitute` would leave."""
-    if not isinstance(size, Dim) or size._text in values:
-        return set()
-    left = (atom for monomial in size.terms for atom in _open(monomial, values))
-    return {name for atom in left for name in _unbound_in(atom, values)}
-
-
-def solve(size: Size, value: Size, values: dict[str, Size]) -> None:
-    """Add to `values` what follows from `size == value`. Whether that holds is not checked."""
-    if not unbound(size, values):
-        return
-    pending = [monomial for monomial in size.terms if _open(monomial, values)]
-    if len(pending) == 1:
-        (monomial,) = pending
-        left = _open(monomial, values)
-        factor = size.terms[monomial] * _product(_without(monomial, left) or (), values)
-        rest = substitute(_size({m: c for m, c in size.terms.items() if m != monomial}), values)
-        if factor != 0:
-            solution = (value - rest) // factor
-            values[_product_text(left)] = solution if type(solution) is Dim else max(solution, 0)
-            return
-    values[size._text] = value
-
-
-def _unbound_in(atom: Atom, values: Mapping[str, Size]) -> set[str]:
-    if _atom_text(atom) in values:
-        return set()
-    if isinstance(atom, str):
-        return {atom}
-    return {name for argument in atom[1:] for name in unbound(argument, values)}
-
-
-def _open(monomial: tuple[Atom, ...], values: Mapping[str, Size]) -> tuple[Atom, ...]:
-    """The factors of a product that have no value, alone or together."""
-    left = tuple(atom for atom in monomial if _unbound_in(atom, values))
-    return () if len(left) > 1 and _product_text(left) in values else left
-
-
-def _product(monomial: tuple[Atom, ...], values: Mapping[str, Size]) -> Size:
-    result: Size = 1
-    if len(monomial) > 1:
-        left = tuple(atom for atom in monomial if _unbound_in(atom, values))
-        if len(left) > 1 and _product_text(left) in values:
-            result, monomial = values[_product_text(left)], _without(monomial, left) or ()
-    for atom in monomial:
-        if (text := _atom_text(atom)) in values:
-            result = result * values[text]
-        elif isinstance(atom, str):
-            result = result * named(atom)
-        else:
-            result = result * FUNCTIONS[atom[0]](*(substitute(x, values) for x in atom[1:]))
-    return result
-
-
-def _broadcast(*sizes: Size) -> Size:
+def broadcast(*sizes: Size) -> Size:
     distinct = [size for size in dict.fromkeys(sizes) if size != 1]
     distinct = [size for size in distinct if _capped(size) not in distinct]
     known = [size for size in distinct if not isinstance(size, Dim)]
@@ -341,7 +221,7 @@ def _broadcast(*sizes: Size) -> Size:
 
 def _capped(size: Size) -> Dim | tuple[()]:
     """The n of `min(n, k)` for an int k >= 1, which if it broadcasts against n at all gives n."""
-    match list(_terms(size).items()):
+    match list(terms_of(size).items()):
         case [((("min", a, b),), 1)]:
             cap, n = (a, b) if type(a) is int else (b, a)
             if type(cap) is int and cap >= 1:
@@ -357,32 +237,32 @@ def _floordiv(a: Size, b: Size) -> Size:
         return a // b
     if a == b:
         return 1
-    if len(_terms(b)) > 1:
-        return _size({(("//", a, b),): 1})
+    if len(terms_of(b)) > 1:
+        return from_terms({(("//", a, b),): 1})
     # (q * b + r) // b == q + r // b for any integer q: move the divisible terms out.
-    ((factors, divisor),) = _terms(b).items()
+    ((factors, divisor),) = terms_of(b).items()
     quotient: Terms = {}
-    for monomial, coefficient in _terms(a).items():
-        rest = _without(monomial, factors)
+    for monomial, coefficient in terms_of(a).items():
+        rest = without(monomial, factors)
         if rest is not None and (coefficient % divisor == 0 or not monomial):
             quotient[rest] = coefficient // divisor
-    whole = _size(quotient)
+    whole = from_terms(quotient)
     remainder = a - whole * b
     if remainder == 0 or not (isinstance(remainder, Dim) or factors):
         return whole
     if not factors and divisor > 0:  # (x // c + k) // b == (x + k * c) // (c * b) for c, b > 0
         offset = remainder.terms.get((), 0)
-        match list(_terms(remainder - offset).items()):
+        match list(terms_of(remainder - offset).items()):
             case [((("//", x, int() as c),), 1)] if c > 0:
                 return whole + (x + offset * c) // (c * b)
-    return whole + _size({(("//", remainder, b),): 1})
+    return whole + from_terms({(("//", remainder, b),): 1})
 
 
 FUNCTIONS: dict[str, Callable[..., Size]] = {
     "//": _floordiv,
     "min": minimum,
     "max": maximum,
-    "broadcast": _broadcast,
+    "broadcast": broadcast,
 }
 
 _ON_SIZES: dict[np.ufunc, Callable[..., Size]] = {
@@ -403,7 +283,7 @@ _ON_SIZES: dict[np.ufunc, Callable[..., Size]] = {
 }
 
 
-def _without(monomial: tuple[Atom, ...], factors: tuple[Atom, ...]) -> tuple[Atom, ...] | None:
+def without(monomial: tuple[Atom, ...], factors: tuple[Atom, ...]) -> tuple[Atom, ...] | None:
     rest = list(monomial)
     for factor in factors:
         if factor not in rest:
@@ -416,12 +296,12 @@ def _apply_symmetric(function: str, *sizes: Size) -> Size:
     """An associative, commutative and idempotent function, flattened so that it stays small."""
     arguments: set[Size] = set()
     for size in sizes:
-        match list(_terms(size).items()):
+        match list(terms_of(size).items()):
             case [((tuple() as atom,), 1)] if atom[0] == function:
                 arguments.update(atom[1:])
             case _:
                 arguments.add(size if isinstance(size, Dim) else int(size))
-    return _size({((function, *sorted(arguments, key=str)),): 1})
+    return from_terms({((function, *sorted(arguments, key=str)),): 1})
 
 
 def _never_negative(size: Size) -> bool:
@@ -432,7 +312,7 @@ def _never_negative(size: Size) -> bool:
 
     return all(
         coefficient >= 0 and all(map(atom_never_negative, monomial))
-        for monomial, coefficient in _terms(size).items()
+        for monomial, coefficient in terms_of(size).items()
     )
 
 
@@ -440,11 +320,11 @@ def _is_size(value: object) -> bool:
     return isinstance(value, Dim | int | np.integer)
 
 
-def _terms(size: Size) -> Terms:
+def terms_of(size: Size) -> Terms:
     return size.terms if isinstance(size, Dim) else {(): int(size)}
 
 
-def _size(terms: Terms) -> Size:
+def from_terms(terms: Terms) -> Size:
     terms = {monomial: coefficient for monomial, coefficient in terms.items() if coefficient}
     return Dim(terms) if any(terms) else terms.get((), 0)
 
@@ -453,26 +333,3 @@ def _atom_names(atom: Atom) -> Iterable[str]:
     if isinstance(atom, str):
         return (atom,)
     return (name for size in atom[1:] if isinstance(size, Dim) for name in size.names)
-
-
-def _atom_text(atom: Atom) -> str:
-    if isinstance(atom, str):
-        return atom
-    if atom[0] == "//":
-        a, b = (str(s) if not isinstance(s, Dim) or s.name else f"({s})" for s in atom[1:])
-        return f"({a}//{b})"
-    return f"{atom[0]}({', '.join(map(str, atom[1:]))})"
-
-
-def _product_text(monomial: tuple[Atom, ...]) -> str:
-    return "*".join(map(_atom_text, monomial))
-
-
-def _polynomial_text(terms: Terms) -> str:
-    products = {_product_text(monomial): c for monomial, c in terms.items()}
-    text = ""
-    for product in sorted(products, key=lambda product: (not product, product)):
-        coefficient = products[product]
-        factors = [str(abs(coefficient))] if abs(coefficient) != 1 or not product else []
-        text += (" - " if coefficient < 0 else " + ") + "*".join(filter(None, [*factors, product]))
-    return text[3:] if text.startswith(" + ") else "-" + text[3:]

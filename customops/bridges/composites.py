@@ -1,4 +1,4 @@
-"""Small programs of ops, each of which a framework calls as one op."""
+"""Ops made of other ops, each of which a framework calls as one op."""
 
 from __future__ import annotations
 
@@ -13,25 +13,24 @@ from ..core.context import Context
 from ..core.errors import hook_error
 from ..core.function import UserFunction
 from ..core.spec import Spec
-from ..core.tensor import Tensor
+from ..core.tensor import Tensor, has_data
 from ..grad.batching import Axes, vmap
 from ..grad.loops import Mapped
 from ..grad.rule_ops import Composite
-from ..grad.rules import select, spread
+from ..grad.rules import only
 from ..grad.tape import Tape
 
 __all__: list[str] = []
 
 
-class Program(Composite):
+class TapedComposite(Composite):
     """A composite whose state is its tape, so that a gradient does not run its ops again."""
 
     def forward(self, ctx: Context, *inputs: Array) -> tuple[Array, ...]:
         if not any(ctx.needs_grad):
             return self.expand(*inputs)
         with Tape() as tape:
-            pairs = zip(inputs, ctx.needs_grad, strict=True)
-            watched = [tape.watch(x) if needed else x for x, needed in pairs]
+            watched = tape.watch_where(inputs, ctx.needs_grad)
             outputs = self.expand(*watched)
         ctx.state = tape, watched, outputs
         return tuple(y._value if tape.owns(y) else y for y in outputs)
@@ -40,11 +39,11 @@ class Program(Composite):
         if ctx.higher_order:
             return super().backward(ctx, *cotangents)
         tape, watched, outputs = ctx.state
-        seeds = spread(select(cotangents, ctx.has_grad), ctx.has_grad)
+        seeds = only(cotangents, ctx.has_grad)
         return tuple(tape.sweep(outputs, seeds, watched, release=False))
 
 
-class Vmapped(Program):
+class Vmapped(TapedComposite):
     """`op` under `co.vmap`, for an op that has a `batch` hook."""
 
     op: UserFunction
@@ -58,7 +57,7 @@ class Vmapped(Program):
         return vmap(lambda *xs: hooks.as_tuple(bind(self.op, xs)), self.in_axes)(*inputs)
 
 
-class Narrowed(Program):
+class Narrowed(TapedComposite):
     """`op`, with its outputs in narrower dtypes, for a framework that lacks the wide ones."""
 
     op: UserFunction
@@ -70,7 +69,7 @@ class Narrowed(Program):
 
     def expand(self, *inputs: Array) -> tuple[Array, ...]:
         outputs = hooks.as_tuple(bind(self.op, inputs))
-        if all(map(_has_data, outputs)):
+        if all(map(has_data, outputs)):  # what JAX traced is narrow already
             specs = hooks.infer(self.op, [Spec.of(x) for x in inputs])
             hooks.check_against_specs(self.op, outputs, hooks.as_tuple(specs))
         pairs = zip(outputs, self.dtypes, strict=True)
@@ -80,10 +79,3 @@ class Narrowed(Program):
                 message = f"output {i} does not fit in {cast.dtype}. Turn on jax_enable_x64."
                 raise hook_error(self.op, "forward", message, "dtype")
         return narrow
-
-
-def _has_data(value: Array) -> bool:
-    """Whether a value was computed by NumPy. One that JAX traced is narrow already."""
-    while isinstance(value, Tensor):
-        value = value._value
-    return isinstance(value, np.ndarray)
