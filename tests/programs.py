@@ -34,6 +34,14 @@ def _jax_conv(x, w):
     return jax.lax.conv_general_dilated(x, w, (1,), [(1, 1)])
 
 
+def _jax_pool(x, start, function):
+    return jax.lax.reduce_window(x, start, function, (1, 1, 2), (1, 1, 2), "VALID")
+
+
+def _jax_layer_norm(x):
+    return (x - x.mean(-1, keepdims=True)) / jnp.sqrt(x.var(-1, keepdims=True) + 0.1)
+
+
 OURS = SimpleNamespace(
     np=np,
     special=co.ops.special,
@@ -44,7 +52,13 @@ OURS = SimpleNamespace(
     stop=co.stop_gradient,
     expm=co.ops.linalg.expm,
     conv=lambda x, w: co.ops.nn.conv(x, w, padding=1),
+    max_pool=lambda x: co.ops.nn.max_pool(x, 2),
+    avg_pool=lambda x: co.ops.nn.avg_pool(x, 2),
+    layer_norm=lambda x: co.ops.nn.layer_norm(x, x.shape[-1:], eps=0.1),
     softsign=Softsign(),
+    grad=co.grad,
+    jvp=co.jvp,
+    vmap=co.vmap,
 )
 JAX = SimpleNamespace(
     np=jnp,
@@ -56,6 +70,12 @@ JAX = SimpleNamespace(
     stop=jax.lax.stop_gradient,
     expm=jax.scipy.linalg.expm,
     conv=_jax_conv,
+    max_pool=lambda x: _jax_pool(x, -np.inf, jax.lax.max),
+    avg_pool=lambda x: _jax_pool(x, 0.0, jax.lax.add) / 2,
+    layer_norm=_jax_layer_norm,
+    grad=jax.grad,
+    jvp=jax.jvp,
+    vmap=jax.vmap,
     softsign=lambda x: x / jnp.sqrt(1 + jnp.sum(x * x, axis=-1, keepdims=True)),
 )
 
@@ -75,6 +95,15 @@ def _scanned(m, x, y):
         return m.np.tanh(carry + row) * y.mean(), carry * row
 
     return m.scan(step, x[0], x)[1]
+
+
+def _tall(m, x):
+    """Well-conditioned matrices with more rows than columns."""
+    return m.np.concatenate([_definite(m, x.mT), x], axis=-2)
+
+
+def _inner_loss(m, y):
+    return lambda v: m.np.sum(m.np.sin(v * y.mean()) * v)
 
 
 # Each step maps a library, two earlier values and an axis of the first to a new value.
@@ -140,11 +169,52 @@ STEPS = {
     "eigh": lambda m, x, y, a: m.np.linalg.eigh(_definite(m, x))[1] ** 2,
     "svdvals": lambda m, x, y, a: m.np.linalg.svdvals(_definite(m, x)),
     "expm": lambda m, x, y, a: m.expm(m.np.tanh(x @ x.mT)),
+    "det": lambda m, x, y, a: m.np.linalg.det(_definite(m, x) / 3),
+    "qr": lambda m, x, y, a: m.np.linalg.qr(_tall(m, x))[0] ** 2,
+    "svd": lambda m, x, y, a: m.np.linalg.svd(_tall(m, x), full_matrices=False)[2] ** 2,
+    "pinv": lambda m, x, y, a: m.np.linalg.pinv(_tall(m, x)),
+    "matrix power": lambda m, x, y, a: m.np.linalg.matrix_power(_definite(m, x) / 3, -2),
+    "norm": lambda m, x, y, a: m.np.linalg.norm(m.np.exp(x), axis=a),
+    "complex": lambda m, x, y, a: abs(m.np.exp(1j * x) + 2 + m.np.conj(1j * y)),
+    "complex product": lambda m, x, y, a: ((x + 1j) @ m.np.conj(x.mT * (1 - 2j))).imag,
+    "angle": lambda m, x, y, a: m.np.angle(1 + x * x + 1j * y),
+    "i0": lambda m, x, y, a: m.np.i0(x + 0.123),
+    "expit": lambda m, x, y, a: m.special.expit(x),
+    "log ndtr": lambda m, x, y, a: m.special.log_ndtr(x),
+    "log softmax": lambda m, x, y, a: m.nn.log_softmax(x, axis=a),
+    "relu": lambda m, x, y, a: m.nn.relu(x - 0.123),
+    "max pool": lambda m, x, y, a: m.max_pool(_ramp(x)),
+    "average pool": lambda m, x, y, a: m.avg_pool(x),
+    "layer norm": lambda m, x, y, a: m.layer_norm(x),
+    "average": lambda m, x, y, a: m.np.average(x, axis=a, weights=m.np.exp(x)),
+    "median": lambda m, x, y, a: m.np.median(_ramp(x), axis=a),
+    "flip": lambda m, x, y, a: m.np.flip(x, a),
+    "ravel": lambda m, x, y, a: x.ravel(),
+    "broadcast": lambda m, x, y, a: m.np.broadcast_to(y, x.shape),
+    "reflect": lambda m, x, y, a: m.np.pad(x, (0, 2), mode="reflect"),
+    "trace": lambda m, x, y, a: m.np.trace(x),
+    "dot": lambda m, x, y, a: m.np.dot(x, y),
+    "tensordot": lambda m, x, y, a: m.np.tensordot(x, y, (a, 0)),
+    "kron": lambda m, x, y, a: m.np.kron(x, y),
+    "convolve": lambda m, x, y, a: m.np.convolve(x, y),
+    "interp": lambda m, x, y, a: m.np.interp(
+        x, np.array([-1.1, 0.2, 0.9]), y.mean() * np.arange(3)
+    ),
+    "inner grad": lambda m, x, y, a: m.grad(_inner_loss(m, y))(x),
+    "inner jvp": lambda m, x, y, a: m.jvp(_inner_loss(m, y), (x,), (m.np.cos(x),))[1],
+    "inner vmap": lambda m, x, y, a: m.vmap(_inner_loss(m, y), a)(x),
     "stop": lambda m, x, y, a: x * m.stop(y),
     "user op": lambda m, x, y, a: m.softsign(x),
     "cond": lambda m, x, y, a: m.cond(y.sum() > 0.123, m.np.sin, lambda v: v * y.mean(), x),
     "scan": lambda m, x, y, a: _scanned(m, x, y),
 }
+
+NEED_NUMBERS = {
+    *("max", "sort", "take along", "max pool", "median"),
+    *("solve", "inverse", "cholesky", "slogdet", "eigh", "svdvals", "det", "qr", "svd", "pinv"),
+    "matrix power",
+}
+"""The steps that build a plain array from a size, which therefore cannot be a named one."""
 
 
 class Program(NamedTuple):
