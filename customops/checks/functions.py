@@ -13,7 +13,8 @@ from ..core.arrays import Array
 from ..core.call import bind
 from ..core.errors import InputError, label
 from ..core.function import UserFunction
-from ..core.tensor import Tensor, Trace
+from ..core.tensor import Tensor
+from ..core.traces import Trace
 from ..grad import boundary, vjp
 from ..grad.trees import Tree
 from . import snippets, verification

@@ -1,4 +1,4 @@
-"""Who may write to an array: read-only views for hooks, frozen copies, writable results."""
+"""Plain arrays: what passes for one, and who may write to it."""
 
 from __future__ import annotations
 
@@ -6,6 +6,9 @@ import weakref
 from typing import Any, TypeAlias
 
 import numpy as np
+
+from .errors import InputError, TracingError
+from .spec import NUMERIC
 
 __all__ = ["Array", "freeze"]
 
@@ -18,6 +21,35 @@ _copies: weakref.WeakValueDictionary[Any, Array] = weakref.WeakValueDictionary()
 
 class _FrozenMemory(np.ndarray[Any, Any]):
     """Owns memory that nothing writes to again. Only plain views of it are handed out."""
+
+
+def as_array(value: Any) -> Array:
+    """`value` as a plain numeric array. The error continues a sentence that names the value."""
+    if type(value) is np.ndarray and value.dtype.kind in NUMERIC:
+        return value
+    kind = type(value)
+    if isinstance(value, np.ndarray) and hasattr(value, "mask"):
+        raise InputError("is a masked array, whose mask would be lost. Use its filled().")
+    if getattr(value, "requires_grad", None) is True:
+        raise InputError(
+            "is a PyTorch tensor that requires a gradient, which would be lost. Pass it as an "
+            "input of co.to_torch(op), or use its detach()."
+        )
+    try:
+        array = np.asarray(value)
+    except TracingError:
+        raise
+    except (TypeError, ValueError, RuntimeError) as error:
+        framework = kind.__module__.partition(".")[0]
+        fix = f" Use co.to_{framework}(op)." if framework in ("jax", "torch") else ""
+        raise InputError(f"is a {kind.__name__} that is not an array: {error}{fix}") from None
+    if array.dtype.kind not in NUMERIC:
+        what = f"an array of {array.dtype}" if kind is np.ndarray else f"a {kind.__name__}"
+        fix = " Make a sparse matrix an attribute of an op." if hasattr(value, "nnz") else ""
+        if hasattr(value, "__dataclass_fields__"):
+            fix = " Transforms look inside tuples, lists, dicts and NamedTuples only."
+        raise InputError(f"is {'None' if value is None else what}, expected numbers.{fix}")
+    return array
 
 
 def freeze(array: Any) -> Array:

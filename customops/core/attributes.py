@@ -65,7 +65,7 @@ def frozen(value: Any) -> Any:
         return {key: frozen(item) for key, item in value.items()}
     if kind is np.ndarray:
         return freeze(value)
-    if isinstance(value, Tensor):
+    if isinstance(value, Tensor) or getattr(value, "requires_grad", None) is True:
         raise TracingError(
             "holds a Tensor, and no derivative can reach an attribute. Pass it as an input."
         )

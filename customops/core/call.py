@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from . import dims, hooks
-from .arrays import Array, read_only, writable
+from .arrays import Array, as_array, read_only, writable
 from .context import Context
 from .errors import InputError, op_error
 from .spec import FLOATING
-from .tensor import Tensor, as_array, as_value, has_data, innermost_trace, stages, symbolic
+from .tensor import Tensor, as_value, has_data, innermost_trace, symbolic
+from .traces import stages
 
 if TYPE_CHECKING:
     from .function import UserFunction

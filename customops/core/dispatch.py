@@ -98,6 +98,8 @@ def _find(function: Function) -> Function:
     if function not in _routes:
         providers.load_plugins()
         _resolve_names()
+    if function == np.add.at:
+        raise UnsupportedError("numpy.add.at writes into an array. Use a = co.at(a)[i].add(t).")
     if function not in _routes:
         raise UnsupportedError(
             f"{function_name(function)} has no implementation for Tensors, so its derivative is "

@@ -27,6 +27,8 @@ __all__ = ["UserFunction"]
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_SPELLINGS = {name.replace("_", ""): name for name in (*SETTINGS, *HOOKS)}
+
 
 def _default(hook: F) -> F:
     """Mark a hook as the one that an op gets when it writes none."""
@@ -77,6 +79,10 @@ class UserFunction(Record):
                         f"{'class setting' if name in SETTINGS else 'hook'}. To set that, drop "
                         f"the annotation ({name} = ...); otherwise rename the attribute."
                     )
+            for name in cls.__dict__.keys() - cls._fields.keys():
+                meant = _SPELLINGS.get(name.replace("_", "").replace("is", "iz"), name)
+                if meant != name and not name.startswith("_"):
+                    raise DefinitionError(f"{name!r} would be ignored. Did you mean {meant!r}?")
             if isinstance(cls.signature, str):
                 Signature.parse(cls.signature)
             if not hasattr(cls.keeps, "__get__"):

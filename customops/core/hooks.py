@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from . import dims
-from .arrays import Array, read_only
+from .arrays import Array, as_array, read_only
 from .context import Context
+from .dims import branching
 from .errors import InputError, TracingError, count, hook_error, locate, op_error
 from .rows import Rows
 from .spec import NUMERIC, Spec
-from .tensor import Tensor, as_array
+from .tensor import Tensor
 
 if TYPE_CHECKING:
     from .function import UserFunction
@@ -110,7 +111,8 @@ def can_infer(op: UserFunction) -> bool:
 def infer(op: UserFunction, specs: Sequence[Spec]) -> Any:
     """Call `infer_outputs`. Returns one Spec or a tuple."""
     try:
-        result = op.infer_outputs(*specs)
+        with branching.forbidden(False):  # a wrong branch here is caught when the op runs
+            result = op.infer_outputs(*specs)
     except Exception as error:
         locate(error, op, "infer_outputs")
         raise

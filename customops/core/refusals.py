@@ -36,9 +36,10 @@ class Refusals:
         self._trace.check_alive()
         raise TracingError(
             "A Tensor cannot become a NumPy array: that would drop its derivative. In place of "
-            "np.array([a, b]) use np.stack; of array.dot(t), array @ t; of table[t], "
-            "co.at(table)[t].get(); of array[i] = t, co.at(array)[i].set(t); and leave out "
-            "np.asarray. Make SciPy, sparse or C code an op (co.UserFunction). For a constant, "
+            "np.array([a, b]) use np.stack; of np.r_, np.hstack; of array.dot(t), array @ t; of "
+            "table[t], co.at(table)[t].get(); of array[i] = t, co.at(array)[i].set(t); and leave "
+            "out np.asarray. For SciPy's logsumexp, softmax, expm and solve_triangular, see "
+            "co.ops; make other SciPy, sparse or C code an op (co.UserFunction). For a constant, "
             "use co.stop_gradient(t)."
         )
 

@@ -1,95 +1,25 @@
-"""Tensors, which stand for arrays inside a transform, and the traces that they belong to."""
+"""Tensors, which stand for arrays inside a transform, and helpers that take either."""
 
 from __future__ import annotations
 
-import itertools
 import math
 import operator
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
-from . import dims
-from .arrays import Array
+from . import aliases, dims
+from .arrays import Array, as_array
 from .dispatch import dispatch
-from .errors import InputError, ShapeError, TracingError
+from .errors import InputError, TracingError
 from .refusals import Refusals
-from .spec import NUMERIC, Spec
+from .spec import Spec
+from .traces import Trace, stages
 
-if TYPE_CHECKING:
-    from .function import UserFunction
-
-__all__ = ["Tensor", "Trace"]
-
-_levels = itertools.count(1)
-
-
-class Trace:
-    """One run of one transform. Used as a context manager, it is dead once the block ends.
-
-    A call goes to the trace of the highest level among its inputs. That trace unwraps its own
-    Tensors, passes the call down with `bind`, and wraps the results. A trace that starts later
-    lies inside the ones that are still running, so a counter orders them without any global
-    stack, and threads need no coordination.
-    """
-
-    differentiates = False
-
-    def __init__(self) -> None:
-        self.level: float = next(_levels)
-        self.alive = True
-
-    def process(self, op: UserFunction, inputs: Sequence[Array]) -> Any:
-        """Apply `op`. Returns one value or a tuple, as `forward` does."""
-        raise NotImplementedError
-
-    def owns(self, value: object) -> bool:
-        return isinstance(value, Tensor) and value._trace is self
-
-    def check_alive(self) -> None:
-        if not self.alive:
-            raise TracingError(
-                "A Tensor was used after its transform had returned. It escaped through a list, "
-                "a global or an attribute. Return it from the function instead (has_aux=True), "
-                "or keep co.stop_gradient(x)."
-            )
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: Any) -> None:
-        self.alive = False
-        # NumPy reports `array[i] = tensor` as a vague ValueError on top of our explanation.
-        if type(error) is ValueError and isinstance(error.__cause__, TracingError):
-            raise TracingError(*error.__cause__.args).with_traceback(traceback) from None
-
-
-stages: dict[int, Trace] = {}
-"""By thread: the trace that is recording a function's body, such as a branch of `cond`.
-
-It also takes the calls on Tensors of older traces that the body closes over, which must be
-recorded and not run.
-"""
-
-
-class _Overwritten(Trace):
-    """Takes over the Tensors whose contents NumPy would have changed in place."""
-
-    def __init__(self) -> None:
-        self.level, self.alive = math.inf, False
-
-    def process(self, op: UserFunction, inputs: Sequence[Array]) -> Any:
-        self.check_alive()
-
-    def check_alive(self) -> None:
-        raise TracingError(
-            "A Tensor was used after an operator such as += was applied to it, or to a view of "
-            "it, under another name. In NumPy it would have changed; Tensors never do. Write "
-            "y = y + z in place of y += z."
-        )
+__all__ = ["Tensor"]
 
 
 def symbolic(value: dims.Dim | Array, dtype: Any) -> Array:
@@ -132,14 +62,22 @@ def _method(function: Callable[..., Any]) -> Any:
 
 
 def _operators(ufunc: Callable[..., Any]) -> tuple[Any, Any, Any]:
+    def operand(other: Any) -> Any:
+        if ufunc is np.multiply and isinstance(other, np.matrix):
+            raise InputError(
+                "* with an np.matrix is a matrix product in NumPy, but elementwise for a Tensor. "
+                "Use np.asarray(matrix), then @ or *."
+            )
+        return other
+
     def direct(self: Tensor, other: Any) -> Any:
-        return self._apply(ufunc, self, other)
+        return self._apply(ufunc, self, operand(other))
 
     def reflected(self: Tensor, other: Any) -> Any:
-        return self._apply(ufunc, other, self)
+        return self._apply(ufunc, operand(other), self)
 
     def in_place(self: Tensor, other: Any) -> Any:
-        return self._replaced_by(self._apply(ufunc, self, other))
+        return self._replaced_by(direct(self, other))
 
     return direct, reflected, in_place
 
@@ -151,14 +89,6 @@ def _equality(ufunc: np.ufunc) -> Any:
         return self._apply(ufunc, self, other)
 
     return compare
-
-
-_VIEWS = frozenset(
-    {operator.getitem, np.reshape, np.ravel, np.transpose, np.matrix_transpose, np.swapaxes}
-    | {np.moveaxis, np.squeeze, np.expand_dims, np.flip, np.real, np.imag, np.unstack}
-    | {np.split, np.array_split, np.hsplit, np.vsplit, np.dsplit}
-)
-"""The functions whose result shares memory with their first argument in NumPy."""
 
 
 class Tensor(Refusals):
@@ -203,9 +133,18 @@ class Tensor(Refusals):
     def _apply(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Every operator, method and NumPy function on a Tensor comes through here."""
         result = dispatch(function, *args, **kwargs)
-        if function in _VIEWS and not (function is operator.getitem and _is_fancy(args[1])):
+        if aliases.gives_views(function, args):
             for view in result if isinstance(result, list | tuple) else (result,):
-                self._add_alias(view)
+                if isinstance(view, Tensor):
+                    aliases.link(self, view)
+        return result
+
+    def _replaced_by(self, result: Array) -> Array:
+        """What an in-place operator returns."""
+        if not self.shape:  # NumPy's scalars are immutable too
+            return result
+        result = aliases.fitted(result, self)
+        aliases.retire(self, keep=[result])
         return result
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
@@ -265,7 +204,7 @@ class Tensor(Refusals):
         return self._apply(np.transpose, self, axes[0] if len(axes) == 1 else axes or None)
 
     def conjugate(self) -> Any:
-        return self._apply(np.conjugate if self.dtype.kind == "c" else np.copy, self)
+        return self._apply(np.conjugate, self) if self.dtype.kind == "c" else self
 
     conj = conjugate
 
@@ -301,35 +240,6 @@ class Tensor(Refusals):
         except TracingError:
             return f"Tensor(shape={self.shape}, {self.dtype})"
 
-    # `y += z` makes a new Tensor. That equals NumPy's result unless the old contents are read
-    # again, under another name or through a view, so exactly that is made an error.
-
-    def _add_alias(self, view: object) -> None:
-        if isinstance(view, Tensor) and view is not self and view.shape:
-            if not hasattr(self, "_aliases"):
-                self._aliases = [weakref.ref(self)]
-            self._aliases.append(weakref.ref(view))
-            view._aliases = self._aliases
-
-    def _replaced_by(self, result: Array) -> Array:
-        if not self.shape:  # NumPy's scalars are immutable too
-            return result
-        if not dims.compatible(result.shape, self.shape):
-            raise ShapeError(f"An in-place operator cannot turn {self.shape} into {result.shape}.")
-        if result.dtype != self.dtype:
-            if not np.can_cast(result.dtype, self.dtype, "same_kind"):
-                raise InputError(f"An in-place operator cannot put {result.dtype} in {self.dtype}.")
-            result = result.astype(self.dtype)
-        for reference in getattr(self, "_aliases", None) or [weakref.ref(self)]:
-            if (alias := reference()) is not None and alias is not result:
-                alias._trace = _Overwritten()
-        return result
-
-
-def _is_fancy(index: Any) -> bool:
-    items = index if isinstance(index, tuple) else (index,)
-    return any(isinstance(item, list | np.ndarray | Tensor) for item in items)
-
 
 def innermost_trace(values: Iterable[object]) -> Trace | None:
     trace = None
@@ -349,28 +259,6 @@ def has_data(value: Any) -> bool:
     while isinstance(value, Tensor):
         value = value._value
     return isinstance(value, np.ndarray)
-
-
-def as_array(value: Any) -> Array:
-    """`value` as a plain numeric array. The error continues a sentence that names the value."""
-    if type(value) is np.ndarray and value.dtype.kind in NUMERIC:
-        return value
-    kind = type(value)
-    if isinstance(value, np.ndarray) and hasattr(value, "mask"):
-        raise InputError("is a masked array, whose mask would be lost. Use its filled().")
-    try:
-        array = np.asarray(value)
-    except TracingError:
-        raise
-    except (TypeError, ValueError, RuntimeError) as error:
-        framework = kind.__module__.partition(".")[0]
-        fix = f" Use co.to_{framework}(op)." if framework in ("jax", "torch") else ""
-        raise InputError(f"is a {kind.__name__} that is not an array: {error}{fix}") from None
-    if array.dtype.kind not in NUMERIC:
-        what = f"an array of {array.dtype}" if kind is np.ndarray else f"a {kind.__name__}"
-        fix = " Make a sparse matrix an attribute of an op." if hasattr(value, "nnz") else ""
-        raise InputError(f"is {'None' if value is None else what}, expected numbers.{fix}")
-    return array
 
 
 def as_value(value: Any, what: str = "The argument") -> Array:

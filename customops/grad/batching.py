@@ -10,6 +10,7 @@ import numpy as np
 from ..core import dims, hooks
 from ..core.arrays import Array, read_only
 from ..core.call import bind
+from ..core.dims import branching
 from ..core.errors import (
     IndexingError,
     InputError,
@@ -22,7 +23,8 @@ from ..core.errors import (
 from ..core.function import UserFunction
 from ..core.signature import Layout
 from ..core.spec import Spec
-from ..core.tensor import Tensor, Trace, as_value, broadcast_to
+from ..core.tensor import Tensor, as_value, broadcast_to
+from ..core.traces import Trace
 from . import boundary, loops
 from .trees import Tree
 
@@ -127,7 +129,8 @@ def _by_hook(op: UserFunction, in_axes: Axes, values: Sequence[Array]) -> tuple[
     if op._plan.copies:
         arguments = [x if isinstance(x, Tensor) else np.array(x, order="C") for x in values]
     try:
-        ruled = op.batch(in_axes, *arguments)
+        with branching.forbidden():
+            ruled = op.batch(in_axes, *arguments)
     except TracingError:  # the rule is for plain arrays only, and the default is always right
         return None
     except Exception as error:

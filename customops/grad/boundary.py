@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from ..core import dims
-from ..core.arrays import Array, memory_of, owned_copy, read_only
+from ..core.arrays import Array, as_array, memory_of, owned_copy, read_only
 from ..core.errors import InputError, ShapeError
 from ..core.spec import FLOATING, Spec
-from ..core.tensor import Tensor, Trace, as_array, full
+from ..core.tensor import Tensor, full
+from ..core.traces import Trace
 from .trees import Tree
 
 __all__: list[str] = []

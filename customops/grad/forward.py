@@ -13,7 +13,8 @@ from ..core.errors import InputError, NotDifferentiableError
 from ..core.function import UserFunction
 from ..core.hooks import as_tuple
 from ..core.spec import FLOATING, Spec
-from ..core.tensor import Tensor, Trace
+from ..core.tensor import Tensor
+from ..core.traces import Trace
 from . import boundary, derivatives
 from .trees import Tree
 

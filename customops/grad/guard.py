@@ -14,7 +14,8 @@ from ..core.arrays import Array
 from ..core.call import bind
 from ..core.errors import TracingError
 from ..core.function import UserFunction
-from ..core.tensor import Tensor, Trace
+from ..core.tensor import Tensor
+from ..core.traces import Trace
 from .boundary import unwrapped
 
 __all__: list[str] = []

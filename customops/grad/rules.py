@@ -10,6 +10,7 @@ import numpy as np
 from ..core import dims
 from ..core.arrays import Array, read_only
 from ..core.context import Context, Types
+from ..core.dims import branching
 from ..core.errors import (
     CustomOpsError,
     NotDifferentiableError,
@@ -101,12 +102,25 @@ def checked_gradients(op: UserFunction, ctx: Context, result: Any) -> list[Array
         result = _one_each(op, "backward", result, len(types))
     gradients: list[Array | None] = []
     for g, needed, (shape, dtype) in zip(result, ctx.needs_grad, types, strict=True):
-        if g is None or not needed:
+        if not needed:
             g = None
+        elif g is None:
+            _check_zero_is_meant(op, len(gradients))
         elif type(g) is not np.ndarray or g.shape != shape or g.dtype != dtype:
             g = _cast(_fitted(op, ctx, len(gradients), g), dtype)
         gradients.append(g)
     return gradients
+
+
+def _check_zero_is_meant(op: UserFunction, index: int) -> None:
+    """For an input that is meant to be an integer, None says "no derivative" and not "zero"."""
+    if op._plan.domain(index).is_integer:
+        message = (
+            f"there is no gradient for {op._plan.describe(index)}, which is declared to hold "
+            "integers but got floats that are being differentiated. Return its gradient, or pass "
+            "it as integers or through co.stop_gradient."
+        )
+        raise op_error(NotDifferentiableError, op, "backward", message)
 
 
 def _call(op: UserFunction, hook: str, ctx: Context, given: Derivatives, types: Types) -> Any:
@@ -125,7 +139,7 @@ def _call(op: UserFunction, hook: str, ctx: Context, given: Derivatives, types: 
     try:
         if not ctx.higher_order:
             return getattr(op, hook)(ctx, *arguments)
-        with Guard() as guard:
+        with Guard() as guard, branching.forbidden():
             guarded = [None if value is None else Guarded(guard, value) for value in arguments]
             result = getattr(op, hook)(ctx, *guarded)
             if isinstance(result, tuple | list):

@@ -14,7 +14,8 @@ from ..core.errors import locate
 from ..core.function import UserFunction
 from ..core.hooks import as_tuple, kept_result, run_forward
 from ..core.spec import FLOATING
-from ..core.tensor import Tensor, Trace
+from ..core.tensor import Tensor
+from ..core.traces import Trace
 from . import derivatives, rules
 from .rules import Derivatives
 

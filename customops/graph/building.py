@@ -11,7 +11,8 @@ from ..core import dims
 from ..core.arrays import Array, freeze
 from ..core.errors import InputError, TracingError
 from ..core.spec import Spec
-from ..core.tensor import Tensor, Trace, as_value
+from ..core.tensor import Tensor, as_value
+from ..core.traces import Trace
 from ..grad import boundary
 from ..grad.trees import Tree
 from . import nodes, symbolic

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..core.errors import InputError, ShapeError, count
@@ -10,6 +10,7 @@ from ..core.function import UserFunction
 from ..core.hooks import as_tuple
 from ..core.spec import Spec
 from ..core.tensor import Tensor, as_value
+from ..grad.rule_ops import Rule
 from . import graph as graphs
 from . import nodes, structure
 from .nodes import Node, Value
@@ -84,7 +85,22 @@ def replaced(graph: Graph, replacements: Mapping[Any, Any]) -> Graph:
         if olds[0].node not in own:
             raise InputError(f"replace: {key!r} is not part of this graph.")
         table.update(pair for pair in _pairs(olds, new) if pair[0] != pair[1])
+    _check_not_differentiated(graph, table)
     return _Replacement(graph, own, table).result()
+
+
+def _check_not_differentiated(graph: Graph, olds: Iterable[Value]) -> None:
+    """A traced derivative is nodes of its own, which would go on describing the old op."""
+    later: set[Node] = set()
+    for node in graph.nodes:
+        if node.derived or isinstance(node.op, Rule) or any(a.node in later for a in node.args):
+            later.add(node)
+    for old in olds if later else ():
+        if old.node.args and old.node not in later:
+            raise InputError(
+                f"replace: the graph holds a traced derivative, which would not follow a change "
+                f"of {old.node!r}. Edit first, and then trace the derivative."
+            )
 
 
 def _pairs(olds: list[Value], new: Any) -> Iterator[tuple[Value, Value]]:

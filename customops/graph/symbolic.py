@@ -16,7 +16,8 @@ from ..core.call import weak_dtype
 from ..core.dispatch import implements
 from ..core.errors import TracingError, registered_name
 from ..core.function import UserFunction
-from ..core.tensor import Tensor, Trace
+from ..core.tensor import Tensor
+from ..core.traces import Trace, stages
 from ..grad.rule_ops import Rule
 from . import expansion, nodes
 
@@ -125,7 +126,7 @@ def handle(value: nodes.Value) -> Symbolic:
 
 def recorder() -> Recorder:
     """Where a new node goes: to the function body that is being recorded, if there is one."""
-    return tensor.stages.get(threading.get_ident(), GRAPHS)  # type: ignore[return-value]
+    return stages.get(threading.get_ident(), GRAPHS)  # type: ignore[return-value]
 
 
 @contextlib.contextmanager
@@ -134,9 +135,9 @@ def recording(trace: Recorder) -> Iterator[None]:
 
     def switch(to: Recorder) -> None:
         if to is GRAPHS:
-            tensor.stages.pop(threading.get_ident(), None)
+            stages.pop(threading.get_ident(), None)
         else:
-            tensor.stages[threading.get_ident()] = to
+            stages[threading.get_ident()] = to
 
     previous = recorder()
     switch(trace)

@@ -316,3 +316,15 @@ def test_without_the_private_probes_calls_take_the_general_way(monkeypatch):
     monkeypatch.setattr(internals, "_transforms_active", fallback)
     assert not internals.only_autograd_is_watching()
     np.testing.assert_allclose(by_backward(solved), zoo.solve_gradient(zoo.X, B.numpy()))
+
+
+def test_a_parameter_cannot_hide_in_a_closure_or_an_attribute():
+    class Scale(co.UserFunction):
+        w: object
+
+    w = torch.nn.Parameter(torch.ones(3))
+    with pytest.raises(co.TracingError, match="Pass it as an input"):
+        Scale(w)
+    with pytest.raises(co.InputError, match="requires a gradient"):
+        co.to_torch(lambda x: np.sum(x * w))(torch.ones(3, requires_grad=True))
+    assert co.create("multiply")(np.ones(3), w.detach()).sum() == 3

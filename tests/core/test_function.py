@@ -204,3 +204,16 @@ def test_a_tensor_cannot_reach_an_op_through_an_attribute_or_a_closure():
     ):
         with pytest.raises(co.TracingError, match="Pass it as an input"):
             co.grad(f)(2.0)
+
+
+@pytest.mark.parametrize(
+    ("name", "meant"),
+    [
+        ("non_differentiable", "nondifferentiable"),
+        ("vectorised", "vectorized"),
+        ("serialise", "serialize"),
+    ],
+)
+def test_a_misspelt_setting_or_hook_is_not_ignored(name, meant):
+    with pytest.raises(co.DefinitionError, match=meant):
+        type("Op", (co.UserFunction,), {name: ("w",)})

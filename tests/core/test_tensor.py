@@ -135,3 +135,33 @@ def test_a_tensor_prints_iterates_and_knows_its_size():
         return a * b * c
 
     np.testing.assert_array_equal(co.grad(f)(X), [6, 3, 2])
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        *(np.diagonal, np.diag, np.fliplr, np.rot90, np.atleast_3d, lambda y: y.conj()),
+        *(lambda y: np.broadcast_to(y, (3, 2, 2)), lambda y: np.einsum("ii->i", y)),
+        *(lambda y: np.einsum("ij->i", y), lambda y: np.diag(y[0]), lambda y: y[[0]]),
+    ],
+)
+def test_a_result_is_an_alias_exactly_where_numpy_gives_a_view(view):
+    def f(x):
+        y = x * 1
+        seen = view(y)
+        y *= 2
+        return seen.sum()
+
+    x = np.array([[1.0, 2], [3, 4]])
+    if np.shares_memory(view(x), x):
+        with pytest.raises(co.TracingError, match=r"\+="):
+            co.grad(f)(x)
+    else:
+        assert co.value_and_grad(f)(x)[0] == f(x)
+
+
+def test_the_star_of_a_numpy_matrix_is_refused():
+    a = scipy.sparse.csr_matrix([[1.0, 2], [3, 4]]).todense()
+    for f in (lambda x: np.sum(a * x), lambda x: np.sum(x * a)):
+        with pytest.raises(co.InputError, match="matrix product"):
+            co.grad(f)(np.eye(2))

@@ -202,3 +202,13 @@ def test_a_jacobian_reuses_the_state_of_one_forward():
     op = scale(lambda self, ctx, g: (np.asarray(g) * ctx.state, None), forward=forward, keeps=())
     np.testing.assert_array_equal(co.jacobian(op)(W, W), np.diag(W))
     assert len(calls) == 1
+
+
+def test_none_is_no_zero_for_floats_in_the_place_of_integers():
+    checks = co.Checks({"weight": co.domains.integers(0, 2)})
+    op = scale(lambda self, ctx, g: (g * ctx.inputs[1], None), checks=checks)
+    np.testing.assert_array_equal(co.grad(lambda x: np.sum(op(x, W)))(W), W)
+    with pytest.raises(co.NotDifferentiableError, match=r"'weight'.*integers"):
+        gradients(op, W, W)
+    given = scale(lambda self, ctx, g: (g * ctx.inputs[1], g * ctx.inputs[0]), checks=checks)
+    np.testing.assert_array_equal(gradients(given, 2 * W, W)[1], 2 * W)

@@ -302,3 +302,25 @@ def test_threads_can_trace_and_run_at_once():
     assert_allclose(
         [results[k] for k in range(1, 5)], [[k * k * np.sin(1)] * 5 for k in range(1, 5)]
     )
+
+
+@pytest.mark.parametrize(
+    "is_even", [lambda n: n % 2 == 0, lambda n: n not in (3, 5), lambda n: np.equal(n % 2, 0)]
+)
+@pytest.mark.parametrize("size", ["n", None])
+def test_a_backward_that_branches_on_a_size_is_right_at_every_size(is_even, size):
+    class ByParity(co.UserFunction):
+        signature = "(n)->()"
+
+        def forward(self, ctx, x):
+            return x @ x * (3 if is_even(len(x)) else 1)
+
+        def backward(self, ctx, g):
+            (x,) = ctx.inputs
+            return 2 * g * x * (3 if is_even(x.shape[0]) else 1)
+
+    gradient = co.trace(co.grad(ByParity()), co.Spec((size,)))
+    assert_array_equal(gradient(np.ones(4)), np.full(4, 6))
+    assert_array_equal(gradient(np.ones(3)), np.full(3, 2))
+    with pytest.raises(co.TracingError, match="not known until"):
+        co.trace(co.grad(lambda x: np.sum(co.grad(ByParity())(x))), co.Spec((size,)))

@@ -217,3 +217,15 @@ def test_a_wrong_replacement_names_the_cause(net):
     ]:
         with pytest.raises(co.InputError, match=message):
             net.replace(replacements)
+
+
+def test_an_op_whose_derivative_was_traced_is_not_replaced():
+    def step(x):
+        value, slope = co.value_and_grad(lambda x: co.named(np.sin(x), "h"))(x)
+        return value, co.named(np.tanh(slope), "clipped")
+
+    graph = co.trace(step, co.Spec(()))
+    with pytest.raises(co.InputError, match="Edit first"):
+        graph.replace({"h": Softplus()})
+    assert_allclose(graph.replace({"clipped": co.create("exp")})(2.0)[1], np.exp(np.cos(2.0)))
+    assert_allclose(graph.replace({"x": 2 * graph["x"]})(1.0), graph(2.0))

@@ -10,11 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ...core.arrays import Array
+from ...core.arrays import Array, as_array
 from ...core.errors import InputError, op_error
 from ...core.function import UserFunction
 from ...core.spec import Spec
-from ...core.tensor import as_array
 from .. import calls
 from ..graphs import Inlined, Model
 from .functions import canonical

@@ -19,24 +19,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ...core import hooks, tensor
+from ...core import aliases, hooks
 from ...core.arrays import Array
 from ...core.context import Context
 from ...core.dispatch import dispatch, function_name
 from ...core.errors import NotDifferentiableError, TracingError, UnsupportedError, locate, op_error
 from ...core.function import UserFunction
-from ...core.tensor import At, Tensor, Trace
+from ...core.tensor import At, Tensor
+from ...core.traces import Trace
 from ...grad.loops import Mapped
 from .functions import cast, counterpart
 
 __all__ = ["run_on_jax"]
 
-_VIEWS = tensor._VIEWS | {
-    *(np.array_split, np.hsplit, np.vsplit, np.dsplit, np.unstack, np.rollaxis, np.einsum),
-    *(np.atleast_1d, np.atleast_2d, np.atleast_3d, np.fliplr, np.flipud, np.rot90),
-    *(np.broadcast_to, np.diag, np.diagonal, np.linalg.diagonal, np.linalg.matrix_transpose),
-}
-"""The functions whose result may share memory with an argument in NumPy."""
 _WRITERS = frozenset({np.fill_diagonal, np.put, np.put_along_axis})
 
 
@@ -77,13 +72,11 @@ class OnJax(Tensor):
             return target
         if function is np.astype and not kwargs.get("copy", True) and result.dtype == self.dtype:
             return self
-        if function is operator.getitem:
-            if result.shape and not tensor._is_fancy(args[1]):
-                result._slice_of = self, args[1]
-                self._add_alias(result)
-        elif function in _VIEWS and len(tensors) == 1:
+        if aliases.gives_views(function, args):
             for view in _tensors(result):
-                self._add_alias(view)
+                aliases.link(self, view)
+            if function is operator.getitem and result.shape:
+                result._slice_of = self, args[1]
         return result
 
     def _like(self, value: Any) -> Any:
@@ -96,9 +89,7 @@ class OnJax(Tensor):
             whole, index = part._slice_of
             whole._value = counterpart(At.set)(whole._value, index, part._value)
             current.append(part := whole)
-        for reference in getattr(self, "_aliases", ()):
-            if (alias := reference()) is not None and not any(alias is x for x in current):
-                alias._trace = tensor._Overwritten()
+        aliases.retire(self, keep=current)
 
     def _replaced_by(self, result: Array) -> Array:
         if not self.shape or not isinstance(result, OnJax):
@@ -272,7 +263,7 @@ def naming_the_call(op: UserFunction, hook: str) -> Iterator[None]:
 
 
 _ENGINE = tuple(
-    os.path.join(os.path.dirname(os.path.dirname(tensor.__file__)), part, "")
+    os.path.join(os.path.dirname(os.path.dirname(hooks.__file__)), part, "")
     for part in ("core", "grad", "bridges")
 )
 

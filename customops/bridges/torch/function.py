@@ -12,9 +12,9 @@ import numpy as np
 import torch
 
 from ...core import hooks
+from ...core.arrays import as_array
 from ...core.errors import InputError, op_error
 from ...core.function import UserFunction
-from ...core.tensor import as_array
 from .. import calls
 from . import autograd, eager, internals, operators
 from .tensors import NUMPY_DTYPES, TORCH_DTYPES, device_of, infer

@@ -17,6 +17,7 @@ import numpy as np
 
 from ..dispatch import dispatch
 from ..errors import ShapeError, TracingError
+from . import branching
 from .text import atom_text, polynomial_text
 
 __all__: list[str] = []
@@ -114,11 +115,16 @@ class Dim:
         return hash(self._text)
 
     def __eq__(self, other: object) -> bool:
-        if isinstance(other, Dim):
-            return self.terms == other.terms
         if other is None:
             return self.is_unknown
-        return self._text == other if isinstance(other, str) else NotImplemented
+        if isinstance(other, str):
+            return self._text == other
+        if isinstance(other, Dim) and self.terms == other.terms:
+            return True
+        if not isinstance(other, Dim | int | float | np.number):
+            return NotImplemented
+        branching.check_comparison(self, other)
+        return False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Dim, (self.terms,)
@@ -148,6 +154,8 @@ class Dim:
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         sizes = [x[()] if type(x) is np.ndarray and not x.shape else x for x in args]
         if ufunc in _ON_SIZES and method == "__call__" and all(map(_is_size, sizes)):
+            if ufunc in (np.equal, np.not_equal) and sizes[0] is not sizes[1]:
+                branching.check_comparison(*sizes)
             return _ON_SIZES[ufunc](*(x if isinstance(x, Dim) else int(x) for x in sizes))
         operands = (as_operand(x) if isinstance(x, Dim) else x for x in args)
         return getattr(ufunc, method)(*operands, **kwargs)

@@ -19,7 +19,8 @@ from ....core.errors import registered_name
 from ....core.function import UserFunction
 from ....core.registry import is_builtin
 from ....core.spec import Spec
-from ....core.tensor import Tensor, Trace, as_value, broadcast_to, symbolic
+from ....core.tensor import Tensor, as_value, broadcast_to, symbolic
+from ....core.traces import Trace
 from ....grad import vmap
 from ....graph.nodes import Node
 from ....graph.symbolic import GRAPHS, handle
