@@ -118,6 +118,7 @@ def test_plugins_are_the_default_and_a_broken_one_fails(tmp_path):
         (["verify", "cli_raises.py"], "cli_raises.py:1: 1 / 0"),
         (["verify", "json"], "defines no op"),
         (["verify", "sin", "--html", "cli_empty.py"], "would overwrite"),
+        (["verify", "sin", "--html", "report", "--junit", "./report"], "two reports"),
         (["show", "nothing.here"], "No op is registered"),
         (["new", "1st"], "cannot name a package"),
         (["new", "json"], "would hide"),

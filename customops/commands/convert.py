@@ -3,10 +3,17 @@
 from __future__ import annotations
 
 import argparse
-from pathlib import Path
 from typing import Any
 
-from ..core.errors import InputError, UnknownOpError, UnsupportedError
+from ..core.errors import InputError, UnsupportedError
+from ._common import (
+    add_command,
+    add_graph_arguments,
+    check_output,
+    is_onnx,
+    load_graph,
+    write_output,
+)
 
 __all__ = ["add_commands"]
 
@@ -15,21 +22,10 @@ _LARGEST_MODEL = 2**31 - 1  # bytes in one protocol buffer
 
 def add_commands(subparsers: Any) -> None:
     summary = "convert between ONNX models and saved graphs"
-    parser = subparsers.add_parser(
-        "convert",
-        help=summary,
-        description="Convert between ONNX models and saved graphs. A name that ends in .onnx is "
-        "a model, and any other is a saved graph.",
-    )
-    parser.set_defaults(run=_convert)
-    parser.add_argument("source", metavar="SOURCE")
-    parser.add_argument("target", metavar="TARGET")
+    parser = add_command(subparsers, "convert", _convert, summary)
+    add_graph_arguments(parser, "SOURCE", limits=False)
     parser.add_argument(
-        "--ops",
-        action="append",
-        default=[],
-        metavar="MODULE",
-        help="a module or a .py file that registers ops or converters which the source needs",
+        "target", metavar="TARGET", help="a model if it ends in .onnx, and otherwise a saved graph"
     )
     parser.add_argument(
         "--keep",
@@ -40,37 +36,22 @@ def add_commands(subparsers: Any) -> None:
     )
 
 
-def _is_onnx(path: str) -> bool:
-    return Path(path).suffix.lower() == ".onnx"
-
-
 def _convert(arguments: argparse.Namespace) -> None:
     import customops as co
 
-    from ..graph.archives import replacing
-
-    source, target = arguments.source, arguments.target
-    if not (_is_onnx(source) or _is_onnx(target)):
+    source, target = arguments.file, arguments.target
+    if not (is_onnx(source) or is_onnx(target)):
         raise InputError(f"convert: one of {source!r} and {target!r} must end in .onnx.")
-    if arguments.keep and not _is_onnx(target):
+    if arguments.keep and not is_onnx(target):
         raise InputError("convert: --keep applies only when the target is an .onnx model.")
-    if arguments.ops:
-        from ..checks import targets
-
-        targets.resolve(arguments.ops)
-    try:
-        graph = co.from_onnx(source) if _is_onnx(source) else co.load(source)
-    except UnknownOpError as error:
-        error.add_note("Name the module or the .py file that registers it with --ops.")
-        raise
-    if not _is_onnx(target):
+    check_output(target, [source])
+    graph = load_graph(arguments)
+    if not is_onnx(target):
         co.save(graph, target)
         return
-    model = co.to_onnx(graph, keep=arguments.keep)
     if sum(weight.nbytes for weight in graph.weights.values()) > _LARGEST_MODEL:
         raise UnsupportedError(
             "convert: the weights exceed the 2 GB that one .onnx file holds. In Python, call "
             "onnx.save(co.to_onnx(graph), path, save_as_external_data=True)."
         )
-    with replacing(target) as stream:
-        stream.write(model.SerializeToString())
+    write_output(target, co.to_onnx(graph, keep=arguments.keep).SerializeToString())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import keyword
+import os
 import re
 import shlex
 import sys
@@ -12,6 +13,7 @@ from string import Template
 from typing import Any
 
 from ..core.errors import InputError
+from ._common import add_command
 
 __all__ = ["add_commands"]
 
@@ -134,15 +136,14 @@ _FILES = {
 
 
 def add_commands(subparsers: Any) -> None:
-    what = "write a plugin package with an op, its entry point, a test and a CI workflow"
-    parser = subparsers.add_parser("new", help=what, description=f"W{what[1:]}.")
+    summary = "write a plugin package with an op, its entry point, a test and a CI workflow"
+    parser = add_command(subparsers, "new", _new, summary)
     parser.add_argument("name", metavar="NAME", help="the folder to write, which names the package")
-    parser.set_defaults(run=_new)
 
 
 def _new(arguments: argparse.Namespace) -> None:
     root = Path(arguments.name)
-    project = root.resolve().name
+    project = os.path.basename(os.path.realpath(root))
     package = project.replace("-", "_").lower()
     if not re.fullmatch(r"[a-z](\w*[a-z0-9])?", package, re.ASCII) or keyword.iskeyword(package):
         raise InputError(

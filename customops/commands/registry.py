@@ -13,21 +13,20 @@ from ..core import providers, registry
 from ..core.attributes import REQUIRED
 from ..core.function import UserFunction
 from ..core.plan import HOOKS, SETTINGS
+from ._common import add_command
 
 __all__ = ["add_commands"]
 
 
 def add_commands(subparsers: Any) -> None:
-    what = "list the registered ops, built in and from plugins"
-    parser = subparsers.add_parser("list", help=what, description=f"{what.capitalize()}.")
+    summary = "list the registered ops, built in and from plugins"
+    parser = add_command(subparsers, "list", _list, summary)
     parser.add_argument("text", nargs="?", default="", help="only names that contain this")
     parser.add_argument("--plugins", action="store_true", help="leave out the built-in ops")
-    parser.set_defaults(run=_list)
 
-    what = "show an op's attributes, settings, hooks and documentation"
-    parser = subparsers.add_parser("show", help=what, description=f"{what.capitalize()}.")
+    summary = "show an op's attributes, settings, hooks and documentation"
+    parser = add_command(subparsers, "show", _show, summary)
     parser.add_argument("name", metavar="NAME", help="a registered name, a module or a .py file")
-    parser.set_defaults(run=_show)
 
 
 def _list(arguments: argparse.Namespace) -> None:

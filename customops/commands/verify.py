@@ -13,17 +13,15 @@ from typing import Any
 
 from ..core import providers
 from ..core.errors import InputError
+from ._common import add_command, check_output
 
 __all__ = ["add_commands"]
 
 
 def add_commands(subparsers: Any) -> None:
-    parser = subparsers.add_parser(
-        "verify",
-        help="check ops against finite differences and JAX",
-        description="Check ops against finite differences and JAX.",
-        epilog="Exits with 0 if every op passed, 1 if not, and 2 for a wrong call.",
-    )
+    summary = "check ops against finite differences and JAX"
+    parser = add_command(subparsers, "verify", _verify, summary)
+    parser.epilog = "Exits with 0 if every op passed, 1 if not, and 2 for a wrong call."
     add = parser.add_argument
     add(
         "targets",
@@ -58,7 +56,6 @@ def add_commands(subparsers: Any) -> None:
     add("--json", nargs="?", const="-", metavar="FILE", help="write JSON (without FILE: to stdout)")
     add("--junit", metavar="FILE", help="write JUnit XML")
     add("--html", metavar="FILE", help="write one self-contained page")
-    parser.set_defaults(run=_verify)
 
 
 def _verify(arguments: argparse.Namespace) -> int:
@@ -75,8 +72,7 @@ def _verify(arguments: argparse.Namespace) -> int:
         (arguments.html, html.page),
     ]
     outputs = [(path, render) for path, render in formats if path is not None]
-    for path, _ in outputs:
-        _prepare(path)
+    _prepare([path for path, _ in outputs if path != "-"])
 
     broken: list[Report] = []
     with contextlib.redirect_stdout(sys.stderr):  # what a target prints is no part of a report
@@ -116,15 +112,18 @@ def _verify(arguments: argparse.Namespace) -> int:
     return 0 if all(reports) else 1
 
 
-def _prepare(path: str) -> None:
-    """Refuse a report's path before the work is done, not after."""
-    if path == "-":
-        return
-    if path.endswith(".py") or Path(path).is_dir():
-        raise InputError(f"a report would overwrite {path!r}. Give the name of a file to write.")
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    if not os.access(path if Path(path).exists() else Path(path).parent, os.W_OK):
-        raise InputError(f"cannot write the report {path!r}: permission denied.")
+def _prepare(paths: list[str]) -> None:
+    """Refuse the reports' paths before the work is done, not after."""
+    taken = set()
+    for path in paths:
+        check_output(path)
+        file = Path(os.path.realpath(path))
+        if file in taken:
+            raise InputError(f"two reports would go to {path!r}. Give each a file of its own.")
+        taken.add(file)
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        if not os.access(path if Path(path).exists() else file.parent, os.W_OK):
+            raise InputError(f"cannot write the report {path!r}: permission denied.")
 
 
 def _number(kind: type, above: float, below: float | None) -> Callable[[str], Any]:

@@ -1,5 +1,8 @@
+import io
 import json
 import os
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -69,6 +72,9 @@ def test_run_prints_or_writes_a_single_array(capsys):
         ("run net.cops -i both.npz x=x.npy", "twice"),
         ("run net.cops -i x=ints.npy k=k=3.npy", "int64, expected float64"),
         ("run net.cops -i x=objects.npy", "file of numbers"),
+        ("run net.cops -i x=~no_such_user/x.npy", "~no_such_user/x.npy"),
+        ("run net.cops -i both.npz --ops no_such_module", "no_such_module"),
+        ("inspect net.onnx --max-bytes 10", "--max-bytes applies only to a saved graph"),
         ("run net.cops -i both.npz -o out.npy", "write a .npz"),
         ("run net.cops -i both.npz -o nowhere/out.npz", "nowhere/out.npz"),
     ],
@@ -76,3 +82,32 @@ def test_run_prints_or_writes_a_single_array(capsys):
 def test_a_wrong_call_exits_with_its_cause(command, message, capsys):
     assert main(command.split()) == 2
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "inspect net.cops --svg ./net.cops",
+        "run net.cops -i both.npz -o net.cops",
+        "run net.cops -i both.npz -o both.npz",
+        "run net.cops -i both.npz -o ops.py",
+        "convert net.onnx net.onnx",
+        "convert net.onnx ops.py",
+    ],
+)
+def test_an_output_replaces_neither_a_source_nor_code(command, capsys):
+    Path("ops.py").write_text("mine")
+    Path("net.onnx").write_text("mine")
+    target = Path(command.split()[-1])
+    before = target.read_bytes()
+    assert main(command.split()) == 2
+    assert "would overwrite" in capsys.readouterr().err
+    assert target.read_bytes() == before
+
+
+def test_a_name_that_the_terminal_cannot_encode(monkeypatch):
+    co.save(co.trace(lambda x: co.named(-x, "\xe9"), co.Spec(2)), "one.cops")
+    printed = io.BytesIO()
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(printed, "ascii"))
+    assert main(["inspect", "one.cops"]) == 0
+    assert rb"\xe9" in printed.getvalue()

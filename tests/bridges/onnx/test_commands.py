@@ -1,5 +1,8 @@
+import sys
+
 import numpy as np
 import onnx
+import pytest
 
 import customops as co
 from customops.cli import main
@@ -33,3 +36,15 @@ def test_a_failed_conversion_leaves_the_target(tmp_path, monkeypatch, capsys):
     assert "Unique node 'the_node'" in capsys.readouterr().err
     assert (tmp_path / "model.cops").read_text() == "earlier"
     assert main(["convert", "a.cops", "b.cops"]) == 2
+
+
+@pytest.mark.parametrize("ops", ["converters_by_path.py", "converters_by_name"])
+def test_ops_may_hold_only_converters(ops, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    name = ops.removesuffix(".py")
+    code = f"import customops as co\nco.onnx_converter({name!r})(lambda x: -x)"
+    (tmp_path / f"{name}.py").write_text(code)
+    onnx.save(single(name, X), "model.onnx")
+    assert main(["convert", "model.onnx", "model.cops", "--ops", ops]) == 0
+    assert_same(co.load("model.cops")(X), -X)
