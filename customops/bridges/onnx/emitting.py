@@ -21,7 +21,8 @@ from ...core.tensor import Tensor
 from ...graph import Call, Cond, Graph, Scan, subgraphs
 from ...graph.nodes import Node, Value
 from ...graph.symbolic import GRAPHS, Symbolic
-from . import files, protos, writers
+from . import protos, writers
+from .conventions import CODES, DOMAIN
 from .measuring import Measurer
 from .problems import Problems
 from .protos import Body, Name
@@ -77,7 +78,7 @@ class Emitter:
 
     def _emit(self, node: Node) -> None:
         for spec in node.specs:
-            if spec.dtype not in files.CODES:
+            if spec.dtype not in CODES:
                 raise UnsupportedError(f"ONNX has no dtype {spec.dtype}")
         args = [self._names[arg] for arg in node.args]
         if node.kind == "constant":
@@ -192,7 +193,7 @@ class Emitter:
                 'under; add @co.register("package.op")'
             )
         data = to_dict(op)
-        attributes = {**data, "state": json.dumps(data["state"]), "domain": files.DOMAIN}
+        attributes = {**data, "state": json.dumps(data["state"]), "domain": DOMAIN}
         return self._add(type(op).__name__, args, node, attributes)
 
 

@@ -13,7 +13,8 @@ from ...core.function import UserFunction
 from ...core.registry import get, is_builtin
 from ...graph import Graph
 from ...graph.symbolic import GRAPHS, recording
-from . import files, protos
+from . import protos
+from .conventions import DOMAIN
 from .emitting import Emitter
 from .problems import Problems
 from .protos import Body, Name
@@ -54,8 +55,8 @@ def to_onnx(graph: Graph, *, keep: bool | Iterable[Any] = ()) -> onnx.ModelProto
     )
     domains = protos.fill(model.graph, body, graph.name or "graph")
     model.opset_import.add(domain="", version=_OPSET)
-    if files.DOMAIN in domains:
-        model.opset_import.add(domain=files.DOMAIN, version=1)
+    if DOMAIN in domains:
+        model.opset_import.add(domain=DOMAIN, version=1)
     return model
 
 

@@ -12,6 +12,7 @@ from ...core.spec import Spec
 from ...graph import Graph, named, parameter
 from ...graph.symbolic import GRAPHS, recording
 from . import files, folding
+from .conventions import dtype_of
 from .problems import Problems
 from .scopes import Model, Scope
 
@@ -71,7 +72,7 @@ def _dtype(info: onnx.ValueInfoProto) -> Any:
     if kind != "tensor_type":
         raise UnsupportedError(f"a {kind.replace('_', ' ')} is not supported, only tensors")
     code = info.type.tensor_type.elem_type
-    return files.dtype_of(code) if code else None
+    return dtype_of(code) if code else None
 
 
 def _spec(info: onnx.ValueInfoProto, overrides: dict[str, Any]) -> Spec:

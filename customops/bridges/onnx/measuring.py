@@ -15,7 +15,7 @@ from ...core.errors import ShapeError
 from ...core.spec import Spec
 from ...graph.nodes import Value
 from ...graph.sizes import learn
-from . import files
+from .conventions import CODES
 from .protos import Body, Name
 
 __all__: list[str] = []
@@ -57,7 +57,7 @@ class Measurer:
         result = self._size(dims.substitute(size, self._formulas))
         if dtype == np.int64:
             return result
-        return self._body.add("Cast", [result], Spec((), dtype), to=files.CODES[dtype])
+        return self._body.add("Cast", [result], Spec((), dtype), to=CODES[dtype])
 
     def _size(self, size: Size) -> Name:
         if size not in self._emitted:

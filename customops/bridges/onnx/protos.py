@@ -14,7 +14,7 @@ from onnx import helper, numpy_helper
 from ...core.arrays import Array
 from ...core.dims import Dim
 from ...core.spec import Spec
-from . import files
+from .conventions import CODES
 
 __all__: list[str] = []
 
@@ -123,4 +123,4 @@ def _info(name: Name, with_names: bool) -> onnx.ValueInfoProto:
         (str(size) if with_names and not size.is_unknown else None) if type(size) is Dim else size
         for size in name.spec.shape
     ]
-    return helper.make_tensor_value_info(name.text, files.CODES[name.spec.dtype], shape)
+    return helper.make_tensor_value_info(name.text, CODES[name.spec.dtype], shape)

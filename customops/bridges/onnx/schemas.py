@@ -11,7 +11,7 @@ from onnx.defs import OpSchema
 from ...core.arrays import Array
 from ...core.errors import SerializationError, UnsupportedError
 from ...core.tensor import Tensor
-from . import files
+from .conventions import CODES, dtype_of
 
 __all__: list[str] = []
 
@@ -49,7 +49,7 @@ def check_attribute(schema: OpSchema, name: str, item: onnx.AttributeProto) -> N
     if item.type != int(expected):
         raise SerializationError(f"attribute {name!r} must be of type {expected.name}")
     if name in ("to", "dtype", "output_dtype", "output_datatype") and item.i:
-        files.dtype_of(item.i)
+        dtype_of(item.i)
 
 
 def check_node(schema: OpSchema, node: onnx.NodeProto, attributes: Mapping[str, Any]) -> None:
@@ -71,7 +71,7 @@ def output_dtypes(schema: OpSchema, inputs: Sequence[Array], count: int) -> list
         formal = schema.inputs[min(i, len(schema.inputs) - 1)]
         if not isinstance(x, Tensor) or not formal.is_homogeneous:
             continue
-        name = onnx.TensorProto.DataType.Name(files.CODES[x.dtype]).lower()
+        name = onnx.TensorProto.DataType.Name(CODES[x.dtype]).lower()
         if f"tensor({name})" not in allowed.get(formal.type_str, [formal.type_str]):
             raise SerializationError(f"input {formal.name} cannot be {x.dtype}")
         if bound.setdefault(formal.type_str, x.dtype) != x.dtype:
@@ -132,4 +132,4 @@ def _type(x: Array) -> onnx.TypeProto:
     if x is None:
         return onnx.TypeProto()
     shape = [size if isinstance(size, int) else str(size) for size in x.shape]
-    return onnx.helper.make_tensor_type_proto(files.CODES[x.dtype], shape)
+    return onnx.helper.make_tensor_type_proto(CODES[x.dtype], shape)

@@ -19,6 +19,7 @@ from ...grad import stop_gradient
 from ...graph import constant, named
 from ...graph.symbolic import Symbolic
 from . import converters, files, folding, schemas
+from .conventions import STOPS_GRADIENT
 from .problems import AlreadyReportedError, Problems
 
 __all__: list[str] = []
@@ -117,7 +118,7 @@ class Scope:
                 function = local or schemas.function(schema, node, attributes, inputs, self.opsets)
                 given = schemas.defaults(schema, function) | attributes
                 results = self._expanded(function, given, inputs, node, place)
-            if node.op_type == "Identity" and node.doc_string == files.STOPS_GRADIENT:
+            if node.op_type == "Identity" and node.doc_string == STOPS_GRADIENT:
                 results = stop_gradient(results)
             return _as_outputs(results, node)
 

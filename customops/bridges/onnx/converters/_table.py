@@ -20,7 +20,8 @@ from ....core.arrays import Array
 from ....core.errors import DefinitionError, UnsupportedError
 from ....core.function import UserFunction
 from ....core.serialization import from_dict
-from .. import files, schemas
+from .. import schemas
+from ..conventions import DOMAIN
 
 __all__ = ["Converter", "onnx_converter"]
 
@@ -104,7 +105,7 @@ def onnx_converter(op_type: str, domain: str = "") -> Callable[[F], F]:
 def find(domain: str, op_type: str) -> Converter | None:
     if (domain, op_type) in _USERS:
         return _USERS[domain, op_type]
-    if domain == files.DOMAIN:
+    if domain == DOMAIN:
         return _REGISTERED
     return None if domain else _STANDARD.get(op_type)
 

@@ -12,7 +12,7 @@ from ....core.arrays import Array
 from ....core.errors import UnsupportedError
 from ....core.tensor import broadcast_to
 from ....ops import nn, special
-from ..files import dtype_of
+from ..conventions import dtype_of
 from ..folding import known, literal
 from ._table import converts
 

@@ -10,7 +10,7 @@ from ....core.arrays import Array
 from ....core.errors import UnsupportedError
 from ....ops import nn
 from ....ops._common import along, checked_axis
-from ..files import dtype_of
+from ..conventions import dtype_of
 from ._table import converts
 from .reductions import root
 

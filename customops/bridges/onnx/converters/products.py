@@ -11,7 +11,7 @@ from ....core.errors import ShapeError
 from ....ops._common import along, checked_axis
 from ....ops.sizes import positions
 from ....ops.taking import take
-from ..files import dtype_of
+from ..conventions import dtype_of
 from ._table import converts
 
 __all__: list[str] = []

@@ -16,7 +16,7 @@ from ....ops import reshape
 from ....ops._common import arange, checked_axis
 from ....ops.joining import Split
 from ....ops.sizes import positions
-from ..files import dtype_of
+from ..conventions import dtype_of
 from ..folding import entries, shape_of, sizes
 from ._axes import with_axes
 from ._table import converts

@@ -9,7 +9,7 @@ import numpy as np
 
 from ....core.arrays import Array
 from ....core.spec import Spec
-from .. import files
+from ..conventions import CODES, STOPS_GRADIENT
 from ._table import cast, node, typed, wide, writes
 
 __all__: list[str] = []
@@ -181,12 +181,12 @@ def _imag(op: Any, out: Spec, x: Array) -> Array:
 
 @writes("stop_gradient")
 def _stop_gradient(op: Any, out: Spec, x: Array) -> Array:
-    return node("Identity", out, x, doc_string=files.STOPS_GRADIENT)
+    return node("Identity", out, x, doc_string=STOPS_GRADIENT)
 
 
 @writes("astype")
 def _astype(op: Any, out: Spec, x: Array) -> Array:
-    return x if x.dtype == out.dtype else node("Cast", out, x, to=files.CODES[out.dtype])
+    return x if x.dtype == out.dtype else node("Cast", out, x, to=CODES[out.dtype])
 
 
 @writes("round")
