@@ -17,12 +17,12 @@ from ._table import converts
 
 __all__: list[str] = []
 
-Body = Callable[..., list[Array]]
+Subgraph = Callable[..., list[Array]]
 _MOST_STEPS = 2**31 - 2  # exporters write more for a loop that only its condition ends
 
 
 @converts("If")
-def _if(condition: Array, *, then_branch: Body, else_branch: Body) -> list[Array]:
+def _if(condition: Array, *, then_branch: Subgraph, else_branch: Subgraph) -> list[Array]:
     """A condition that is known, as one on sizes often is, leaves only its branch."""
     if (decided := known(condition)) is not None:
         return then_branch() if decided[0] else else_branch()
@@ -40,7 +40,7 @@ def _if(condition: Array, *, then_branch: Body, else_branch: Body) -> list[Array
 def _scan(
     *inputs: Array,
     opset: int,
-    body: Body,
+    body: Subgraph,
     num_scan_inputs: int,
     scan_input_axes: Sequence[int] = (),
     scan_input_directions: Sequence[int] = (),
@@ -69,7 +69,9 @@ def _scan(
 
 
 @converts("Loop")
-def _loop(limit: Array = None, condition: Array = None, *initial: Array, body: Body) -> list[Array]:
+def _loop(
+    limit: Array = None, condition: Array = None, *initial: Array, body: Subgraph
+) -> list[Array]:
     """A scan over all the steps that are allowed, which skips the body once the loop has ended."""
     if limit is None or (known(limit) or [0])[0] > _MOST_STEPS:
         raise UnsupportedError("a Loop without a trip count is not supported")

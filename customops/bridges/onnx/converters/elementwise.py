@@ -64,7 +64,6 @@ _PLAIN: dict[str, Callable[..., Array]] = {
     "BitwiseXor": np.bitwise_xor,
     "BitwiseNot": np.invert,
     "Identity": lambda x: x,
-    "Softplus": lambda x: np.logaddexp(x, 0),
     "Sum": lambda *xs: functools.reduce(np.add, xs),
     "Max": lambda *xs: functools.reduce(np.maximum, xs),
     "Min": lambda *xs: functools.reduce(np.minimum, xs),
@@ -128,6 +127,11 @@ def _clip(x: Array, min: Any = None, max: Any = None) -> Array:
 # taken, which would make their gradients NaN.
 
 
+@converts("Softplus")
+def softplus(x: Array) -> Array:
+    return np.logaddexp(x, 0)
+
+
 @converts("Elu")
 def elu(x: Array, *, alpha: float = 1.0) -> Array:
     return np.where(x > 0, x, alpha * np.expm1(np.where(x > 0, 0, x)))
@@ -144,7 +148,7 @@ def _celu(x: Array, *, alpha: float = 1.0) -> Array:
 
 
 @converts("LeakyRelu", "PRelu")
-def _leaky_relu(x: Array, alpha: Any = 0.01) -> Array:
+def leaky_relu(x: Array, alpha: Any = 0.01) -> Array:
     return np.where(x > 0, x, alpha * x)
 
 

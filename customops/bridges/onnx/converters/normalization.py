@@ -11,8 +11,8 @@ from ....core.errors import UnsupportedError
 from ....ops import nn
 from ....ops._common import along, checked_axis
 from ..conventions import dtype_of
+from ..formulas import at_least_single, root, standardized
 from ._table import converts
-from .reductions import root
 
 __all__: list[str] = []
 
@@ -45,8 +45,7 @@ def _batch_normalization(
 
 @converts("InstanceNormalization")
 def _instance_normalization(x: Array, scale: Array, bias: Array, *, epsilon: float = 1e-5) -> Array:
-    wide = x.astype(np.promote_types(x.dtype, np.float32), copy=False)
-    z, _, _ = _standardized(wide, tuple(range(2, x.ndim)), epsilon)
+    z, _, _ = standardized(x, tuple(range(2, x.ndim)), epsilon)
     return z * along(scale, 1, x.ndim) + along(bias, 1, x.ndim)
 
 
@@ -67,17 +66,9 @@ def _layer_normalization(
     shape = x.shape[axis:]
     if outputs == 1 and all(v is None or v.shape == shape for v in (scale, bias)):
         return nn.layer_norm(wide, shape, scale, bias, epsilon)
-    z, mean, inverse = _standardized(wide, tuple(range(axis, x.ndim)), epsilon)
+    z, mean, inverse = standardized(wide, tuple(range(axis, x.ndim)), epsilon)
     y = z * scale if bias is None else z * scale + bias
     return y, mean.astype(stash, copy=False), inverse.astype(stash, copy=False)
-
-
-def _standardized(x: Array, axes: tuple[int, ...], epsilon: float) -> tuple[Array, Array, Array]:
-    """`x` with mean 0 and variance 1, its mean, and the inverse of its standard deviation."""
-    mean = np.mean(x, axes, keepdims=True)
-    centred = x - mean
-    inverse = 1 / np.sqrt(np.mean(np.square(centred), axes, keepdims=True) + epsilon)
-    return centred * inverse, mean, inverse
 
 
 @converts("LpNormalization")
@@ -88,7 +79,7 @@ def _lp_normalization(x: Array, *, axis: int = -1, p: Literal[1, 2] = 2) -> Arra
 
 @converts("LRN")
 def _lrn(x: Array, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Any:
-    x, rest = x.astype(np.promote_types(x.dtype, np.float32), copy=False), x.ndim - 2
+    x, rest = at_least_single(x), x.ndim - 2
     padding = ((size - 1) // 2, size // 2), *[(0, 0)] * rest
     means = nn.avg_pool(np.square(x)[:, None], (size, *[1] * rest), 1, padding)[:, 0]
     return x / (bias + alpha * means) ** beta

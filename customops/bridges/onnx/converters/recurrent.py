@@ -15,7 +15,7 @@ from ....ops import nn, rnn, special
 from ....ops._common import full
 from ....ops.sizes import positions
 from ._table import converts
-from .elementwise import elu
+from .elementwise import elu, leaky_relu, softplus
 from .indexing import reverse_sequence
 
 __all__: list[str] = []
@@ -31,8 +31,8 @@ _ACTIVATIONS: dict[str, tuple[Any, ...]] = {
     "tanh": (np.tanh,),
     "sigmoid": (special.expit,),
     "softsign": (lambda x: x / (1 + np.abs(x)),),
-    "softplus": (lambda x: np.logaddexp(x, 0),),
-    "leakyrelu": (lambda x, a: np.where(x > 0, x, a * x), 0.01),
+    "softplus": (softplus,),
+    "leakyrelu": (leaky_relu, 0.01),
     "thresholdedrelu": (lambda x, a: np.where(x > a, x, 0), 1.0),
     "elu": (lambda x, a: elu(x, alpha=a), 1.0),
     "affine": (lambda x, a, b: a * x + b, 1.0, 0.0),

@@ -15,6 +15,7 @@ from ....ops._common import along, checked_axis, sliced
 from ....ops.reductions import Sum
 from ....ops.sizes import count, positions
 from ..folding import entries, sizes
+from ..formulas import at_least_single, limits, root
 from ._axes import with_axes
 from ._table import converts
 from .shapes import flatten
@@ -22,26 +23,22 @@ from .shapes import flatten
 __all__: list[str] = []
 
 
-def _extreme(function: Callable[..., Array], sign: int) -> Callable[..., Array]:
+def _extreme(function: Callable[..., Array]) -> Callable[..., Array]:
     """`np.max` or `np.min`, with ONNX's result for no entries: the value that loses to all."""
 
     def reduce(x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
         if all(x.shape[axis] != 0 for axis in axes):
             return function(x, axes, keepdims=keepdims)
-        loser: Any = -sign * np.inf if x.dtype.kind == "f" else sign < 0
-        if x.dtype.kind in "iu":
-            loser = np.iinfo(x.dtype).min if sign > 0 else np.iinfo(x.dtype).max
-        return function(x, axes, keepdims=keepdims, initial=loser)
+        lowest, highest = limits(x.dtype)
+        return function(
+            x, axes, keepdims=keepdims, initial=lowest if function is np.max else highest
+        )
 
     return reduce
 
 
-_max = _extreme(np.max, 1)
-
-
 def _log_sum_exp(x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
-    wide = x.astype(np.promote_types(x.dtype, np.float32), copy=False)
-    return special.logsumexp(wide, axes, keepdims=keepdims) if axes else x
+    return special.logsumexp(at_least_single(x), axes, keepdims=keepdims) if axes else x
 
 
 @converts("Log")
@@ -54,20 +51,12 @@ def _log(x: Array) -> Array:
     return np.log(x)
 
 
-def root(total: Array, p: float = 2) -> Array:
-    """The p-th root of a sum of powers. At zero it has slope 0, as a norm has in PyTorch."""
-    if p == 1:
-        return total
-    safe = np.where(total == 0, 1, total)
-    return np.where(total == 0, 0, np.sqrt(safe) if p == 2 else safe ** (1 / p))
-
-
 _REDUCTIONS: dict[str, Callable[..., Array]] = {
     "ReduceSum": lambda x, axes, keep: np.sum(x, axes, keepdims=keep),
     "ReduceProd": lambda x, axes, keep: np.prod(x, axes, keepdims=keep),
     "ReduceMean": lambda x, axes, keep: np.mean(x, axes, keepdims=keep),
-    "ReduceMax": _max,
-    "ReduceMin": _extreme(np.min, -1),
+    "ReduceMax": _extreme(np.max),
+    "ReduceMin": _extreme(np.min),
     "ReduceL1": lambda x, axes, keep: np.sum(np.abs(x), axes, keepdims=keep),
     "ReduceL2": lambda x, axes, keep: root(np.sum(x * x, axes, keepdims=keep)),
     "ReduceSumSquare": lambda x, axes, keep: np.sum(x * x, axes, keepdims=keep),

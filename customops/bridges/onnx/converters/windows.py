@@ -14,27 +14,29 @@ from ....core.errors import ShapeError, UnsupportedError
 from ....core.tensor import At
 from ....ops import nn
 from ....ops._common import along, arange, full
+from ....ops.nn._windows import Pairs
 from ....ops.nn.max_pooling import MaxPool, PoolWinners
 from ....ops.sizes import count, positions
 from ..folding import fixed, sizes
+from ..formulas import root
 from ._table import converts
-from .products import centred
-from .reductions import root
 
 __all__: list[str] = []
 
 AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 Ints = Sequence[int] | None
-Pairs = tuple[tuple[dims.Size, dims.Size], ...]
 
 
-def _each(values: Ints, x: Array, default: int = 1) -> tuple[int, ...]:
+def _each(values: Ints, rank: int, default: int = 1) -> tuple[int, ...]:
     """A value for each spatial axis."""
-    return tuple(values) if values else (default,) * (x.ndim - 2)
+    if values and len(values) != rank:
+        raise ShapeError(
+            f"expected a stride, a dilation or a padding for {rank} axes, got {values}"
+        )
+    return tuple(values) if values else (default,) * rank
 
 
-def _pairs(pads: Ints, x: Array, auto_pad: str) -> Pairs:
-    rank = x.ndim - 2
+def _pairs(pads: Ints, rank: int, auto_pad: str = "NOTSET") -> Pairs:
     if pads and any(pads) and auto_pad != "NOTSET":
         raise UnsupportedError(f"attribute 'pads' cannot go with auto_pad={auto_pad!r}")
     if pads and len(pads) != 2 * rank:
@@ -50,7 +52,9 @@ def _window(
     x: Array, kernel: Any, strides: Ints, dilations: Ints, pads: Ints, auto_pad: str
 ) -> tuple[tuple[int, ...], Pairs, tuple[int, ...]]:
     """Stride, padding and dilation, as the ops take them."""
-    stride, dilation, padding = _each(strides, x), _each(dilations, x), _pairs(pads, x, auto_pad)
+    rank = x.ndim - 2
+    stride, dilation = _each(strides, rank), _each(dilations, rank)
+    padding = _pairs(pads, rank, auto_pad)
     if auto_pad.startswith("SAME"):
         totals = [
             (k - 1) * d - (0 if s == 1 else (fixed(x, axis) - 1) % s)
@@ -66,7 +70,7 @@ def _check_kernel(kernel_shape: Ints, w: Array) -> None:
 
 
 @converts("Conv")
-def _conv(
+def conv(
     x: Array,
     w: Array,
     bias: Array = None,
@@ -80,14 +84,6 @@ def _conv(
 ) -> Array:
     _check_kernel(kernel_shape, w)
     return nn.conv(x, w, bias, *_window(x, w.shape[2:], strides, dilations, pads, auto_pad), group)
-
-
-@converts("ConvInteger")
-def _conv_integer(
-    x: Array, w: Array, x_zero: Array = None, w_zero: Array = None, **window: Any
-) -> Array:
-    w_zero = None if w_zero is None else along(w_zero, 0, w.ndim)
-    return _conv(centred(x, x_zero), centred(w, w_zero), **window).astype(np.int32)
 
 
 @converts("ConvTranspose")
@@ -106,12 +102,13 @@ def _conv_transpose(
     strides: Ints = None,
 ) -> Array:
     _check_kernel(kernel_shape, w)
-    stride, dilation, extra = _each(strides, x), _each(dilations, x), _each(output_padding, x, 0)
-    padding = _pairs(pads, x, auto_pad)
+    rank = x.ndim - 2
+    stride, dilation = _each(strides, rank), _each(dilations, rank)
+    padding, extra = _pairs(pads, rank, auto_pad), _each(output_padding, rank, 0)
     if output_shape or auto_pad.startswith("SAME"):  # the standard has these decide the pads
         totals = []
         for i, (k, s, d, e) in enumerate(zip(w.shape[2:], stride, dilation, extra, strict=True)):
-            surplus = fixed(x, i + 2) * s - output_shape[i - len(stride)] if output_shape else 0
+            surplus = fixed(x, i + 2) * s - output_shape[i - rank] if output_shape else 0
             totals.append(surplus - s + (k - 1) * d + 1 + e)
         upper = auto_pad == "SAME_UPPER"
         padding = tuple(_halves(dims.maximum(total, 0), upper) for total in totals)
@@ -165,7 +162,7 @@ def _max_unpool(
     if output_shape is not None:
         # The standard's example counts the indices in the default shape, and runtimes in this one.
         raise UnsupportedError("input output_shape is not supported, since its meaning is disputed")
-    parts = zip(kernel_shape, _each(strides, x), _pairs(pads, x, "NOTSET"), strict=True)
+    parts = zip(kernel_shape, _each(strides, x.ndim - 2), _pairs(pads, x.ndim - 2), strict=True)
     spatial = [(fixed(x, i + 2) - 1) * s + k - sum(pair) for i, (k, s, pair) in enumerate(parts)]
     shape = (*x.shape[:2], *spatial)
     return At(full((math.prod(shape),), 0, x.dtype))[indices].set(x).reshape(shape)
@@ -236,16 +233,16 @@ def _col2im(
     """Each column entry is added at the place in the padded image that it was read from."""
     image, block = sizes(image_shape), sizes(block_shape)
     rank = len(image)
-    pads = pads or (0,) * 2 * rank
-    padded = [n + pads[i] + pads[i + rank] for i, n in enumerate(image)]
+    padding = _pairs(pads, rank)
+    padded = [n + sum(pair) for n, pair in zip(image, padding, strict=True)]
     places: Array = np.array(0)
-    for i, (n, k) in enumerate(zip(padded, block, strict=True)):
-        stride, dilation = strides[i] if strides else 1, dilations[i] if dilations else 1
+    axes = zip(padded, block, _each(strides, rank), _each(dilations, rank), strict=True)
+    for i, (n, k, stride, dilation) in enumerate(axes):
         starts = arange((n - (k - 1) * dilation - 1) // stride + 1) * stride
         places = places * n + along(arange(k) * dilation, i, 2 * rank)
         places = places + along(starts, rank + i, 2 * rank)
     batch, channels = x.shape[0], x.shape[1] // math.prod(block)
     zeros = full((batch, channels, math.prod(padded)), 0, x.dtype)
     y = At(zeros)[:, :, places].add(x.reshape(batch, channels, *places.shape))
-    inside = (slice(pads[i], -pads[i + rank] or None) for i in range(rank))
+    inside = (slice(before, -after or None) for before, after in padding)
     return y.reshape(batch, channels, *padded)[(..., *inside)]

@@ -23,6 +23,7 @@ from ....core.tensor import Tensor, Trace, as_value, broadcast_to, symbolic
 from ....grad import vmap
 from ....graph.nodes import Node
 from ....graph.symbolic import GRAPHS, handle
+from ....ops._common import cast
 
 __all__ = ["STANDARD", "rewritten"]
 
@@ -62,10 +63,6 @@ def typed(out: Any, dtype: Any) -> Spec:
     return Spec(out.shape, dtype)
 
 
-def cast(x: Array, dtype: Any) -> Array:
-    return x.astype(dtype, copy=False)
-
-
 def wide(x: Array) -> Array:
     """Booleans and short integers as int64. ONNX Runtime has few kernels for them."""
     return cast(x, np.int64) if x.dtype.kind in "biu" and x.dtype != np.int32 else x
@@ -79,6 +76,7 @@ def vector(sizes: Sequence[dims.Size]) -> Array:
 
 
 def arange(size: dims.Size) -> Array:
+    """One Range node, where the ops' own `arange` gives a constant or a running sum."""
     bounds = (symbolic(value, np.int64) for value in (0, size, 1))
     return node("Range", Spec((size,), np.int64), *bounds)
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from ....core.arrays import Array
 from ....core.spec import Spec
+from ....ops._common import cast
 from ..conventions import CODES, STOPS_GRADIENT
-from ._table import cast, node, typed, wide, writes
+from ._table import node, typed, wide, writes
 
 __all__: list[str] = []
 

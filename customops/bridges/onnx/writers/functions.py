@@ -16,7 +16,8 @@ import numpy as np
 from ....core.arrays import Array
 from ....core.context import Context
 from ....core.spec import Spec
-from ._table import cast, node, wide, writes
+from ....ops._common import cast
+from ._table import node, wide, writes
 from .elementwise import formula, ufunc
 
 __all__: list[str] = []

@@ -11,10 +11,11 @@ from ....core.spec import Spec
 from ....grad import vjp
 from ....graph import scan
 from ....ops import nn
-from ....ops._common import along
+from ....ops._common import along, cast
 from ....ops.rnn import equations
 from ....ops.rnn.layouts import BR, BW, LAYOUTS, R, W
-from ._table import arange, cast, node, writes
+from ..formulas import standardized
+from ._table import arange, node, writes
 
 __all__: list[str] = []
 
@@ -42,12 +43,6 @@ def _cross_entropy(op: Any, out: Spec, logits: Array, labels: Array) -> Array:
     return np.where(counted, -chosen[..., 0], 0)
 
 
-def _standardized(x: Array, axes: tuple[int, ...], eps: float) -> Array:
-    x = cast(x, np.promote_types(x.dtype, np.float32))
-    centred = x - np.mean(x, axes, keepdims=True)
-    return centred / np.sqrt(np.mean(centred * centred, axes, keepdims=True) + eps)
-
-
 # An attribute such as epsilon is a float32, so double precision takes the formulas.
 
 
@@ -56,7 +51,7 @@ def _layer_norm(op: Any, out: Spec, *inputs: Array) -> Array:
     x, weight, bias = (cast(v, out.dtype) for v in inputs)
     if out.dtype != np.float64:
         return node("LayerNormalization", out, x, weight, bias, axis=-op.rank, epsilon=op.eps)
-    return _standardized(x, tuple(range(-op.rank, 0)), op.eps) * weight + bias
+    return standardized(x, tuple(range(-op.rank, 0)), op.eps)[0] * weight + bias
 
 
 @writes("nn.batch_norm")
@@ -72,7 +67,7 @@ def _batch_norm(op: Any, out: Spec, *inputs: Array) -> Array:
 
 @writes("nn.batch_norm_training")
 def _batch_norm_training(op: Any, out: Spec, x: Array, weight: Array, bias: Array) -> Array:
-    z = _standardized(cast(x, out.dtype), (0, *range(2, x.ndim)), op.eps)
+    z, _, _ = standardized(cast(x, out.dtype), (0, *range(2, x.ndim)), op.eps)
     return z * along(weight, 1, x.ndim) + along(bias, 1, x.ndim)
 
 

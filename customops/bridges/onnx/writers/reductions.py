@@ -11,8 +11,9 @@ from ....core.arrays import Array
 from ....core.spec import Spec
 from ....grad import stop_gradient
 from ....graph import scan
-from ....ops._common import checked_axes, full, sliced
-from ._table import arange, cast, node, typed, vector, wide, writes
+from ....ops._common import cast, checked_axes, full, sliced
+from ..formulas import root
+from ._table import arange, node, typed, vector, wide, writes
 
 __all__: list[str] = []
 
@@ -73,11 +74,7 @@ def _logsumexp(op: Any, out: Any, a: Array, b: Array = None) -> Any:
 def _norm(op: Any, out: Spec, x: Array) -> Array:
     sizes = np.abs(cast(x, out.dtype))
     total = np.sum(sizes**op.ord, op.axes, keepdims=op.keepdims)
-    return (
-        np.where(total == 0, 0, np.where(total == 0, 1, total) ** (1 / op.ord))
-        if op.ord > 0
-        else total ** (1 / op.ord)
-    )
+    return root(total, op.ord) if op.ord > 0 else total ** (1 / op.ord)
 
 
 @writes("user_matmul")

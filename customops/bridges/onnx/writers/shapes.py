@@ -12,9 +12,9 @@ from ....core import dims
 from ....core.arrays import Array
 from ....core.spec import Spec
 from ....core.tensor import At, broadcast_to, symbolic
-from ....ops._common import along, full, with_size
+from ....ops._common import along, cast, full, with_size
 from ....ops.slicing import slice_length
-from ._table import arange, cast, node, typed, vector, wide, writes
+from ._table import arange, node, typed, vector, wide, writes
 
 __all__: list[str] = []
 
@@ -48,16 +48,16 @@ def _broadcast_to(op: Any, out: Spec, x: Array) -> Array:
 
 @writes("size")
 def _size(op: Any, out: Spec, x: Array) -> Array:
-    return math.prod((_length(x, axis) for axis in op.axes), start=np.array(1))
+    return math.prod((_shape(x)[axis] for axis in op.axes), start=np.array(1))
 
 
-def _length(x: Array, axis: int) -> Array:
-    return node("Shape", Spec(x.ndim, np.int64), x)[axis]
+def _shape(x: Array) -> Array:
+    return node("Shape", Spec(x.ndim, np.int64), x)
 
 
 @writes("positions")
 def _positions(op: Any, out: Spec, x: Array) -> Array:
-    return node("Range", out, np.int64(0), _length(x, op.axis) + op.extra, np.int64(1))
+    return node("Range", out, np.int64(0), _shape(x)[op.axis] + op.extra, np.int64(1))
 
 
 @writes("concatenate")
@@ -219,7 +219,7 @@ def _unpadded(op: Any, ids: Array, rows: Array, count: dims.Size) -> Array:
 
 @writes("broadcast_like")
 def _broadcast_like(op: Any, out: Spec, value: Array, like: Array) -> Array:
-    return node("Expand", out, value, node("Shape", Spec(like.ndim, np.int64), like))
+    return node("Expand", out, value, _shape(like))
 
 
 @writes("linalg.refuse")

@@ -19,9 +19,10 @@ from ....core.arrays import Array
 from ....core.spec import Spec
 from ....core.tensor import symbolic
 from ....grad import vjp
-from ....ops._common import along
+from ....ops._common import along, cast
 from ....ops.nn._windows import Window, per_axis
-from ._table import cast, node, writes
+from ..formulas import limits
+from ._table import node, writes
 
 __all__: list[str] = []
 
@@ -92,10 +93,8 @@ def _conv(op: Any, out: Spec, *inputs: Array) -> Array:
 @writes("nn.conv_transpose")
 def _conv_transpose(op: Any, out: Spec, *inputs: Array) -> Array:
     x, w, *bias = (cast(v, out.dtype) for v in inputs)
-    window, extra = (
-        op.window(w.shape[2:]),
-        per_axis(op.output_padding, x.ndim - 2, "output_padding"),
-    )
+    window = op.window(w.shape[2:])
+    extra = per_axis(op.output_padding, x.ndim - 2, "output_padding")
     fits = dims.is_static(extra) and all(e < s for e, s in zip(extra, window.stride, strict=True))
     if _is_standard(window, out) and fits:
         attributes = _attributes(window) | {"group": op.groups, "output_padding": extra}
@@ -115,7 +114,7 @@ def _conv_weight_gradient(op: Any, out: Spec, x: Array, y: Array) -> Array:
 
 
 def _competitors(op: Any, x: Array, counts: dims.Shape) -> Iterator[Array]:
-    lowest = -np.inf if x.dtype.kind == "f" else x.dtype != bool and np.iinfo(x.dtype).min
+    lowest, _ = limits(x.dtype)
     return _taps(x, op.window(x.ndim - 2), counts, lowest)
 
 

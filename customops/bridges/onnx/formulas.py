@@ -1,0 +1,40 @@
+"""Formulas on Tensors that converters and writers share."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ...core.arrays import Array
+
+__all__: list[str] = []
+
+
+def at_least_single(x: Array) -> Array:
+    """`x` in float32, unless it needs float64."""
+    return x.astype(np.promote_types(x.dtype, np.float32), copy=False)
+
+
+def limits(dtype: np.dtype[Any]) -> tuple[Any, Any]:
+    """The values that lose every maximum and every minimum."""
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    return (-np.inf, np.inf) if dtype.kind == "f" else (False, True)
+
+
+def root(total: Array, p: float = 2) -> Array:
+    """The p-th root of a sum of powers. At zero it has slope 0, as a norm has in PyTorch."""
+    if p == 1:
+        return total
+    safe = np.where(total == 0, 1, total)
+    return np.where(total == 0, 0, np.sqrt(safe) if p == 2 else safe ** (1 / p))
+
+
+def standardized(x: Array, axes: tuple[int, ...], epsilon: float) -> tuple[Array, Array, Array]:
+    """`x` with mean 0 and variance 1, its mean, and the inverse of its standard deviation."""
+    x = at_least_single(x)
+    mean = np.mean(x, axes, keepdims=True)
+    centred = x - mean
+    inverse = 1 / np.sqrt(np.mean(np.square(centred), axes, keepdims=True) + epsilon)
+    return centred * inverse, mean, inverse
