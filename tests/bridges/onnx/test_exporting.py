@@ -64,6 +64,19 @@ def test_formulas_keep_their_relative_accuracy():
         np.testing.assert_allclose(y, f(x), rtol=1e-12)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    "f", [np.arctan2, np.hypot, np.logaddexp, np.floor_divide, lambda a, b: np.arcsin(a)]
+)
+def test_formulas_at_infinities_and_nan(f, dtype):
+    values = np.array([-np.inf, -2.5, 0, 1, np.inf, np.nan], dtype)
+    check(f, *np.meshgrid(values, values))
+
+
+def test_extremes_of_large_unsigned_integers():
+    check(lambda x: (x.max(0), x.min()), np.array([[3, 2**64 - 2], [2**63 + 1, 7]], np.uint64))
+
+
 def numpy_code(x):
     y = np.einsum("ij,kj->ik", x, np.roll(x, 2, 0))[::-1, 1:] / x.shape[0]
     z = co.at(x)[1::2, -1].add(np.std(x))

@@ -84,16 +84,22 @@ def _fmod(out: Spec, a: Array, b: Array) -> Array:
     return a - node("Div", out, a, _safe(b)) * _safe(b)
 
 
+def _opposed(rest: Array, divisor: Array) -> Array:
+    """Where rounding a quotient down differs from rounding it toward zero."""
+    return (rest != 0) & ((rest < 0) != (divisor < 0))
+
+
 def _remainder(out: Spec, a: Array, b: Array) -> Array:
     if out.dtype.kind != "f":
         return node("Mod", out, a, _safe(b))
     rest = np.fmod(a, b)
-    return np.where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest)
+    return np.where(_opposed(rest, b), rest + b, rest)
 
 
 def _floor_divide(out: Spec, a: Array, b: Array) -> Array:
     if out.dtype.kind == "f":
-        return np.where(b == 0, np.floor(a / b), np.rint((a - a % b) / b))
+        rest = np.fmod(a, b)
+        return np.where(b == 0, a / b, np.rint((a - rest) / b) - _opposed(rest, b))
     safe = _safe(b)
     quotient = node("Div", out, a - a % safe, safe)
     return quotient if safe is b else np.where(b == 0, 0, quotient)

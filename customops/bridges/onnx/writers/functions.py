@@ -43,13 +43,14 @@ def _expm1(x: Array) -> Array:
 def _hypot(x: Array, y: Array) -> Array:
     scale = np.maximum(np.abs(x), np.abs(y))
     scale = np.where((scale == 0) | np.isinf(scale), 1, scale)
-    return scale * np.sqrt(np.square(x / scale) + np.square(y / scale))
+    length = scale * np.sqrt(np.square(x / scale) + np.square(y / scale))
+    return np.where(np.isinf(x) | np.isinf(y), np.inf, length)
 
 
 def _logaddexp(x: Array, y: Array) -> Array:
     high: Array = np.where(x < y, y, x)
     low: Array = np.where(x < y, x, y)
-    return high + np.log1p(np.exp(np.where(np.isinf(high), -np.inf, low - high)))
+    return high + np.log1p(np.exp(np.where(np.isinf(high) & (low == high), -np.inf, low - high)))
 
 
 def _arctan(x: Array) -> Array:
@@ -63,7 +64,8 @@ def _arctan2(y: Array, x: Array) -> Array:
     steep = np.abs(y) > np.abs(x)
     small: Array = np.where(steep, x, y)
     large: Array = np.where(steep, y, x)
-    ratio = np.where(np.isinf(small), _sign(x) * _sign(y), small / np.where(large == 0, 1, large))
+    diagonal = np.isinf(x) & np.isinf(y)
+    ratio = np.where(diagonal, _sign(x) * _sign(y), small / np.where(large == 0, 1, large))
     angle, half_turn = np.arctan(ratio), cast(np.where(np.signbit(y), -np.pi, np.pi), x.dtype)
     return np.where(steep, half_turn / 2 - angle, angle + np.where(np.signbit(x), half_turn, 0))
 

@@ -19,6 +19,12 @@ __all__: list[str] = []
 
 _REDUCTIONS = {"sum": "ReduceSum", "prod": "ReduceProd", "mean": "ReduceMean"}
 _REDUCTIONS |= {"max": "ReduceMax", "min": "ReduceMin"}
+_TOP_BIT = np.uint64(1 << 63)
+
+
+def _orderable(x: Array) -> Array:
+    """Values in the same order, of a dtype that ONNX Runtime sorts."""
+    return cast(x ^ _TOP_BIT, np.int64) if x.dtype == np.uint64 else wide(x)
 
 
 def _reduction(op_type: str) -> Any:
@@ -27,7 +33,7 @@ def _reduction(op_type: str) -> Any:
         if not axes:
             return x
         if out.dtype == np.uint64 and op_type in ("ReduceMax", "ReduceMin"):
-            return node(op_type, out, x, vector(axes), keepdims=int(op.keepdims))
+            return cast(op(_orderable(x)), np.uint64) ^ _TOP_BIT
         x = cast(x, np.float32) if x.dtype == np.float16 else wide(x)
         return node(op_type, typed(out, x.dtype), x, vector(axes), keepdims=int(op.keepdims))
 
@@ -108,11 +114,6 @@ def _linear_recurrence(op: Any, out: Spec, a: Array, b: Array) -> Array:
     rows = [np.moveaxis(np.broadcast_to(cast(v, out.dtype), out.shape), -1, 0) for v in (a, b)]
     _, y = scan(lambda y, ab: (ab[0] * y + ab[1],) * 2, full(out.shape[:-1], 0, out.dtype), rows)
     return np.moveaxis(y, 0, -1)
-
-
-def _orderable(x: Array) -> Array:
-    """Values in the same order, of a dtype that ONNX Runtime sorts."""
-    return cast(x ^ np.uint64(1 << 63), np.int64) if x.dtype == np.uint64 else wide(x)
 
 
 @writes("argmax")
