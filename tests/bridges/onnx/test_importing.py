@@ -45,6 +45,8 @@ NODES = [
     ("Clip", (), {"opset": 9, "min": -0.5}),
     ("Slice", (), {"opset": 9, "starts": [1, -4], "ends": [1000, -1], "axes": [2, 3]}),
     ("Slice", ([-1, 1], [-END, END], [2, 3], [-2, 3]), {}),
+    ("Slice", ([-9, -END], [-END, -9], [2, 3], [-2, -1]), {}),
+    ("Slice", ([-2, -7], [-END, -9], [2, 3], [-2, -1]), {}),
     ("Pad", (), {"opset": 9, "pads": [0, 0, 1, -2, 0, 0, -1, 3], "value": 1.5}),
     ("Pad", ([0, 0, 2, 1, 0, 0, 1, 3],), {"mode": "reflect"}),
     ("Split", (), {"opset": 11, "split": [1, 2], "axis": 1, "outputs": 2}),
@@ -70,6 +72,24 @@ NODES = [
 @pytest.mark.parametrize(("op_type", "constants", "options"), NODES)
 def test_nodes_at_fixed_and_named_sizes(op_type, constants, options, shape):
     check(single(op_type, IMAGE, *constants, shape=shape, **options), IMAGE)
+
+
+def test_the_old_clip_has_finite_bounds_by_default():
+    x = floats(-np.inf, 0, np.inf)
+    check(single("Clip", x, opset=9), x)
+
+
+def test_batch_normalization_of_a_vector():
+    x = floats(1, 2, 4)
+    check(single("BatchNormalization", x, *map(floats, (2, 3, 4, 5))), x)
+
+
+@pytest.mark.parametrize("align_corners", [0, 1])
+@pytest.mark.parametrize("size", [[2, 3, 4, 5], [2, 1, 3, 4, 2]])
+def test_an_affine_grid_for_a_named_batch(size, align_corners, rng):
+    theta = rng.normal(size=(2, len(size) - 2, len(size) - 1)).astype(np.float32)
+    shape = ("n", *theta.shape[1:])
+    check(single("AffineGrid", theta, size, shape=shape, align_corners=align_corners), theta)
 
 
 TRANSFORMS = ["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"]
@@ -100,12 +120,13 @@ def test_integer_division(op_type, options):
     ],
 )  # fmt: skip
 def test_recurrent_nodes_with_lengths(op_type, gates, options, rng):
-    x, w, r, b = (
+    x, w, r, b, h0 = (
         rng.normal(size=shape).astype(np.float32)
-        for shape in [(5, 3, 4), (2, gates * 2, 4), (2, gates * 2, 2), (2, gates * 4)]
+        for shape in [(5, 3, 4), (2, gates * 2, 4), (2, gates * 2, 2), (2, gates * 4), (2, 3, 2)]
     )
     options |= {"hidden_size": 2, "direction": "bidirectional", "outputs": 2}
     check(single(op_type, x, w, r, b, np.array([5, 2, 3], np.int32), **options), x)
+    check(single(op_type, x, w, r, b, np.array([4, 0, 5], np.int32), h0, **options), x)
 
 
 def test_named_sizes_survive_shape_arithmetic():

@@ -119,7 +119,10 @@ def _is_inf(x: Array, *, detect_negative: int = 1, detect_positive: int = 1) -> 
 
 
 @converts("Clip")
-def _clip(x: Array, min: Any = None, max: Any = None) -> Array:
+def _clip(x: Array, min: Any = None, max: Any = None, *, opset: int) -> Array:
+    if opset < 11 and x.dtype != np.float16:  # the attributes' defaults are finite
+        largest = float(np.finfo(np.float32).max)
+        min, max = -largest if min is None else min, largest if max is None else max
     return np.clip(x, min, max)
 
 

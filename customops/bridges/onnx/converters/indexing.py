@@ -15,7 +15,7 @@ from ....ops._common import along, arange, checked_axes, checked_axis
 from ....ops.gathering import Gather
 from ....ops.sizes import count, positions
 from ....ops.taking import take
-from ..folding import entries, known, literal, size_of, sizes
+from ..folding import entries, fixed, known, literal, size_of, sizes
 from ._axes import spread
 from ._table import converts
 
@@ -44,15 +44,17 @@ def _slice(x: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = None
             parts = (vector[i].astype(np.int64) for vector in (starts, ends, steps))
             x = _run_time_slice(x, axis, *parts)
         else:
-            index[axis] = _known_slice(x.shape[axis], *bound)
+            index[axis] = _known_slice(x, axis, *bound)
     return x[tuple(index)]
 
 
-def _known_slice(length: dims.Size, start: dims.Size, end: dims.Size, step: int) -> slice:
+def _known_slice(x: Array, axis: int, start: dims.Size, end: dims.Size, step: int) -> slice:
     if isinstance(end, int) and (end >= _FAR if step > 0 else end <= -_FAR):
         end = None
-    if step < 0 and dims.is_static((start, length)) and start < -length:
-        start = 0  # Python would select nothing
+    if step < 0 and (isinstance(start, dims.Dim) or start < -1):
+        # A start before the first entry selects that entry, where Python would select nothing.
+        far = isinstance(start, int) and start <= -_FAR
+        start = 0 if far else dims.maximum(start, -fixed(x, axis))
     return slice(None if start == 0 and step > 0 else start, end, None if step == 1 else step)
 
 

@@ -31,13 +31,17 @@ def _batch_normalization(
     spatial: Literal[1] = 1,
     training_mode: int = 0,
 ) -> Any:
+    if outputs > 1 and not training_mode:
+        raise UnsupportedError("running statistics are supported only with training_mode=1")
+    batch = x[:, None] if x.ndim == 1 else x  # a vector has one channel
+    statistics = (None, None) if training_mode else (mean, variance)
+    y = nn.batch_norm(batch, *statistics, scale, bias, eps=epsilon)
+    y = y if batch is x else y[:, 0]
     if not training_mode:
-        if outputs > 1:
-            raise UnsupportedError("running statistics are supported only with training_mode=1")
-        return nn.batch_norm(x, mean, variance, scale, bias, eps=epsilon)
+        return y
     axes = (0, *range(2, x.ndim))
     return (
-        nn.batch_norm(x, weight=scale, bias=bias, eps=epsilon),
+        y,
         mean * momentum + np.mean(x, axes) * (1 - momentum),
         variance * momentum + np.var(x, axes) * (1 - momentum),
     )

@@ -61,6 +61,8 @@ class _Layer:
         x, self.w, self.r, bias, self.lengths = inputs
         if direction not in ("forward", "reverse", "bidirectional"):
             raise UnsupportedError(f"attribute direction={direction!r} is not supported")
+        if layout not in (0, 1):
+            raise UnsupportedError(f"attribute layout={layout!r} is not supported")
         self.backward = [False, True] if direction == "bidirectional" else [direction == "reverse"]
         count, self.size = len(self.backward), self.r.shape[-1]
         if self.w.shape[0] != count or not dims.compatible(hidden_size or self.size, self.size):
@@ -76,9 +78,10 @@ class _Layer:
         self.states = [
             zeros if s is None else np.swapaxes(s, 0, 1) if layout else s for s in states
         ]
-        names = [name.lower() for name in activations or usual * count][: len(usual) * count]
-        if len(names) != len(usual) * count:
+        # The standard's own default for RNN lists both directions, even if there is only one.
+        if len(activations) not in (0, len(usual) * count, len(usual) * 2):
             raise ShapeError(f"expected {len(usual) * count} activations, got {activations}")
+        names = [name.lower() for name in activations or usual * count][: len(usual) * count]
         alphas, betas = iter(activation_alpha), iter(activation_beta)
         self.activations = [_activation(name, alphas, betas) for name in names]
         self.is_usual = names == [*usual] * count and clip is None and self.lengths is None
@@ -125,6 +128,8 @@ class _Layer:
 
         u = in_order(self.x) @ self.w[direction].T + self.bias[direction, : self.w.shape[1]]
         states, y = scan(body, [state[direction] for state in self.states], (u, positions(u, 0)))
+        if lengths is not None:  # as in ONNX Runtime, a sequence without steps ends in zeros
+            states = [np.where((lengths > 0)[:, None], state, 0) for state in states]
         return [in_order(y), *states]
 
     def _laid_out(self, y: Array, states: Sequence[Array]) -> list[Array]:

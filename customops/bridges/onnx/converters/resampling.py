@@ -1,4 +1,4 @@
-"""Resize and GridSample: weighted sums of the entries around computed coordinates."""
+"""Weighted sums of the entries around computed coordinates, and grids of such coordinates."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ from ....ops.gathering import Gather
 from ....ops.sizes import count, positions
 from ....ops.taking import take
 from .. import folding
+from ..formulas import at_least_single
 from ._table import converts
 
 __all__: list[str] = []
@@ -207,6 +208,23 @@ def _upsample(x: Array, scales: Any, *, mode: Literal["nearest", "linear"] = "ne
         return resize(x, None, scales, mode=mode)
     shrunk = resize(x, None, np.minimum(scales, 1), nearest_mode="ceil")
     return resize(shrunk, None, np.maximum(scales, 1), nearest_mode="floor")
+
+
+@converts("AffineGrid")
+def _affine_grid(theta: Array, size: Array, *, align_corners: int = 0) -> Array:
+    """The standard's definition squeezes without axes, which needs a fixed batch size."""
+    lengths = folding.sizes(size[2:])
+    rank = len(lengths)
+    if not dims.compatible(theta.shape[1:], (rank, rank + 1)):
+        raise ShapeError(f"expected theta of shape (batch, {rank}, {rank + 1}), got {theta.shape}")
+    columns = at_least_single(theta)[(slice(None), *[None] * rank)]
+    grid = columns[..., rank]
+    for i, length in enumerate(lengths):
+        n = size[i + 2].astype(columns.dtype)
+        span = np.maximum(n - 1, 1) if align_corners else n
+        centres = (2 * arange(length).astype(columns.dtype) + 1 - n) / span
+        grid = grid + columns[..., rank - 1 - i] * along(centres, i + 1, rank + 2)
+    return grid
 
 
 @converts("GridSample")
