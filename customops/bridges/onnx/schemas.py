@@ -63,6 +63,13 @@ def check_node(schema: OpSchema, node: onnx.NodeProto, attributes: Mapping[str, 
             raise SerializationError(f"input {formal.name} is missing")
 
 
+def output_count(schema: OpSchema | None, node: onnx.NodeProto) -> int:
+    """Up to the last output that has a name, or all if their number has a meaning, as for Split."""
+    if schema and schema.outputs[-1].option == OpSchema.FormalParameterOption.Variadic:
+        return len(node.output)
+    return max((i + 1 for i, name in enumerate(node.output) if name), default=0)
+
+
 def output_dtypes(schema: OpSchema, inputs: Sequence[Array], count: int) -> list[Any]:
     """The dtype of each output that the inputs decide, and None for the others."""
     bound: dict[str, Any] = {}

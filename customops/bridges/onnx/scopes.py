@@ -112,7 +112,8 @@ class Scope:
         def convert() -> list[Array]:
             results: Any = NotImplemented
             if converter is not None:
-                extras = {"opset": self.opsets.get(domain), "outputs": _used(node.output)}
+                outputs = schemas.output_count(schema, node)
+                extras = {"opset": self.opsets.get(domain), "outputs": outputs}
                 results = converter(inputs, values, extras)
             if results is NotImplemented:
                 function = local or schemas.function(schema, node, attributes, inputs, self.opsets)
@@ -235,11 +236,6 @@ def _label(node: NodeProto, index: int) -> str:
     if node.name:
         return repr(node.name)
     return f"{index} (giving {node.output[0]!r})" if node.output else str(index)
-
-
-def _used(names: Sequence[str]) -> int:
-    """How many outputs there are, up to the last that has a name."""
-    return max((i + 1 for i, name in enumerate(names) if name), default=0)
 
 
 def _without(node: NodeProto, absent: set[str]) -> NodeProto:

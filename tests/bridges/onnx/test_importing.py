@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from onnx import parser
+from onnx import helper, parser
 
 import customops as co
 from customops.bridges.onnx.converters import _table
-from tests.bridges.onnx.models import assert_same, custom_nodes, exported, runtime, single
+from tests.bridges.onnx.models import assert_same, custom_nodes, exported, make, runtime, single
 
 IMAGE = np.random.default_rng(0).normal(size=(2, 3, 5, 7)).astype(np.float32)
 NAMED = ("n", 3, "h", "w")
@@ -77,6 +77,12 @@ def test_nodes_at_fixed_and_named_sizes(op_type, constants, options, shape):
 def test_the_old_clip_has_finite_bounds_by_default():
     x = floats(-np.inf, 0, np.inf)
     check(single("Clip", x, opset=9), x)
+
+
+def test_an_output_without_a_name_still_takes_its_share_of_a_split():
+    x = np.arange(6, dtype=np.float32)
+    model = make([helper.make_node("Split", ["x"], ["a", "b", ""])], {"x": x}, ["b"], opset=13)
+    assert_same(co.from_onnx(model)(x), np.split(x, 3)[1])
 
 
 def test_batch_normalization_of_a_vector():
@@ -225,6 +231,18 @@ def test_activations_have_gradients_far_from_zero(op_type):
     x = floats(-200, 200)
     graph = co.from_onnx(single(op_type, x))
     assert_same(co.grad(lambda x: np.sum(graph(x)))(x), floats(0, 1))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_attention_has_a_gradient_where_a_whole_row_is_masked():
+    mask = np.tri(5, k=-1, dtype=bool)
+
+    def gradient(x, mask):
+        graph = co.from_onnx(single("Attention", x, IMAGE, IMAGE, mask, opset=24))
+        return co.grad(lambda x: np.sum(graph(x)))(x)
+
+    others = gradient(IMAGE[:, :, 1:], mask[1:])
+    assert_same(gradient(IMAGE, mask), np.pad(others, [(0, 0), (0, 0), (1, 0), (0, 0)]))
 
 
 def test_editing_and_reshaping_a_pose_network(rng):

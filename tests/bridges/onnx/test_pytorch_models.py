@@ -96,6 +96,20 @@ class FixedLengthAttention(Attention):
     shapes, axes = [(2, 5, 8), (3, 5, 8)], {0: "batch"}
 
 
+class MaskedAttention(nn.Module):
+    """The first step may attend to nothing, as under left padding.
+
+    Only the older exporter keeps that meaning. The newer one masks with a finite number.
+    """
+
+    shapes, axes = [(2, 2, 5, 4), (3, 2, 7, 4)], {0: "batch", 2: "steps"}
+
+    def forward(self, x):
+        steps = torch.arange(x.shape[2])
+        y = functional.scaled_dot_product_attention(x, x.sin(), x, steps[:, None] > steps)
+        return y, y.sum(2)
+
+
 def export(net, dynamo):
     x, names = torch.randn(net.shapes[0]), {"input_names": ["x"], "output_names": ["a", "b"]}
     if dynamo:
@@ -116,7 +130,8 @@ def outputs_and_gradient(graph, x, cotangents):
 @pytest.mark.parametrize(
     ("cls", "dynamo"),
     [(cls, True) for cls in (Convolutional, Recurrent, Attention)]
-    + [(cls, False) for cls in (Convolutional, LongerRecurrent, FixedLengthAttention)],
+    + [(cls, False) for cls in (Convolutional, LongerRecurrent, FixedLengthAttention)]
+    + [(MaskedAttention, False)],
 )
 def test_outputs_gradients_and_the_round_trip(cls, dynamo, rng, tmp_path):
     torch.manual_seed(0)

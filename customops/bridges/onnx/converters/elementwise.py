@@ -54,7 +54,6 @@ _PLAIN: dict[str, Callable[..., Array]] = {
     "IsNaN": np.isnan,
     "LessOrEqual": np.less_equal,
     "GreaterOrEqual": np.greater_equal,
-    "Where": np.where,
     "And": np.logical_and,
     "Or": np.logical_or,
     "Xor": np.logical_xor,

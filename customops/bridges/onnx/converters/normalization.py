@@ -34,8 +34,8 @@ def _batch_normalization(
     if outputs > 1 and not training_mode:
         raise UnsupportedError("running statistics are supported only with training_mode=1")
     batch = x[:, None] if x.ndim == 1 else x  # a vector has one channel
-    statistics = (None, None) if training_mode else (mean, variance)
-    y = nn.batch_norm(batch, *statistics, scale, bias, eps=epsilon)
+    given_mean, given_variance = (None, None) if training_mode else (mean, variance)
+    y = nn.batch_norm(batch, given_mean, given_variance, scale, bias, eps=epsilon)
     y = y if batch is x else y[:, 0]
     if not training_mode:
         return y

@@ -12,7 +12,6 @@ from ....core.arrays import Array
 from ....core.errors import ShapeError
 from ....ops import nn, special
 from ....ops._common import along, checked_axis, sliced
-from ....ops.reductions import Sum
 from ....ops.sizes import count, positions
 from ..folding import entries, sizes
 from ..formulas import at_least_single, limits, root
@@ -37,18 +36,8 @@ def _extreme(function: Callable[..., Array]) -> Callable[..., Array]:
     return reduce
 
 
-def _log_sum_exp(x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
+def log_sum_exp(x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
     return special.logsumexp(at_least_single(x), axes, keepdims=keepdims) if axes else x
-
-
-@converts("Log")
-def _log(x: Array) -> Array:
-    """The logarithm of a sum of exponentials is computed as one op, which cannot overflow."""
-    total = x.node.op
-    if isinstance(total, Sum) and x.node.args[0].node.op_name == "exp":
-        exponents = x._trace.wrap(x.node.args[0].node.args[0])
-        return _log_sum_exp(exponents, total.axes, total.keepdims)
-    return np.log(x)
 
 
 _REDUCTIONS: dict[str, Callable[..., Array]] = {
@@ -61,7 +50,7 @@ _REDUCTIONS: dict[str, Callable[..., Array]] = {
     "ReduceL2": lambda x, axes, keep: root(np.sum(x * x, axes, keepdims=keep)),
     "ReduceSumSquare": lambda x, axes, keep: np.sum(x * x, axes, keepdims=keep),
     "ReduceLogSum": lambda x, axes, keep: np.log(np.sum(x, axes, keepdims=keep)),
-    "ReduceLogSumExp": _log_sum_exp,
+    "ReduceLogSumExp": log_sum_exp,
 }
 
 
