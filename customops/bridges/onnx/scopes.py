@@ -19,6 +19,7 @@ from ...grad import stop_gradient
 from ...graph import constant, named
 from ...graph.symbolic import Symbolic
 from . import converters, files, folding, schemas
+from .conventions import STOPS_GRADIENT
 from .problems import AlreadyReportedError, Problems
 
 __all__: list[str] = []
@@ -111,13 +112,14 @@ class Scope:
         def convert() -> list[Array]:
             results: Any = NotImplemented
             if converter is not None:
-                extras = {"opset": self.opsets.get(domain), "outputs": _used(node.output)}
+                outputs = schemas.output_count(schema, node)
+                extras = {"opset": self.opsets.get(domain), "outputs": outputs}
                 results = converter(inputs, values, extras)
             if results is NotImplemented:
                 function = local or schemas.function(schema, node, attributes, inputs, self.opsets)
                 given = schemas.defaults(schema, function) | attributes
                 results = self._expanded(function, given, inputs, node, place)
-            if node.op_type == "Identity" and node.doc_string == files.STOPS_GRADIENT:
+            if node.op_type == "Identity" and node.doc_string == STOPS_GRADIENT:
                 results = stop_gradient(results)
             return _as_outputs(results, node)
 
@@ -234,11 +236,6 @@ def _label(node: NodeProto, index: int) -> str:
     if node.name:
         return repr(node.name)
     return f"{index} (giving {node.output[0]!r})" if node.output else str(index)
-
-
-def _used(names: Sequence[str]) -> int:
-    """How many outputs there are, up to the last that has a name."""
-    return max((i + 1 for i, name in enumerate(names) if name), default=0)
 
 
 def _without(node: NodeProto, absent: set[str]) -> NodeProto:

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from onnx import parser
+from onnx import helper, parser
 
 import customops as co
 from customops.bridges.onnx.converters import _table
-from tests.bridges.onnx.models import assert_same, custom_nodes, exported, runtime, single
+from tests.bridges.onnx.models import assert_same, custom_nodes, exported, make, runtime, single
 
 IMAGE = np.random.default_rng(0).normal(size=(2, 3, 5, 7)).astype(np.float32)
 NAMED = ("n", 3, "h", "w")
@@ -45,6 +45,8 @@ NODES = [
     ("Clip", (), {"opset": 9, "min": -0.5}),
     ("Slice", (), {"opset": 9, "starts": [1, -4], "ends": [1000, -1], "axes": [2, 3]}),
     ("Slice", ([-1, 1], [-END, END], [2, 3], [-2, 3]), {}),
+    ("Slice", ([-9, -END], [-END, -9], [2, 3], [-2, -1]), {}),
+    ("Slice", ([-2, -7], [-END, -9], [2, 3], [-2, -1]), {}),
     ("Pad", (), {"opset": 9, "pads": [0, 0, 1, -2, 0, 0, -1, 3], "value": 1.5}),
     ("Pad", ([0, 0, 2, 1, 0, 0, 1, 3],), {"mode": "reflect"}),
     ("Split", (), {"opset": 11, "split": [1, 2], "axis": 1, "outputs": 2}),
@@ -70,6 +72,30 @@ NODES = [
 @pytest.mark.parametrize(("op_type", "constants", "options"), NODES)
 def test_nodes_at_fixed_and_named_sizes(op_type, constants, options, shape):
     check(single(op_type, IMAGE, *constants, shape=shape, **options), IMAGE)
+
+
+def test_the_old_clip_has_finite_bounds_by_default():
+    x = floats(-np.inf, 0, np.inf)
+    check(single("Clip", x, opset=9), x)
+
+
+def test_an_output_without_a_name_still_takes_its_share_of_a_split():
+    x = np.arange(6, dtype=np.float32)
+    model = make([helper.make_node("Split", ["x"], ["a", "b", ""])], {"x": x}, ["b"], opset=13)
+    assert_same(co.from_onnx(model)(x), np.split(x, 3)[1])
+
+
+def test_batch_normalization_of_a_vector():
+    x = floats(1, 2, 4)
+    check(single("BatchNormalization", x, *map(floats, (2, 3, 4, 5))), x)
+
+
+@pytest.mark.parametrize("align_corners", [0, 1])
+@pytest.mark.parametrize("size", [[2, 3, 4, 5], [2, 1, 3, 4, 2]])
+def test_an_affine_grid_for_a_named_batch(size, align_corners, rng):
+    theta = rng.normal(size=(2, len(size) - 2, len(size) - 1)).astype(np.float32)
+    shape = ("n", *theta.shape[1:])
+    check(single("AffineGrid", theta, size, shape=shape, align_corners=align_corners), theta)
 
 
 TRANSFORMS = ["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"]
@@ -100,12 +126,13 @@ def test_integer_division(op_type, options):
     ],
 )  # fmt: skip
 def test_recurrent_nodes_with_lengths(op_type, gates, options, rng):
-    x, w, r, b = (
+    x, w, r, b, h0 = (
         rng.normal(size=shape).astype(np.float32)
-        for shape in [(5, 3, 4), (2, gates * 2, 4), (2, gates * 2, 2), (2, gates * 4)]
+        for shape in [(5, 3, 4), (2, gates * 2, 4), (2, gates * 2, 2), (2, gates * 4), (2, 3, 2)]
     )
     options |= {"hidden_size": 2, "direction": "bidirectional", "outputs": 2}
     check(single(op_type, x, w, r, b, np.array([5, 2, 3], np.int32), **options), x)
+    check(single(op_type, x, w, r, b, np.array([4, 0, 5], np.int32), h0, **options), x)
 
 
 def test_named_sizes_survive_shape_arithmetic():
@@ -204,6 +231,18 @@ def test_activations_have_gradients_far_from_zero(op_type):
     x = floats(-200, 200)
     graph = co.from_onnx(single(op_type, x))
     assert_same(co.grad(lambda x: np.sum(graph(x)))(x), floats(0, 1))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_attention_has_a_gradient_where_a_whole_row_is_masked():
+    mask = np.tri(5, k=-1, dtype=bool)
+
+    def gradient(x, mask):
+        graph = co.from_onnx(single("Attention", x, IMAGE, IMAGE, mask, opset=24))
+        return co.grad(lambda x: np.sum(graph(x)))(x)
+
+    others = gradient(IMAGE[:, :, 1:], mask[1:])
+    assert_same(gradient(IMAGE, mask), np.pad(others, [(0, 0), (0, 0), (1, 0), (0, 0)]))
 
 
 def test_editing_and_reshaping_a_pose_network(rng):

@@ -12,7 +12,7 @@ from ....core.arrays import Array
 from ....core.errors import UnsupportedError
 from ....core.tensor import broadcast_to
 from ....ops import nn, special
-from ..files import dtype_of
+from ..conventions import dtype_of
 from ..folding import known, literal
 from ._table import converts
 
@@ -54,7 +54,6 @@ _PLAIN: dict[str, Callable[..., Array]] = {
     "IsNaN": np.isnan,
     "LessOrEqual": np.less_equal,
     "GreaterOrEqual": np.greater_equal,
-    "Where": np.where,
     "And": np.logical_and,
     "Or": np.logical_or,
     "Xor": np.logical_xor,
@@ -64,7 +63,6 @@ _PLAIN: dict[str, Callable[..., Array]] = {
     "BitwiseXor": np.bitwise_xor,
     "BitwiseNot": np.invert,
     "Identity": lambda x: x,
-    "Softplus": lambda x: np.logaddexp(x, 0),
     "Sum": lambda *xs: functools.reduce(np.add, xs),
     "Max": lambda *xs: functools.reduce(np.maximum, xs),
     "Min": lambda *xs: functools.reduce(np.minimum, xs),
@@ -120,12 +118,20 @@ def _is_inf(x: Array, *, detect_negative: int = 1, detect_positive: int = 1) -> 
 
 
 @converts("Clip")
-def _clip(x: Array, min: Any = None, max: Any = None) -> Array:
+def _clip(x: Array, min: Any = None, max: Any = None, *, opset: int) -> Array:
+    if opset < 11 and x.dtype != np.float16:  # the attributes' defaults are finite
+        largest = float(np.finfo(np.float32).max)
+        min, max = -largest if min is None else min, largest if max is None else max
     return np.clip(x, min, max)
 
 
 # The standard defines the activations below by formulas that overflow in the branch that is not
 # taken, which would make their gradients NaN.
+
+
+@converts("Softplus")
+def softplus(x: Array) -> Array:
+    return np.logaddexp(x, 0)
 
 
 @converts("Elu")
@@ -144,7 +150,7 @@ def _celu(x: Array, *, alpha: float = 1.0) -> Array:
 
 
 @converts("LeakyRelu", "PRelu")
-def _leaky_relu(x: Array, alpha: Any = 0.01) -> Array:
+def leaky_relu(x: Array, alpha: Any = 0.01) -> Array:
     return np.where(x > 0, x, alpha * x)
 
 

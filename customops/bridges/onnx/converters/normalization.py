@@ -10,9 +10,9 @@ from ....core.arrays import Array
 from ....core.errors import UnsupportedError
 from ....ops import nn
 from ....ops._common import along, checked_axis
-from ..files import dtype_of
+from ..conventions import dtype_of
+from ..formulas import at_least_single, root, standardized
 from ._table import converts
-from .reductions import root
 
 __all__: list[str] = []
 
@@ -31,13 +31,17 @@ def _batch_normalization(
     spatial: Literal[1] = 1,
     training_mode: int = 0,
 ) -> Any:
+    if outputs > 1 and not training_mode:
+        raise UnsupportedError("running statistics are supported only with training_mode=1")
+    batch = x[:, None] if x.ndim == 1 else x  # a vector has one channel
+    given_mean, given_variance = (None, None) if training_mode else (mean, variance)
+    y = nn.batch_norm(batch, given_mean, given_variance, scale, bias, eps=epsilon)
+    y = y if batch is x else y[:, 0]
     if not training_mode:
-        if outputs > 1:
-            raise UnsupportedError("running statistics are supported only with training_mode=1")
-        return nn.batch_norm(x, mean, variance, scale, bias, eps=epsilon)
+        return y
     axes = (0, *range(2, x.ndim))
     return (
-        nn.batch_norm(x, weight=scale, bias=bias, eps=epsilon),
+        y,
         mean * momentum + np.mean(x, axes) * (1 - momentum),
         variance * momentum + np.var(x, axes) * (1 - momentum),
     )
@@ -45,8 +49,7 @@ def _batch_normalization(
 
 @converts("InstanceNormalization")
 def _instance_normalization(x: Array, scale: Array, bias: Array, *, epsilon: float = 1e-5) -> Array:
-    wide = x.astype(np.promote_types(x.dtype, np.float32), copy=False)
-    z, _, _ = _standardized(wide, tuple(range(2, x.ndim)), epsilon)
+    z, _, _ = standardized(x, tuple(range(2, x.ndim)), epsilon)
     return z * along(scale, 1, x.ndim) + along(bias, 1, x.ndim)
 
 
@@ -67,17 +70,9 @@ def _layer_normalization(
     shape = x.shape[axis:]
     if outputs == 1 and all(v is None or v.shape == shape for v in (scale, bias)):
         return nn.layer_norm(wide, shape, scale, bias, epsilon)
-    z, mean, inverse = _standardized(wide, tuple(range(axis, x.ndim)), epsilon)
+    z, mean, inverse = standardized(wide, tuple(range(axis, x.ndim)), epsilon)
     y = z * scale if bias is None else z * scale + bias
     return y, mean.astype(stash, copy=False), inverse.astype(stash, copy=False)
-
-
-def _standardized(x: Array, axes: tuple[int, ...], epsilon: float) -> tuple[Array, Array, Array]:
-    """`x` with mean 0 and variance 1, its mean, and the inverse of its standard deviation."""
-    mean = np.mean(x, axes, keepdims=True)
-    centred = x - mean
-    inverse = 1 / np.sqrt(np.mean(np.square(centred), axes, keepdims=True) + epsilon)
-    return centred * inverse, mean, inverse
 
 
 @converts("LpNormalization")
@@ -88,7 +83,7 @@ def _lp_normalization(x: Array, *, axis: int = -1, p: Literal[1, 2] = 2) -> Arra
 
 @converts("LRN")
 def _lrn(x: Array, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Any:
-    x, rest = x.astype(np.promote_types(x.dtype, np.float32), copy=False), x.ndim - 2
+    x, rest = at_least_single(x), x.ndim - 2
     padding = ((size - 1) // 2, size // 2), *[(0, 0)] * rest
     means = nn.avg_pool(np.square(x)[:, None], (size, *[1] * rest), 1, padding)[:, 0]
     return x / (bias + alpha * means) ** beta

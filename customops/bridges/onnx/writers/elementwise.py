@@ -9,8 +9,9 @@ import numpy as np
 
 from ....core.arrays import Array
 from ....core.spec import Spec
-from .. import files
-from ._table import cast, node, typed, wide, writes
+from ....ops._common import cast
+from ..conventions import CODES, STOPS_GRADIENT
+from ._table import node, typed, wide, writes
 
 __all__: list[str] = []
 
@@ -83,16 +84,22 @@ def _fmod(out: Spec, a: Array, b: Array) -> Array:
     return a - node("Div", out, a, _safe(b)) * _safe(b)
 
 
+def _opposed(rest: Array, divisor: Array) -> Array:
+    """Where rounding a quotient down differs from rounding it toward zero."""
+    return (rest != 0) & ((rest < 0) != (divisor < 0))
+
+
 def _remainder(out: Spec, a: Array, b: Array) -> Array:
     if out.dtype.kind != "f":
         return node("Mod", out, a, _safe(b))
     rest = np.fmod(a, b)
-    return np.where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest)
+    return np.where(_opposed(rest, b), rest + b, rest)
 
 
 def _floor_divide(out: Spec, a: Array, b: Array) -> Array:
     if out.dtype.kind == "f":
-        return np.where(b == 0, np.floor(a / b), np.rint((a - a % b) / b))
+        rest = np.fmod(a, b)
+        return np.where(b == 0, a / b, np.rint((a - rest) / b) - _opposed(rest, b))
     safe = _safe(b)
     quotient = node("Div", out, a - a % safe, safe)
     return quotient if safe is b else np.where(b == 0, 0, quotient)
@@ -181,12 +188,12 @@ def _imag(op: Any, out: Spec, x: Array) -> Array:
 
 @writes("stop_gradient")
 def _stop_gradient(op: Any, out: Spec, x: Array) -> Array:
-    return node("Identity", out, x, doc_string=files.STOPS_GRADIENT)
+    return node("Identity", out, x, doc_string=STOPS_GRADIENT)
 
 
 @writes("astype")
 def _astype(op: Any, out: Spec, x: Array) -> Array:
-    return x if x.dtype == out.dtype else node("Cast", out, x, to=files.CODES[out.dtype])
+    return x if x.dtype == out.dtype else node("Cast", out, x, to=CODES[out.dtype])
 
 
 @writes("round")
