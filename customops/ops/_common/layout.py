@@ -1,0 +1,47 @@
+"""Building and arranging arrays whose sizes may be symbolic."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import customops as co
+from customops import Array
+
+__all__: list[str] = []
+
+
+def full(shape: Sequence[co.dims.Size], value: complex, dtype: Any) -> Array:
+    """A read-only constant whose shape may be symbolic."""
+    return co.broadcast_to(np.array(value, dtype), tuple(shape))
+
+
+def arange(size: co.dims.Size) -> Array:
+    """`np.arange` for a size that may be symbolic."""
+    if isinstance(size, co.dims.Dim):
+        return np.cumsum(full((size,), 1, np.intp)) - 1
+    return np.arange(size)
+
+
+def along(vector: Array, axis: int, ndim: int) -> Array:
+    """A vector, shaped to broadcast along one of `ndim` axes."""
+    return vector.reshape(with_size((1,) * ndim, axis, -1))
+
+
+def with_size(shape: Sequence[co.dims.Size], axis: int, size: co.dims.Size) -> co.dims.Shape:
+    """`shape` with another size along one axis."""
+    sizes = list(shape)
+    sizes[axis] = size
+    return tuple(sizes)
+
+
+def with_rank(x: Array, ndim: int) -> Array:
+    """`x` with leading axes of size 1, so that it has at least `ndim`."""
+    return x if x.ndim >= ndim else x[(None,) * (ndim - x.ndim)]
+
+
+def sliced(x: Array, axis: int, start: Any = None, stop: Any = None, step: Any = None) -> Array:
+    """`x[start:stop:step]` along an axis."""
+    return x[(slice(None),) * (axis % x.ndim) + (slice(start, stop, step),)]

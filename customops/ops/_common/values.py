@@ -1,0 +1,38 @@
+"""Operands and their dtypes, for arrays and Tensors alike."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+import customops as co
+from customops import Array
+
+__all__: list[str] = []
+
+
+def is_weak(x: Any) -> bool:
+    """Whether `x` is a Python number, which takes its precision from the arrays beside it."""
+    return type(x) in (int, float, complex)
+
+
+def cast(x: Any, dtype: Any) -> Array:
+    """An array, Tensor, number or symbolic size as an array or Tensor of `dtype`, if not None."""
+    if isinstance(x, co.dims.Dim):
+        return cast(co.dims.as_operand(x), dtype)
+    if is_weak(x):
+        return np.array(x, dtype)
+    x = co.as_value(x)
+    return x if dtype is None else x.astype(dtype, copy=False)
+
+
+def floating(x: Any) -> Array:
+    """`x`, with integers and booleans as float64."""
+    x = co.as_value(x)
+    return x if x.dtype.kind in "fc" else x.astype(np.float64)
+
+
+def conj(x: Array) -> Array:
+    """The conjugate, at no cost for a real array."""
+    return np.conjugate(x) if x.dtype.kind == "c" else x
