@@ -13,7 +13,7 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from ._common import COMPLEX, Binary, Unary, checks_on, conj, numpy_ufunc
+from ._common import COMPLEX, Binary, Unary, checks_on, conj, numpy_ufunc, part_dtype
 
 __all__: list[str] = []
 
@@ -119,7 +119,7 @@ class _Part(co.UserFunction):
     checks = COMPLEX
 
     def infer_outputs(self, x: co.Spec) -> co.Spec:
-        return co.Spec(x.shape, np.empty(0, x.dtype).real.dtype)
+        return co.Spec(x.shape, part_dtype(x.dtype))
 
 
 @co.register("real")

@@ -9,7 +9,7 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from ._common import COMPLEX, Examples, InAxes, Rng, aligned_batches, conj, with_rank
+from ._common import COMPLEX, Examples, InAxes, Rng, aligned_batches, conj, exceeds, with_rank
 
 __all__: list[str] = []
 
@@ -90,7 +90,7 @@ def _convolved(a: Array, v: Array, mode: str, what: str) -> Array:
     if mode == "valid":
         return whole[overhang : m + n - 1 - overhang]
     # NumPy swaps a shorter first argument of `correlate`, which rounds the middle the other way.
-    swapped = co.dims.minimum(co.dims.maximum(n - m, 0), 1) if what == "correlate" else 0
+    swapped = exceeds(n, m) if what == "correlate" else 0
     start = (overhang + swapped) // 2
     return whole[start : start + co.dims.maximum(m, n)]
 

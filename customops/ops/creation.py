@@ -10,7 +10,7 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from ._common import along, arange, as_shape, as_size, cast, checked_axes, is_weak, with_rank
+from ._common import along, arange, as_shape, cast, checked_axes, checked_int, is_weak, with_rank
 from .sizes import broadcast_like
 
 __all__: list[str] = []
@@ -47,7 +47,7 @@ def _linspace(
     dtype: Any = None,
     axis: int = 0,
 ) -> Any:
-    count = co.Spec((as_size(num, "linspace: num"),)).shape[0]
+    count = checked_int(num, "linspace: num", 0)
     start, stop = _promoted(start, stop)
     gap = stop - start
     places = along(arange(count), 0, gap.ndim + 1)

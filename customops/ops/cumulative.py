@@ -12,12 +12,14 @@ from customops import Array
 
 from ._common import (
     COMPLEX,
+    REAL,
     Examples,
     InAxes,
     Rng,
     along,
     cast,
     checked_axis,
+    checks_on,
     conj,
     full,
     one_axis,
@@ -94,7 +96,7 @@ class LinearRecurrence(co.UserFunction):
 
     signature = "(n),(n)->(n)"
     vectorized = True
-    checks = co.Checks({"a": co.domains.interval(-1, 1)}, COMPLEX.dtypes, order=2)
+    checks = checks_on(a=co.domains.interval(-1, 1))
 
     def forward(self, ctx: co.Context, a: Array, b: Array) -> Array:
         a, b = np.broadcast_arrays(a, b)
@@ -165,7 +167,7 @@ class RecordHolder(_Running):
 
     largest: bool = True
     keeps = ()
-    checks = co.Checks(order=2)
+    checks = REAL
 
     def infer_outputs(self, x: co.Spec) -> co.Spec:
         return co.Spec(super().infer_outputs(x).shape, np.intp)

@@ -23,11 +23,12 @@ from ._common import (
     Rng,
     along,
     arange,
-    as_shape,
-    as_size,
     cast,
     checked_axis,
+    checked_int,
     conj,
+    listed_axes,
+    part_dtype,
     sliced,
     with_size,
 )
@@ -88,7 +89,7 @@ class _Transform(co.UserFunction):
         n = self.length(ctx.specs[0])
         twice = 2 * arange(n // 2 + 1)
         copies = np.where((twice == 0) | (twice == n), 1, 2)
-        return along(cast(copies, np.finfo(like.dtype).dtype), self.axis, like.ndim)
+        return along(cast(copies, part_dtype(like.dtype)), self.axis, like.ndim)
 
     def examples(self, rng: Rng) -> Examples:
         yield (rng.normal(size=(4, 5)),)
@@ -154,7 +155,7 @@ class Irfft(_Transform):
         return 2 * (given - 1)
 
     def infer_outputs(self, x: co.Spec) -> co.Spec:
-        dtype = np.result_type(np.empty(0, x.dtype).real, 1.0)
+        dtype = np.result_type(part_dtype(x.dtype), 1.0)
         return co.Spec(super().infer_outputs(x).shape, dtype)
 
     def backward(self, ctx: co.Context, g: Array) -> Array:
@@ -164,7 +165,7 @@ class Irfft(_Transform):
 def _along_one(op: type[_Transform]) -> Callable[..., Array]:
     def transform(a: Array, n: Any = None, axis: int = -1, norm: str | None = None) -> Array:
         what = op.function.__name__
-        length = None if n is None else as_size(n, f"{what}: n")
+        length = None if n is None else checked_int(n, f"{what}: n")
         return op(length, checked_axis(axis, a.ndim, what), "backward" if norm is None else norm)(a)
 
     return co.implements(op.function)(transform)
@@ -188,9 +189,9 @@ def _along_several(function: Any, default: Any, last: Callable[..., Array], othe
 
     @co.implements(function)
     def transform(a: Array, s: Any = None, axes: Any = default, norm: str | None = None) -> Array:
-        if axes is None:
-            axes = range(a.ndim) if s is None else range(-len(s), 0)
-        axes = [checked_axis(axis, a.ndim, what) for axis in axes]
+        if axes is None and s is not None:
+            axes = range(-len(s), 0)
+        axes = listed_axes(axes, a.ndim, what)
         if s is not None and len(s) != len(axes):
             raise co.ShapeError(f"{what}: got {len(s)} lengths for {len(axes)} axes.")
         if not axes and last is not others:
@@ -199,9 +200,8 @@ def _along_several(function: Any, default: Any, last: Callable[..., Array], othe
         lengths = [(None if n == -1 else n, axis) for n, axis in pairs]
         if last is _irfft and s is not None and s[-1] == -1:
             lengths[-1] = a.shape[axes[-1]], axes[-1]
-        steps = [(others, *pair) for pair in lengths[:-1]] + [
-            (last, *pair) for pair in lengths[-1:]
-        ]
+        steps = [(others, *pair) for pair in lengths[:-1]]
+        steps += [(last, *pair) for pair in lengths[-1:]]
         for step, n, axis in steps if last is _irfft else reversed(steps):
             a = step(a, n, axis, norm)
         return a
@@ -222,8 +222,7 @@ def _route_shift(function: Any, sign: int) -> None:
 
     @co.implements(function)
     def shift(x: Array, axes: Any = None) -> Array:
-        given = range(x.ndim) if axes is None else as_shape(axes, what)
-        for axis in [checked_axis(axis, x.ndim, what) for axis in given]:
+        for axis in listed_axes(axes, x.ndim, what):
             x = np.roll(x, sign * (count(x, axis) // 2), axis)
         return x
 

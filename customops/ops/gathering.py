@@ -17,7 +17,17 @@ import customops as co
 from customops import Array
 from customops.core.dims import Shape
 
-from ._common import Examples, InAxes, Rng, aligned_batches, along, checks_on, full, with_batch_axis
+from ._common import (
+    Examples,
+    InAxes,
+    Rng,
+    aligned_batches,
+    along,
+    check_shape,
+    checks_on,
+    full,
+    with_batch_axis,
+)
 
 __all__: list[str] = []
 
@@ -42,8 +52,7 @@ class _Indexed(co.UserFunction):
 
     def _check_fit(self, shape: Shape, values: Any, indices: Sequence[Any]) -> None:
         expected = self.gathered_shape(shape, indices)
-        if not co.dims.compatible(values.shape, expected):
-            raise co.ShapeError(f"the values have shape {values.shape}, expected {expected}.")
+        check_shape("values", values.shape, expected, "that of what the indices select")
 
     def _complete(self, shape: Shape, indices: Sequence[Array]) -> tuple[Array, ...]:
         """The NumPy index that does the same."""
@@ -181,9 +190,8 @@ class Scatter(_Indexed):
 
     def batch(self, in_axes: InAxes, x: Array, values: Array, *indices: Array) -> tuple[Array, int]:
         x, values = with_batch_axis(in_axes, x, values, *indices)[:2]
-        return Scatter(self.paired + 1)(
-            x, values, *aligned_batches(in_axes[-len(indices) :], *indices)
-        ), 0
+        aligned = aligned_batches(in_axes[-len(indices) :], *indices)
+        return Scatter(self.paired + 1)(x, values, *aligned), 0
 
     def reference(self, x: Array, values: Array, *indices: Array) -> Array:
         import jax.numpy as jnp

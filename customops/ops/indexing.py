@@ -12,7 +12,7 @@ import customops as co
 from customops import Array
 from customops.core.dims import Dim, Shape
 
-from ._common import as_size, cast, is_weak
+from ._common import cast, checked_int, is_weak, moved
 from .gathering import Gather, Scatter, ScatterAdd
 from .shapes import reshape
 from .slicing import EVERYTHING, Basic, SetSlice, Slice, Unslice, sliced_shape
@@ -55,7 +55,7 @@ def index_item(item: Any) -> Any:
                 "values. For a window of fixed size write x[start + np.arange(size)]."
             )
         return slice(
-            *(None if part is None else as_size(part, "A slice's bound") for part in parts)
+            *(None if part is None else checked_int(part, "A slice's bound") for part in parts)
         )
     if isinstance(item, np.integer):
         return int(item)
@@ -122,10 +122,6 @@ def _as_integers(array: Array, sizes: Shape) -> Sequence[Array]:
     if array.shape != sizes:  # so that symbolic sizes are compared when the graph runs
         array = reshape(array, sizes)
     return np.nonzero(array if array.ndim else array.reshape(1))
-
-
-def moved(x: Array, source: Sequence[int], destination: Sequence[int]) -> Array:
-    return x if list(source) == list(destination) else np.moveaxis(x, source, destination)
 
 
 @co.implements(operator.getitem)

@@ -18,9 +18,9 @@ from ._common import (
     InAxes,
     Rng,
     as_shape,
-    as_size,
     cast,
     checked_axis,
+    checked_int,
     sliced,
     with_batch_axis,
     with_rank,
@@ -272,9 +272,7 @@ def _splitter(what: str, equal: bool) -> Callable[..., list[Array]]:
             if sum(sizes) != length:  # the pieces overlap, or may once the sizes are known
                 return [sliced(ary, axis, *pair) for pair in bounds]
         else:
-            count = as_size(indices_or_sections, f"{what}: the number of sections")
-            if count < 1:
-                raise co.InputError(f"{what}: expected at least one section, got {count}.")
+            count = checked_int(indices_or_sections, f"{what}: the number of sections", 1)
             sizes = [(length + (0 if equal else count - 1 - i)) // count for i in range(count)]
         return list(Split(tuple(sizes), axis)(ary))
 

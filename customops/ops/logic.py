@@ -10,7 +10,7 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from ._common import cast, checks_on, floating, is_weak, route_ufunc, stepwise
+from ._common import cast, checks_on, floating, is_weak, route_ufunc, stepwise, weak_or_value
 
 __all__: list[str] = []
 
@@ -86,7 +86,7 @@ def _select(condlist: Sequence[Array], choicelist: Sequence[Array], default: Arr
             f"select: expected one choice for each condition and at least one, got "
             f"{len(condlist)} conditions and {len(choicelist)} choices."
         )
-    *choices, result = (x if is_weak(x) else co.as_value(x) for x in (*choicelist, default))
+    *choices, result = (weak_or_value(x, "select: a choice") for x in (*choicelist, default))
     result = cast(result, np.result_type(*choices, result))
     for condition, choice in reversed(list(zip(map(co.as_value, condlist), choices, strict=True))):
         if condition.dtype != bool:

@@ -11,7 +11,7 @@ import customops as co
 from customops import Array
 from customops.core.dims import Shape, Size, maximum, minimum
 
-from ._common import InAxes, arange, as_size, cast, checked_axes, full
+from ._common import InAxes, arange, cast, checked_axes, checked_int, full, moved
 from .shapes import Rearrangement
 from .sizes import positions
 
@@ -23,7 +23,7 @@ def _offsets(m: Array, k: int, what: str) -> Array:
     if not m.ndim:
         raise co.ShapeError(f"{what}: expected at least one axis, got a 0-d array.")
     rows, columns = positions(m, -min(m.ndim, 2)), positions(m, -1)
-    return columns - (rows[:, None] + cast(as_size(k, f"{what}: k"), np.intp))
+    return columns - (rows[:, None] + cast(checked_int(k, f"{what}: k"), np.intp))
 
 
 @co.implements(np.triu)
@@ -78,8 +78,8 @@ def _on_diagonal(values: Array, shape: Shape, k: int) -> Array:
 @co.implements(np.diagonal)
 def _diagonal(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     axes = checked_axes((axis1, axis2), a.ndim, "diagonal")
-    a = a if axes == (a.ndim - 2, a.ndim - 1) else np.moveaxis(a, axes, (-2, -1))
-    return Diagonal(as_size(offset, "diagonal: offset"))(a)
+    a = moved(a, axes, (a.ndim - 2, a.ndim - 1))
+    return Diagonal(checked_int(offset, "diagonal: offset"))(a)
 
 
 @co.implements(np.linalg.diagonal)
@@ -103,7 +103,7 @@ def _diag(v: Array, k: int = 0) -> Array:
         raise co.ShapeError(f"diag: expected one or two axes, got shape {v.shape}.")
     if v.ndim == 2:
         return _diagonal(v, k)
-    size = v.shape[0] + abs(as_size(k, "diag: k"))
+    size = v.shape[0] + abs(checked_int(k, "diag: k"))
     return _on_diagonal(v, (size, size), k)
 
 
@@ -116,7 +116,7 @@ def _diagflat(v: Array, k: int = 0) -> Array:
 def _vander(x: Array, N: int | None = None, increasing: bool = False) -> Array:
     if x.ndim != 1:
         raise co.ShapeError(f"vander: expected one axis, got shape {x.shape}.")
-    columns = positions(x, 0) if N is None else arange(co.Spec((as_size(N, "vander: N"),)).size)
+    columns = positions(x, 0) if N is None else arange(checked_int(N, "vander: N", 0))
     factors = np.where(columns == 0, 1, cast(x, np.promote_types(x.dtype, int))[:, None])
     powers = np.cumprod(factors, 1)
     return powers if increasing else powers[:, ::-1]

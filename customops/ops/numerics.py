@@ -11,10 +11,10 @@ from customops import Array
 
 from ._common import (
     along,
-    as_size,
     cast,
     checked_axes,
     checked_axis,
+    checked_int,
     floating,
     is_weak,
     sliced,
@@ -33,9 +33,7 @@ def _diff(
     a: Array, n: int = 1, axis: int = -1, prepend: Array = None, append: Array = None
 ) -> Array:
     a = co.as_value(a)
-    if as_size(n, "diff: n") < 0:
-        raise co.InputError(f"diff: n cannot be negative, got {n}.")
-    if n == 0:
+    if checked_int(n, "diff: n", 0) == 0:
         return a
     axis = checked_axis(axis, a.ndim, "diff")
     parts = [co.as_value(part) for part in (prepend, a, append) if part is not None]
@@ -163,9 +161,9 @@ def _polyval(p: Array, x: Array) -> Array:
 
 @co.implements(np.polyder)
 def _polyder(p: Array, m: int = 1) -> Array:
-    if as_size(m, "polyder: m") < 0 or p.ndim != 1:
-        raise co.InputError(f"polyder: expected a vector and m >= 0, got {p.shape} and {m}.")
-    for _ in range(m):
+    if p.ndim != 1:
+        raise co.ShapeError(f"polyder: expected a vector of coefficients, got shape {p.shape}.")
+    for _ in range(checked_int(m, "polyder: m", 0)):
         p = p[:-1] * positions(p, 0)[:0:-1]
     return p
 

@@ -10,7 +10,17 @@ import customops as co
 from customops import Array
 from customops.core.dims import Shape, Size
 
-from ._common import InAxes, along, arange, as_size, cast, checked_axis, sliced, with_size
+from ._common import (
+    InAxes,
+    along,
+    arange,
+    cast,
+    checked_axis,
+    checked_int,
+    is_sequence,
+    sliced,
+    with_size,
+)
 from .shapes import Rearrangement
 from .sizes import count, positions
 from .taking import take
@@ -99,20 +109,16 @@ def _pad(array: Array, pad_width: Any, mode: str = "constant", **kwargs: Any) ->
     return result
 
 
-def _is_sequence(value: Any) -> bool:
-    return isinstance(value, tuple | list) or np.ndim(value) > 0
-
-
 def _pairs(given: Any, ndim: int) -> list[Any]:
     """A value for before and after each axis, broadcast from nested sequences of them."""
 
     def spread(entries: Any, count: int) -> list[Any]:
-        entries = list(entries) if _is_sequence(entries) else [entries]
+        entries = list(entries) if is_sequence(entries) else [entries]
         if len(entries) not in (1, count):
             raise co.ShapeError(f"pad: {given!r} does not broadcast to {ndim} pairs.")
         return entries * count if len(entries) == 1 else entries
 
-    nested = _is_sequence(given) and all(map(_is_sequence, given))
+    nested = is_sequence(given) and all(map(is_sequence, given))
     return [spread(row, 2) for row in spread(given if nested else [given], ndim)]
 
 
@@ -120,10 +126,8 @@ def _widths(pad_width: Any, ndim: int) -> list[tuple[Size, ...]]:
     if isinstance(pad_width, dict):
         named = {checked_axis(axis, ndim, "pad"): pair for axis, pair in pad_width.items()}
         pad_width = [_pairs(named.get(axis, 0), 1)[0] for axis in range(ndim)]
-    widths = [tuple(as_size(n, "pad: a width") for n in pair) for pair in _pairs(pad_width, ndim)]
-    if any(isinstance(width, int) and width < 0 for pair in widths for width in pair):
-        raise co.InputError(f"pad: a width cannot be negative, got {pad_width!r}.")
-    return widths
+    pairs = _pairs(pad_width, ndim)
+    return [tuple(checked_int(width, "pad: a width", 0) for width in pair) for pair in pairs]
 
 
 def _continued(x: Array, axis: int, pair: tuple[Size, ...], mode: str, kind: Any) -> Array:

@@ -19,7 +19,7 @@ from ._common import (
     Binary,
     Ufunc,
     Unary,
-    as_size,
+    checked_int,
     checks_on,
     conj,
     no_out,
@@ -35,7 +35,7 @@ stepwise(globals(), np.floor, np.ceil, np.trunc, np.rint, np.spacing)
 stepwise(globals(), np.floor_divide, checks=_DIVISOR)
 
 
-def nonzero(x: Array) -> Array:
+def safe_divisor(x: Array) -> Array:
     """`x` with infinity in place of zero, so that a quotient by it vanishes to every order."""
     return np.where(x == 0, np.inf, x)
 
@@ -65,7 +65,7 @@ class Sign(Unary):
         (x,), (s,) = ctx.inputs, ctx.outputs
         if x.dtype.kind != "c":
             return (None,)
-        return (1j * s * (np.imag(conj(s) * g) / nonzero(np.abs(x))),)
+        return (1j * s * (np.imag(conj(s) * g) / safe_divisor(np.abs(x))),)
 
 
 class _Choice(Binary):
@@ -130,7 +130,7 @@ def _clip(
 
 @numpy_ufunc(np.copysign)
 class Copysign(Binary):
-    """|x| with the sign of y, which has no slope."""
+    """|x| with the sign of y. The slope by x is sign(x) times that sign, and y has none."""
 
     keeps = ("inputs",)
     checks = REAL
@@ -142,7 +142,7 @@ class Copysign(Binary):
 
 @numpy_ufunc(np.heaviside)
 class Heaviside(Binary):
-    """0 for x < 0, 1 for x > 0, and y at 0."""
+    """0 for x < 0, 1 for x > 0, and y at 0. The only slope is that by y, which is 1 at x = 0."""
 
     keeps = ("inputs",)
     checks = REAL
@@ -164,7 +164,7 @@ class Nextafter(Binary):
 
 @numpy_ufunc(np.remainder)
 class Remainder(Binary):
-    """z = x - q y, where the whole number q is x / y rounded down."""
+    """z = x - q y, where the whole number q is x / y rounded down. The slopes are 1 and -q."""
 
     checks = _DIVISOR
 
@@ -215,7 +215,7 @@ class Frexp(Ufunc):
 
 @numpy_ufunc(np.ldexp)
 class Ldexp(Binary):
-    """x 2**y for an integer y."""
+    """x 2**y for an integer y, with slope 2**y."""
 
     keeps = ("inputs",)
     checks = checks_on(REAL_DTYPES, y=co.domains.integers(-4, 5))
@@ -245,7 +245,7 @@ class Round(co.UserFunction):
 
 @co.implements(np.round, np.around)
 def _round(a: Array, decimals: int = 0) -> Array:
-    return Round(as_size(decimals, "round: decimals"))(a)
+    return Round(checked_int(decimals, "round: decimals"))(a)
 
 
 @co.implements(np.fix)

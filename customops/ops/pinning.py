@@ -34,7 +34,8 @@ class FixedSize(co.UserFunction):
         return x
 
     def forward(self, ctx: co.Context, x: Array, source: Array) -> Array:
-        return self.infer_outputs(x, source)
+        self.infer_outputs(x, source)
+        return x
 
     def backward(self, ctx: co.Context, g: Array) -> tuple[Array, None]:
         return g, None

@@ -20,7 +20,7 @@ from ._common import (
     numpy_ufunc,
     route_ufunc,
 )
-from .piecewise import nonzero
+from .piecewise import safe_divisor
 from .slopes import SLOPES
 
 __all__: list[str] = []
@@ -42,11 +42,8 @@ class Power(Binary):
     checks = checks_on(x=co.domains.interval(0.1, 10), y=co.domains.interval(-3, 3))
 
     def forward(self, ctx: co.Context, x: Array, y: Array) -> Array:
-        if (
-            np.result_type(x.dtype, y.dtype).kind == "i"
-            and self.ufunc is np.power
-            and np.any(y < 0)
-        ):
+        on_integers = self.ufunc is np.power and np.result_type(x.dtype, y.dtype).kind == "i"
+        if on_integers and np.any(y < 0):
             raise co.InputError("integers cannot be raised to negative integer powers. Use floats.")
         return self.ufunc(x, y)
 
@@ -56,9 +53,7 @@ class Power(Binary):
         grad_x = grad_y = None
         if ctx.needs_grad[0]:
             constant = y == 0
-            if isinstance(
-                y, co.Tensor
-            ):  # 0 / x must stay wherever it is finite, for its slope by y
+            if isinstance(y, co.Tensor):  # 0 / x must stay where it is finite, for its slope by y
                 constant = constant & (np.abs(x) < np.finfo(z.dtype).tiny)
             grad_x = g * conj(y * x ** np.where(constant, 0, y - 1))
         if ctx.needs_grad[1]:
@@ -128,16 +123,16 @@ class Direction(co.UserFunction):
     signature = "(),()->(),()"
     checks = REAL
 
-    def forward(self, ctx: co.Context, x: Array, y: Array) -> tuple[Array, Array]:
-        r = nonzero(np.hypot(x, y))
-        return x / r, y / r
-
     def infer_outputs(self, x: co.Spec, y: co.Spec) -> tuple[co.Spec, co.Spec]:
         return (Hypot().infer_outputs(x, y),) * 2
 
+    def forward(self, ctx: co.Context, x: Array, y: Array) -> tuple[Array, Array]:
+        r = safe_divisor(np.hypot(x, y))
+        return x / r, y / r
+
     def backward(self, ctx: co.Context, grad_u: Array, grad_v: Array) -> tuple[Array, Array]:
         u, v = ctx.outputs
-        turn = (u * grad_v - v * grad_u) / nonzero(np.hypot(*ctx.inputs))
+        turn = (u * grad_v - v * grad_u) / safe_divisor(np.hypot(*ctx.inputs))
         return -v * turn, u * turn
 
 
@@ -189,7 +184,7 @@ class Log(_Logarithm):
 
 @numpy_ufunc(np.log2)
 class Log2(_Logarithm):
-    """log(x) / log(2)."""
+    """log(x) / log(2), with slope 1 / (x log(2))."""
 
     def backward(self, ctx: co.Context, g: Array) -> Array:
         return g / _LN2 / conj(ctx.inputs[0])
@@ -197,7 +192,7 @@ class Log2(_Logarithm):
 
 @numpy_ufunc(np.log10)
 class Log10(_Logarithm):
-    """log(x) / log(10)."""
+    """log(x) / log(10), with slope 1 / (x log(10))."""
 
     def backward(self, ctx: co.Context, g: Array) -> Array:
         return g / _LN10 / conj(ctx.inputs[0])

@@ -11,7 +11,7 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from ._common import as_size, checked_axes, checked_axis, conj, with_rank
+from ._common import checked_axes, checked_axis, checked_int, conj, with_rank
 from .einsum import Term, contract
 
 __all__: list[str] = []
@@ -32,7 +32,7 @@ def _contracted(a: Array, b: Array, of_a: Any, of_b: Any, what: str) -> Array:
 @co.implements(np.tensordot, np.linalg.tensordot)
 def _tensordot(a: Array, b: Array, axes: Any = 2) -> Array:
     if not np.iterable(axes):
-        count = as_size(axes, "tensordot: axes")
+        count = checked_int(axes, "tensordot: axes")
         axes = range(-count, 0), range(count)
     if len(axes) != 2:
         raise co.InputError(f"tensordot: axes must be an int or a pair, got {axes!r}.")

@@ -9,7 +9,7 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from ._common import cast, checked_axes, floating, full, is_weak
+from ._common import cast, checked_axes, floating, full, is_weak, part_dtype
 from .reductions import as_rows
 
 __all__: list[str] = []
@@ -44,7 +44,7 @@ def _order_statistic(
     # At q = 1 the last interval is used, so that the slope by q is the one-sided one.
     below = np.minimum(cast(np.floor(place), np.intp), np.maximum(last - 1, 0))
     low, high = (np.take_along_axis(rows, np.minimum(below + i, last), -1) for i in (0, 1))
-    share = cast(place - below, np.finfo(a.dtype).dtype)
+    share = cast(place - below, part_dtype(a.dtype))
     result = blend(low, high, share)
     if not skip_nan:
         result = np.where(np.isnan(rows[..., -1:]), rows[..., -1:], result)

@@ -17,11 +17,12 @@ from ._common import (
     Rng,
     arange,
     as_shape,
-    as_size,
     cast,
     checked_axes,
-    checked_axis,
+    checked_int,
     checks_on,
+    is_sequence,
+    listed_axes,
     one_axis,
     sliced,
     with_rank,
@@ -55,7 +56,7 @@ def _rot90(m: Array, k: int = 1, axes: Any = (0, 1)) -> Array:
     if len(axes) != 2:
         raise co.InputError(f"rot90: expected two axes, got {axes}.")
     first, second = checked_axes(axes, m.ndim, "rot90")
-    turns = as_size(k, "rot90: k") % 4
+    turns = checked_int(k, "rot90: k") % 4
     flipped = _flip(m, [(), second, (first, second), first][turns])
     return np.swapaxes(flipped, first, second) if turns % 2 else flipped
 
@@ -64,14 +65,14 @@ def _rot90(m: Array, k: int = 1, axes: Any = (0, 1)) -> Array:
 def _roll(a: Array, shift: Any, axis: Any = None) -> Array:
     if axis is None:
         return _roll(a.ravel(), shift, 0).reshape(a.shape)
-    shifts = list(shift) if isinstance(shift, tuple | list) or np.ndim(shift) else [shift]
-    axes = [checked_axis(i, a.ndim, "roll") for i in as_shape(axis, "roll")]
+    shifts = list(shift) if is_sequence(shift) else [shift]
+    axes = listed_axes(axis, a.ndim, "roll")
     if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
         raise co.ShapeError(f"roll: got {len(shifts)} shifts for {len(axes)} axes.")
     pairs = zip(shifts * len(axes), axes * len(shifts), strict=True)
     for step, i in list(pairs)[: max(len(shifts), len(axes))]:
         if not isinstance(step, co.Tensor):
-            step = as_size(step, "roll: a shift")
+            step = checked_int(step, "roll: a shift")
         if isinstance(step, int) and abs(step) == 1:  # right for every size, and faster
             a = np.concatenate([sliced(a, i, -step), sliced(a, i, None, -step)], i)
         else:
@@ -174,8 +175,7 @@ def _resize(a: Array, new_shape: Any) -> Array:
 def _sliding_window_view(x: Array, window_shape: Any, axis: Any = None) -> Array:
     what = "sliding_window_view"
     widths = as_shape(window_shape, what)
-    given = range(x.ndim) if axis is None else as_shape(axis, what)
-    axes = [checked_axis(i, x.ndim, what) for i in given]
+    axes = listed_axes(axis, x.ndim, what)
     if len(widths) != len(axes):
         raise co.ShapeError(f"{what}: got {len(widths)} window sizes for {len(axes)} axes.")
     for width, i in zip(widths, axes, strict=True):

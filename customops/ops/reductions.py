@@ -22,8 +22,10 @@ from ._common import (
     checked_axis,
     conj,
     floating,
+    moved,
     no_out,
     reduced_axes,
+    reduced_shape,
     route_method,
     with_size,
 )
@@ -43,13 +45,11 @@ class Reduction(co.UserFunction):
 
     def infer_outputs(self, x: co.Spec) -> co.Spec:
         axes = checked_axes(self.axes, x.ndim, "axes")
-        sizes = [1 if i in axes else size for i, size in enumerate(x.shape)]
-        kept = [size for i, size in enumerate(sizes) if self.keepdims or i not in axes]
-        return co.Spec(kept, self.dtype(x.dtype))
+        return co.Spec(reduced_shape(x.shape, axes, self.keepdims), self.dtype(x.dtype))
 
     def restored(self, y: Array, shape: co.dims.Shape) -> Array:
         """A result, or its cotangent, with size 1 along the axes that were reduced."""
-        return y.reshape([1 if i in self.axes else size for i, size in enumerate(shape)])
+        return y.reshape(reduced_shape(shape, self.axes, keepdims=True))
 
     def batch(self, in_axes: InAxes, x: Array) -> tuple[Array, int]:
         return type(self)(tuple(axis + 1 for axis in self.axes), self.keepdims)(x), 0
@@ -125,7 +125,7 @@ class Prod(Reduction):
         rows = as_rows(x, self.axes)
         before = np.cumprod(shifted(rows, 1), -1)
         after = np.cumprod(shifted(rows[..., ::-1], 1), -1)[..., ::-1]
-        order = _reduced_last(self.axes, x.ndim)
+        order = [*(axis for axis in range(x.ndim) if axis not in self.axes), *self.axes]
         slope = (before * after).reshape([x.shape[axis] for axis in order])
         return g * conj(slope.transpose([order.index(axis) for axis in range(x.ndim)]))
 
@@ -141,17 +141,13 @@ def _all_normal(products: Array) -> bool:
     return bool(np.all((size >= np.finfo(size.dtype).tiny) & (size < np.inf)))
 
 
-def _reduced_last(axes: tuple[int, ...], ndim: int) -> list[int]:
-    return [*(axis for axis in range(ndim) if axis not in axes), *axes]
-
-
 def as_rows(x: Array, axes: tuple[int, ...]) -> Array:
     """`x` with `axes` merged into one last axis."""
-    kept = [size for axis, size in enumerate(x.shape) if axis not in axes]
-    moved = x.transpose(_reduced_last(axes, x.ndim))
+    rows = moved(x, axes, range(x.ndim - len(axes), x.ndim))
     if len(axes) == 1:
-        return moved
-    return moved.reshape([*kept, math.prod(x.shape[axis] for axis in axes)])
+        return rows
+    kept = reduced_shape(x.shape, axes, keepdims=False)
+    return rows.reshape([*kept, math.prod(x.shape[axis] for axis in axes)])
 
 
 class _Extreme(Reduction):
@@ -216,7 +212,7 @@ class AllTrue(_Truth):
         return np.all(x, axis=self.axes, keepdims=self.keepdims)
 
 
-def masked(a: Array, where: Array, fill: Array) -> Array:
+def filled_outside(a: Array, where: Array, fill: Array) -> Array:
     """`a`, with `fill` for the entries that a reduction's `where` argument leaves out."""
     if where is True:
         return a
@@ -240,7 +236,7 @@ def _accumulation(op: type[Reduction], function: Any, ufunc: Any) -> None:
         where: Array = True,
     ) -> Array:
         no_out(what, out)
-        a = masked(cast(a, dtype), where, ufunc.identity)
+        a = filled_outside(cast(a, dtype), where, ufunc.identity)
         total = op(reduced_axes(axis, a.ndim, what), bool(keepdims))(a)
         if initial is not None:
             total = ufunc(total, cast(initial, total.dtype))
@@ -268,7 +264,7 @@ def _extremum(op: type[Reduction], functions: tuple[Any, ...], ufunc: Any) -> No
             if where is not True:
                 raise co.InputError(f"{what}: where= needs initial=, for rows with no entry.")
             return op(axes, bool(keepdims))(a)
-        rows = as_rows(masked(a, where, initial), axes)
+        rows = as_rows(filled_outside(a, where, initial), axes)
         first = co.broadcast_to(cast(initial, a.dtype), with_size(rows.shape, -1, 1))
         result = op((rows.ndim - 1,))(np.concatenate([first, rows], -1))
         return np.expand_dims(result, axes) if keepdims else result
@@ -284,7 +280,7 @@ def _truth(op: type[Reduction], function: Any, ufunc: Any) -> None:
         a: Array, axis: Any = None, out: None = None, keepdims: bool = False, *, where: Array = True
     ) -> Array:
         no_out(what, out)
-        a = masked(co.as_value(a), where, ufunc.identity)
+        a = filled_outside(co.as_value(a), where, ufunc.identity)
         return op(reduced_axes(axis, a.ndim, what), bool(keepdims))(a)
 
     route_method(ufunc.reduce, reduce)

@@ -23,6 +23,7 @@ from ._common import (
     checked_axis,
     only_default,
     reduced_axes,
+    reduced_shape,
     with_rank,
 )
 from .sizes import broadcast_like
@@ -183,7 +184,7 @@ class Squeeze(Rearrangement):
     def squeezed(self, shape: Shape) -> Shape:
         if not all(co.dims.compatible(shape[axis], 1) for axis in self.axes):
             raise co.ShapeError(f"axes {self.axes} of shape {shape} do not all have size 1.")
-        return tuple(size for axis, size in enumerate(shape) if axis not in self.axes)
+        return reduced_shape(shape, self.axes, keepdims=False)
 
     def infer_outputs(self, x: co.Spec) -> co.Spec:
         return co.Spec(self.squeezed(x.shape), x.dtype)

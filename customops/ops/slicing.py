@@ -15,7 +15,7 @@ import customops as co
 from customops import Array
 from customops.core.dims import Dim, Shape, Size, maximum, minimum
 
-from ._common import COMPLEX, Examples, InAxes, Rng, with_batch_axis
+from ._common import COMPLEX, Examples, InAxes, Rng, check_shape, exceeds, with_batch_axis
 
 __all__: list[str] = []
 
@@ -54,8 +54,7 @@ def _distance(bound: Size, length: Size) -> tuple[Size, bool]:
     try:
         return (bound, False) if bound >= 0 else (-bound, True)
     except co.TracingError:  # its sign is known only when the graph runs
-        is_negative = minimum(maximum(-bound, 0), 1)
-        return maximum(bound + is_negative * length, 0), False
+        return maximum(bound + exceeds(0, bound) * length, 0), False
 
 
 def sliced_shape(shape: Shape, index: Basic) -> Shape:
@@ -83,8 +82,7 @@ class _Sliced(co.UserFunction):
 
     def _check_fit(self, shape: Shape, values: Shape) -> None:
         expected = sliced_shape(shape, self.index)
-        if not co.dims.compatible(values, expected):
-            raise co.ShapeError(f"the values have shape {values}, expected {expected}.")
+        check_shape("values", values, expected, "that of what the index selects")
 
     @classmethod
     def variants(cls) -> Iterator[Self]:

@@ -10,8 +10,18 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from ._common import cast, checked_axes, conj, floating, full, no_out, with_rank
-from .reductions import Mean, masked
+from ._common import (
+    cast,
+    checked_axes,
+    conj,
+    floating,
+    full,
+    no_out,
+    part_dtype,
+    squared_magnitude,
+    with_rank,
+)
+from .reductions import Mean, filled_outside
 from .sizes import broadcast_like, count
 
 __all__: list[str] = []
@@ -26,7 +36,7 @@ def _count(a: Array, axes: tuple[int, ...], keepdims: bool, where: Array) -> Any
 def _divided(total: Array, number: Array) -> Array:
     """`total / number` in the dtype of `total`. A count may not fit in float16."""
     wide = np.result_type(total.dtype, np.float32)
-    return cast(cast(total, wide) / cast(number, np.finfo(wide).dtype), total.dtype)
+    return cast(cast(total, wide) / cast(number, part_dtype(wide)), total.dtype)
 
 
 @co.implements(np.mean)
@@ -69,8 +79,7 @@ def _var(
     axes = checked_axes(axis, a.ndim, "var")
     if mean is None:
         mean = _mean(a, axes, dtype, keepdims=True, where=where)
-    deviation = masked(a - mean, where, 0)
-    squares = np.real(deviation * conj(deviation)) if a.dtype.kind == "c" else np.square(deviation)
+    squares = squared_magnitude(filled_outside(a - mean, where, 0))
     freedom = cast(_count(a, axes, keepdims, where), np.float64) - (correction or ddof)
     return _divided(np.sum(squares, axes, dtype, keepdims=keepdims), np.maximum(freedom, 0))
 
@@ -135,7 +144,7 @@ def _cov(
         raise co.ShapeError(f"cov: expected at most two axes, got {[p.shape for p in parts]}.")
     x = np.concatenate([with_rank(part if rowvar else part.T, 2) for part in parts])
     x = cast(x, dtype or np.result_type(x.dtype, np.float64))
-    real, size = np.finfo(x.dtype).dtype, x.shape[1]
+    real, size = part_dtype(x.dtype), x.shape[1]
     frequency, trust = (
         full((size,), 1, real) if given is None else _weights(given, size, real)
         for given in (fweights, aweights)

@@ -10,9 +10,18 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from ._common import arange, as_shape, cast, checked_axis, is_weak, no_out, one_axis
+from ._common import (
+    arange,
+    as_shape,
+    cast,
+    checked_axis,
+    moved,
+    no_out,
+    one_axis,
+    weak_or_value,
+)
 from .gathering import Gather
-from .indexing import getitem, index_item, moved, new_values
+from .indexing import getitem, index_item, new_values
 from .sizes import count, positions
 from .slicing import EVERYTHING
 
@@ -69,7 +78,7 @@ def _not_negative(indices: Array, size: co.dims.Size) -> Array:
 @co.implements(np.choose)
 def _choose(a: Array, choices: Any, out: None = None, mode: str = "raise") -> Array:
     no_out("choose", out)
-    options = [x if is_weak(x) else co.as_value(x, "choose: a choice") for x in choices]
+    options = [weak_or_value(x, "choose: a choice") for x in choices]
     dtype = np.result_type(*options)
     a = _by_mode(_integers(a), len(options), mode, "choose")
     a, *options = np.broadcast_arrays(a, *(cast(x, dtype) for x in options))

@@ -11,7 +11,7 @@ import customops as co
 from customops import Array
 
 from ._common import COMPLEX, REAL, Binary, Unary, checks_on, conj, numpy_ufunc, route_ufunc
-from .piecewise import nonzero
+from .piecewise import safe_divisor
 from .slopes import ABOVE_ONE, INSIDE_ONE, SLOPES
 
 __all__: list[str] = []
@@ -128,7 +128,7 @@ class Arctan2(Binary):
 
     def backward(self, ctx: co.Context, g: Array) -> tuple[Array, Array]:
         (x, y), (needs_x, needs_y) = ctx.inputs, ctx.needs_grad
-        r = nonzero(np.hypot(x, y))
+        r = safe_divisor(np.hypot(x, y))
         return g * (y / r / r) if needs_x else None, -g * (x / r / r) if needs_y else None
 
 

@@ -2,18 +2,30 @@
 
 from .arguments import (
     as_shape,
-    as_size,
+    check_shape,
     checked_axes,
     checked_axis,
+    checked_int,
+    is_sequence,
+    listed_axes,
     no_out,
     one_axis,
     only_default,
     reduced_axes,
 )
 from .batching import InAxes, aligned_batches, with_batch_axis
-from .layout import along, arange, full, sliced, with_rank, with_size
+from .layout import along, arange, exceeds, full, moved, reduced_shape, sliced, with_rank, with_size
 from .ufuncs import Binary, U, Ufunc, Unary, numpy_ufunc, route_method, route_ufunc, stepwise
-from .values import cast, conj, floating, is_weak
+from .values import (
+    cast,
+    conj,
+    floating,
+    floating_dtype,
+    is_weak,
+    part_dtype,
+    squared_magnitude,
+    weak_or_value,
+)
 from .verifying import ALL_DTYPES, COMPLEX, REAL, REAL_DTYPES, Examples, Rng, checks_on
 
 __all__ = [
@@ -32,24 +44,34 @@ __all__ = [
     "along",
     "arange",
     "as_shape",
-    "as_size",
     "cast",
+    "check_shape",
     "checked_axes",
     "checked_axis",
+    "checked_int",
     "checks_on",
     "conj",
+    "exceeds",
     "floating",
+    "floating_dtype",
     "full",
+    "is_sequence",
     "is_weak",
+    "listed_axes",
+    "moved",
     "no_out",
     "numpy_ufunc",
     "one_axis",
     "only_default",
+    "part_dtype",
     "reduced_axes",
+    "reduced_shape",
     "route_method",
     "route_ufunc",
     "sliced",
+    "squared_magnitude",
     "stepwise",
+    "weak_or_value",
     "with_batch_axis",
     "with_rank",
     "with_size",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from typing import Any
 
@@ -11,6 +12,13 @@ import customops as co
 from customops import Array
 
 __all__: list[str] = []
+
+
+def is_sequence(value: Any) -> bool:
+    """Whether an argument that may be one value or several is several."""
+    if isinstance(value, int):  # the commonest case, for which `np.ndim` would build an array
+        return False
+    return isinstance(value, tuple | list | range) or np.ndim(value) > 0
 
 
 def checked_axis(axis: Any, ndim: int, what: str) -> int:
@@ -24,12 +32,16 @@ def checked_axis(axis: Any, ndim: int, what: str) -> int:
     return index % ndim
 
 
-def checked_axes(axes: Any, ndim: int, what: str) -> tuple[int, ...]:
+def listed_axes(axes: Any, ndim: int, what: str) -> tuple[int, ...]:
     """One axis, several, or None for all, counted from the front and in the order given."""
     if axes is None:
         return tuple(range(ndim))
-    several = isinstance(axes, tuple | list | range) or np.ndim(axes) > 0
-    checked = tuple(checked_axis(axis, ndim, what) for axis in (axes if several else (axes,)))
+    return tuple(checked_axis(axis, ndim, what) for axis in (axes if is_sequence(axes) else [axes]))
+
+
+def checked_axes(axes: Any, ndim: int, what: str) -> tuple[int, ...]:
+    """`listed_axes`, none of which may be repeated."""
+    checked = listed_axes(axes, ndim, what)
     if len(set(checked)) < len(checked):
         raise co.ShapeError(f"{what}: {axes} repeats an axis.")
     return checked
@@ -49,12 +61,23 @@ def one_axis(a: Array, axis: Any, what: str) -> tuple[Array, int]:
     return a, 0 if axis is None else checked_axis(axis, a.ndim, what)
 
 
-def as_size(size: Any, what: str) -> co.dims.Size:
-    """An int or a symbolic size."""
+def checked_int(value: Any, what: str, least: float = -math.inf) -> co.dims.Size:
+    """An int of at least `least`, or a symbolic size."""
+    if isinstance(value, co.dims.Dim):
+        return value
     try:
-        return size if isinstance(size, co.dims.Dim) else operator.index(size)
+        number = operator.index(value)
     except TypeError:
-        raise co.InputError(f"{what} must be an int, got {size!r}.") from None
+        raise co.InputError(f"{what} must be an int, got {value!r}.") from None
+    if number < least:
+        raise co.InputError(f"{what} must be at least {least}, got {number}.")
+    return number
+
+
+def check_shape(what: str, got: co.dims.Shape, expected: co.dims.Shape, meaning: str) -> None:
+    """Refuse a shape that cannot be the expected one. `meaning` says where that comes from."""
+    if got != expected and not co.dims.compatible(got, expected):
+        raise co.ShapeError(f"{what} has shape {got}, expected {expected}: {meaning}.")
 
 
 def as_shape(shape: Any, what: str) -> co.dims.Shape:

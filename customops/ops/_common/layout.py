@@ -45,3 +45,20 @@ def with_rank(x: Array, ndim: int) -> Array:
 def sliced(x: Array, axis: int, start: Any = None, stop: Any = None, step: Any = None) -> Array:
     """`x[start:stop:step]` along an axis."""
     return x[(slice(None),) * (axis % x.ndim) + (slice(start, stop, step),)]
+
+
+def moved(x: Array, source: Sequence[int], destination: Sequence[int]) -> Array:
+    """`np.moveaxis`, without a call if nothing moves."""
+    return x if list(source) == list(destination) else np.moveaxis(x, source, destination)
+
+
+def exceeds(a: co.dims.Size, b: co.dims.Size) -> co.dims.Size:
+    """1 if a > b and 0 otherwise, for sizes that may be symbolic."""
+    return co.dims.minimum(1, co.dims.maximum(0, a - b))
+
+
+def reduced_shape(shape: co.dims.Shape, axes: Sequence[int], keepdims: bool) -> co.dims.Shape:
+    """`shape` without `axes`, which count from the front, or with size 1 along them."""
+    if keepdims:
+        return tuple([1 if axis in axes else size for axis, size in enumerate(shape)])
+    return tuple([size for axis, size in enumerate(shape) if axis not in axes])

@@ -11,7 +11,7 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from .values import cast, is_weak
+from .values import cast, is_weak, weak_or_value
 from .verifying import COMPLEX, REAL
 
 __all__: list[str] = []
@@ -90,7 +90,7 @@ def route_method(method: Any, function: Callable[..., Array]) -> None:
 
 def _cast_for(ufunc: Any, inputs: Sequence[Array], dtype: Any) -> list[Array]:
     """The inputs in the dtypes of the loop that gives results of `dtype`."""
-    values = [x if is_weak(x) else co.as_value(x) for x in inputs]
+    values = [weak_or_value(x) for x in inputs]
     given = [type(x) if is_weak(x) else x.dtype for x in values]
     try:
         loop = ufunc.resolve_dtypes(

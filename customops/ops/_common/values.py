@@ -17,6 +17,11 @@ def is_weak(x: Any) -> bool:
     return type(x) in (int, float, complex)
 
 
+def weak_or_value(x: Any, what: str = "an operand") -> Array:
+    """A Python number as it is, and anything else as an array or a Tensor."""
+    return x if is_weak(x) else co.as_value(x, what)
+
+
 def cast(x: Any, dtype: Any) -> Array:
     """An array, Tensor, number or symbolic size as an array or Tensor of `dtype`, if not None."""
     if isinstance(x, co.dims.Dim):
@@ -33,6 +38,21 @@ def floating(x: Any) -> Array:
     return x if x.dtype.kind in "fc" else x.astype(np.float64)
 
 
+def squared_magnitude(x: Array) -> Array:
+    """`abs(x)**2`, which unlike `abs` is smooth at 0."""
+    return np.real(x * np.conjugate(x)) if x.dtype.kind == "c" else np.square(x)
+
+
 def conj(x: Array) -> Array:
     """The conjugate, at no cost for a real array."""
     return np.conjugate(x) if x.dtype.kind == "c" else x
+
+
+def floating_dtype(*values: Any) -> np.dtype[Any]:
+    """The promoted dtype of the floating arrays or Specs, or float64 if there are none."""
+    return np.result_type(*[v.dtype for v in values if v.dtype.kind in "fc"] or [np.float64])
+
+
+def part_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The dtype of the real and the imaginary part. A dtype that is not complex is its own."""
+    return np.finfo(dtype).dtype if dtype.kind == "c" else dtype

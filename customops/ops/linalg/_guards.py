@@ -13,8 +13,8 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from .._common import ALL_DTYPES, Examples, Rng
-from ._matrices import DType, MatrixOp, adjoint, checks_on, hermitian_part
+from .._common import Examples, Rng, checks_on
+from ._matrices import DType, MatrixOp, adjoint, hermitian_part
 
 __all__: list[str] = []
 
@@ -34,7 +34,7 @@ class Refuse(co.UserFunction):
 
     signature = "(),(),()->()"
     keeps = ("inputs",)
-    checks = co.Checks({"mask": co.domains.integers(0, 1)}, ALL_DTYPES, order=2)
+    checks = checks_on(mask=co.domains.integers(0, 1))
 
     def __post_init__(self) -> None:
         if self.stage not in _STAGES:
@@ -87,7 +87,7 @@ class HermitianDirection(MatrixOp):
 
     signature = "(n,n),(n,n)->(n,n)"
     keeps = ()
-    checks = checks_on(co.domains.symmetric)
+    checks = checks_on(a=co.domains.symmetric)
 
     def infer_outputs(self, g: co.Spec, a: co.Spec) -> co.Spec:
         return co.Spec(super().infer_outputs(g, a).shape, g.dtype)

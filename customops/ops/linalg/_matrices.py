@@ -63,11 +63,6 @@ class DiagonalMatrix(MatrixOp):
 diagonal_matrix = DiagonalMatrix()
 
 
-def checks_on(domain: co.domains.Domain) -> co.Checks:
-    """The checks of an op whose input `a` lies in `domain`."""
-    return co.Checks({"a": domain}, ALL_DTYPES, order=2)
-
-
 def sample(rng: Rng, *shape: int) -> Array:
     """Matrices for `examples`: dense, well conditioned, and with well separated singular values."""
     u, s, vh = np.linalg.svd(rng.normal(size=shape), full_matrices=False)
@@ -92,10 +87,6 @@ def common_dtype(*values: Any) -> DType:
         if dtype.name not in ALL_DTYPES:
             raise co.InputError(f"{dtype} is not supported. Cast to float32 or float64.")
     return np.result_type(*dtypes)
-
-
-def real_dtype(dtype: DType) -> DType:
-    return np.finfo(dtype).dtype
 
 
 def in_double(x: Array) -> Array:
@@ -154,6 +145,11 @@ def per_matrix(x: Array) -> Array:
     return np.expand_dims(x, (-2, -1))
 
 
+def largest_entry(a: Array) -> Array:
+    """The largest magnitude in each matrix, as a constant that broadcasts against the stack."""
+    return np.max(np.abs(co.stop_gradient(a)), axis=(-2, -1), keepdims=True, initial=0)
+
+
 def identity(n: co.dims.Size, dtype: DType) -> Array:
     return diagonal_matrix(full((n,), 1, dtype))
 
@@ -161,11 +157,6 @@ def identity(n: co.dims.Size, dtype: DType) -> Array:
 def reciprocal(x: Array, skip: Array) -> Array:
     """1 / x, and 0 where `skip` holds, with no infinity on the way."""
     return np.where(skip, 0, 1 / np.where(skip, 1, x))
-
-
-def exceeds(a: co.dims.Size, b: co.dims.Size) -> co.dims.Size:
-    """1 if a > b and 0 otherwise, for sizes that may be symbolic."""
-    return co.dims.minimum(1, co.dims.maximum(0, a - b))
 
 
 def as_columns(x: Array, b: Array) -> Array:

@@ -10,12 +10,11 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from .._common import Examples, Rng, conj
+from .._common import Examples, Rng, checks_on, conj, part_dtype
 from ._guards import refuse
 from ._matrices import (
     MatrixOp,
     adjoint,
-    checks_on,
     column,
     common_dtype,
     diagonal,
@@ -26,7 +25,6 @@ from ._matrices import (
     lapack,
     matrices,
     per_matrix,
-    real_dtype,
     row,
     sample,
 )
@@ -200,11 +198,11 @@ class Slogdet(MatrixOp):
     """
 
     signature = "(n,n)->(),()"
-    checks = checks_on(co.domains.invertible)
+    checks = checks_on(a=co.domains.invertible)
 
     def infer_outputs(self, a: co.Spec) -> tuple[co.Spec, co.Spec]:
         sign, log = super().infer_outputs(a)
-        return sign, co.Spec(log.shape, real_dtype(log.dtype))
+        return sign, co.Spec(log.shape, part_dtype(log.dtype))
 
     def forward(self, ctx: co.Context, a: Array) -> tuple[Array, ...]:
         with lapack(a):

@@ -10,13 +10,12 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from .._common import Examples, Rng, conj
+from .._common import Examples, Rng, checks_on, conj, part_dtype
 from ._guards import hermitian_direction, refuse, resolution
 from ._matrices import (
     MatrixOp,
     adjoint,
     check_finite,
-    checks_on,
     common_dtype,
     diagonal,
     diagonal_matrix,
@@ -24,7 +23,6 @@ from ._matrices import (
     lapack,
     matrices,
     per_matrix,
-    real_dtype,
     row,
 )
 from ._references import keeping_real, mirrored
@@ -49,7 +47,7 @@ class _Hermitian(MatrixOp):
     UPLO: str = "L"
     """The triangle that is read."""
 
-    checks = checks_on(co.domains.symmetric)
+    checks = checks_on(a=co.domains.symmetric)
 
     def __post_init__(self) -> None:
         if self.UPLO not in ("L", "U", "l", "u"):
@@ -80,7 +78,7 @@ class Eigh(_Hermitian):
 
     def infer_outputs(self, a: co.Spec) -> tuple[co.Spec, co.Spec]:
         w, v = super().infer_outputs(a)
-        return co.Spec(w.shape, real_dtype(w.dtype)), v
+        return co.Spec(w.shape, part_dtype(w.dtype)), v
 
     def forward(self, ctx: co.Context, a: Array) -> tuple[Array, Array]:
         w, v = _eigh(a, self.UPLO)
@@ -113,7 +111,7 @@ class Eigvalsh(_Hermitian):
 
     def infer_outputs(self, a: co.Spec) -> co.Spec:
         w = super().infer_outputs(a)
-        return co.Spec(w.shape, real_dtype(w.dtype))
+        return co.Spec(w.shape, part_dtype(w.dtype))
 
     def forward(self, ctx: co.Context, a: Array) -> Array:
         if ctx.needs_grad[0]:

@@ -11,13 +11,12 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from .._common import Examples, Rng
+from .._common import Examples, Rng, checks_on
 from ._guards import hermitian_direction, resolution
 from ._matrices import (
     MatrixOp,
     adjoint,
     check_finite,
-    checks_on,
     column,
     common_dtype,
     hermitian_part,
@@ -55,7 +54,7 @@ class EighFunction(MatrixOp):
     """The order of the derivative, and so the number of directions that follow `a`."""
 
     keeps = ("inputs",)
-    checks = checks_on(co.domains.symmetric)
+    checks = checks_on(a=co.domains.symmetric)
 
     @property
     def signature(self) -> str:

@@ -10,7 +10,8 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from .._common import Examples, Rng, conj, full
+from .._common import Examples, Rng, conj, exceeds, part_dtype, squared_magnitude
+from ..padding import zero_padded
 from ._guards import refuse
 from ._householder import Householder
 from ._matrices import (
@@ -21,15 +22,14 @@ from ._matrices import (
     check_finite,
     column,
     common_dtype,
-    exceeds,
     from_columns,
     in_double,
     matrices,
     outer,
-    real_dtype,
     row,
     sample,
 )
+from ._spectra import columns_used
 from .orthogonal import Qr, complement_pullback, q_pullback
 from .pseudoinverse import Pinv, PinvCoupling, Truncated, constant_rank_pullback, cutoff
 from .singular import Svd, values_pullback
@@ -62,7 +62,7 @@ class Lstsq(System):
 
     def infer_outputs(self, a: co.Spec, b: co.Spec) -> tuple[co.Spec, ...]:
         x, _, rank, _ = super().infer_outputs(a, b)
-        (m, n), k, real = a.shape[-2:], b.shape[-1] if b.ndim > 1 else 1, real_dtype(x.dtype)
+        (m, n), k, real = a.shape[-2:], b.shape[-1] if b.ndim > 1 else 1, part_dtype(x.dtype)
         return (
             x,
             co.Spec((*rank.shape, k * exceeds(m, n)), real),
@@ -75,7 +75,7 @@ class Lstsq(System):
         a, columns = (in_double(x.astype(dtype, copy=False)) for x in (a, as_columns(b, b)))
         rcond = _EPS * max(m, n) if rcond is None else rcond
         ctx.state = fit = _FitByQr.attempt(a, columns, rcond) or _FitBySvd(a, columns, rcond)
-        leading, real = fit.x.shape[:-2], real_dtype(dtype)
+        leading, real = fit.x.shape[:-2], part_dtype(dtype)
         return (
             from_columns(fit.x.astype(dtype, copy=False), b),
             (fit.squares if m > n else np.empty((*leading, 0))).astype(real),
@@ -129,10 +129,7 @@ class Lstsq(System):
 
 def _padded(g: Array, size: co.dims.Size) -> Array:
     """The cotangent of the residuals, with zeros if symbolic sizes leave it empty."""
-    if g.shape[-1] == size:
-        return g
-    zeros = full((*g.shape[:-1], size), 0, g.dtype)
-    return np.concatenate([g, zeros], axis=-1)[..., :size]
+    return g if g.shape[-1] == size else zero_padded(g, -1, 0, size)[..., :size]
 
 
 def solution_pullback(
@@ -200,7 +197,7 @@ class _FitByQr:
 
 
 def _squares(residual: Array) -> Array:
-    return np.sum(np.real(residual * conj(residual)), axis=-2)
+    return np.sum(squared_magnitude(residual), axis=-2)
 
 
 @co.implements(np.linalg.lstsq)
@@ -255,19 +252,15 @@ class LegacyLstsq(MatrixOp):
             )
             g = refuse(g, np.any(g_packed != 0, axis=(-2, -1), keepdims=True), problem)
         a, columns, (m, n) = a.astype(g.dtype, copy=False), as_columns(b, b), a.shape[-2:]
-        x, gx, g_tail, needs_a = (
-            solution[..., :n, :],
-            g[..., :n, :],
-            g[..., n:, :],
-            ctx.needs_grad[1],
-        )
+        x, gx, g_tail = solution[..., :n, :], g[..., :n, :], g[..., n:, :]
+        needs_a = ctx.needs_grad[1]
         ga, gb = solution_pullback(a, columns, x, Pinv(0)(a), gx, None, lambda gp: gp, needs_a)
         if exceeds(m, n) != 0 and (ctx.higher_order or g_tail.any()):
             k, (q, r) = co.dims.minimum(m, n), Qr("complete")(a)
             gb = gb + q[..., k:] @ g_tail
             if needs_a:
                 g1 = complement_pullback(q, outer(columns, g_tail, a))
-                through_q = q_pullback(q[..., :k], r, g1, np.any(g1 != 0, axis=-2))
+                through_q = q_pullback(q[..., :k], r, g1, columns_used(g1))
                 ga = ga + co.sum_to(through_q, a.shape)
         return from_columns(gb, b), ga
 

@@ -12,10 +12,22 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from .._common import COMPLEX, Examples, InAxes, Rng, checked_axes, conj, floating
+from .._common import (
+    COMPLEX,
+    Examples,
+    InAxes,
+    Rng,
+    checked_axes,
+    conj,
+    floating,
+    floating_dtype,
+    part_dtype,
+    reduced_shape,
+    squared_magnitude,
+)
 from ..sizes import count
 from ._guards import refuse
-from ._matrices import identity, matrices, per_matrix, real_dtype, sample
+from ._matrices import identity, matrices, per_matrix, sample
 from .determinants import slogdet
 from .singular import svd, svdvals
 from .systems import inv
@@ -54,13 +66,11 @@ class Norm(co.UserFunction):
         self.ord = float(self.ord)
 
     def infer_outputs(self, x: co.Spec) -> co.Spec:
-        axes = self._axes(x.ndim)
-        sizes = [1 if i in axes else size for i, size in enumerate(x.shape)]
-        shape = [size for i, size in enumerate(sizes) if self.keepdims or i not in axes]
-        return co.Spec(shape, real_dtype(_floating(x.dtype)))
+        shape = reduced_shape(x.shape, self._axes(x.ndim), self.keepdims)
+        return co.Spec(shape, part_dtype(floating_dtype(x)))
 
     def forward(self, ctx: co.Context, x: Array) -> Array:
-        axes, x = self._axes(x.ndim), x.astype(_floating(x.dtype), copy=False)
+        axes, x = self._axes(x.ndim), floating(x)
         limits = np.finfo(x.dtype)
         with np.errstate(all="ignore"):
             total = self._powers(x, axes)
@@ -108,7 +118,7 @@ class Norm(co.UserFunction):
         return y if self.keepdims else np.expand_dims(y, self._axes(ndim))
 
     def _powers(self, x: Array, axes: tuple[int, ...]) -> Array:
-        powers = np.real(x * conj(x)) if self.ord == 2 else np.abs(x) ** self.ord
+        powers = squared_magnitude(x) if self.ord == 2 else np.abs(x) ** self.ord
         return np.asarray(np.sum(powers, axes, keepdims=True))
 
     def batch(self, in_axes: InAxes, x: Array) -> tuple[Array, int]:
@@ -125,10 +135,6 @@ class Norm(co.UserFunction):
     @classmethod
     def variants(cls) -> Iterator[Norm]:
         yield from (cls(), cls(3.5, (1,), keepdims=True))
-
-
-def _floating(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    return dtype if dtype.kind in "fc" else np.dtype(float)
 
 
 def _operand(x: Array, what: str) -> Array:
@@ -150,7 +156,7 @@ def _vector_norm(x: Array, ord: Any, axes: tuple[int, ...], keepdims: bool) -> A
     if not isinstance(ord, numbers.Real):
         raise co.InputError(f"linalg.norm: ord must be a number for vectors, got {ord!r}.")
     if ord == 0:
-        return np.sum((x != 0).astype(real_dtype(x.dtype)), axes, keepdims=keepdims)
+        return np.sum((x != 0).astype(part_dtype(x.dtype)), axes, keepdims=keepdims)
     if ord == 1:
         return np.sum(np.abs(x), axes, keepdims=keepdims)
     if math.isinf(ord):

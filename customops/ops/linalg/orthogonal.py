@@ -10,7 +10,8 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from .._common import Examples, Rng, arange, full
+from .._common import Examples, Rng, arange, exceeds
+from ..padding import zero_padded
 from ._guards import noise, refuse, resolution
 from ._matrices import (
     MatrixOp,
@@ -18,10 +19,10 @@ from ._matrices import (
     common_dtype,
     diagonal,
     diagonal_matrix,
-    exceeds,
     identity,
     is_complex,
     lapack,
+    largest_entry,
     matrices,
     per_matrix,
     row,
@@ -116,9 +117,7 @@ def q_pullback(q1: Array, r: Array, g: Array, used: Array) -> Array:
     largest = np.max(sizes, axis=(-2, -1), initial=0)[..., None]
     r1 = r1 + diagonal_matrix(np.where(small, np.where(largest == 0, 1, largest), 0))
     ga = adjoint(solve_upper(r1, adjoint(g)))
-    if n == k:
-        return ga
-    return np.concatenate([ga, full((*ga.shape[:-1], n - k), 0, ga.dtype)], axis=-1)
+    return ga if n == k else zero_padded(ga, -1, 0, n - k)
 
 
 def complement_pullback(q: Array, g2: Array) -> Array:
@@ -140,11 +139,7 @@ def can_turn(q2: Array) -> co.dims.Size:
 def turn(q2: Array, g2: Array) -> tuple[Array, Array]:
     """The cotangent K of the turn W, and whether the loss depends on the turn beyond rounding."""
     k = skew_part(adjoint(q2) @ g2)
-    size, scale = (
-        np.max(np.abs(co.stop_gradient(x)), axis=(-2, -1), keepdims=True, initial=0)
-        for x in (k, g2)
-    )
-    return k, size > noise(k.dtype) * scale
+    return k, largest_entry(k) > noise(k.dtype) * largest_entry(g2)
 
 
 def basis_pullback(q1: Array, q2: Array, k: Array, turns: Array) -> Array:

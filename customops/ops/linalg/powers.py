@@ -19,6 +19,7 @@ from ._matrices import (
     common_dtype,
     in_double,
     lapack,
+    largest_entry,
     matrices,
     sample,
 )
@@ -147,7 +148,7 @@ class ExpmFrechet(MatrixOp):
 
     def _second(self, a: Array, e: Array, f: Array) -> Array:
         # E goes into the matrix whose norm decides the scaling and squaring, so it is normalized.
-        size = np.max(np.abs(co.stop_gradient(e)), axis=(-2, -1), keepdims=True, initial=0)
+        size = largest_entry(e)
         size = np.where(size == 0, 1, size)
         zeros, n = full(f.shape, 0, f.dtype), f.shape[-1]
 

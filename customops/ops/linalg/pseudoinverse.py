@@ -18,6 +18,7 @@ from ._matrices import (
     column,
     common_dtype,
     in_double,
+    largest_entry,
     matrices,
     reciprocal,
     row,
@@ -108,7 +109,7 @@ def constant_rank_pullback(a: Array, p: Array, g: Array) -> Array:
     ph, gh = adjoint(p), adjoint(g)
     pg = p @ gh
     # P P^H may overflow although the gradient does not, so one factor's scale goes elsewhere.
-    scale = np.max(np.abs(co.stop_gradient(p)), axis=(-2, -1), keepdims=True, initial=0)
+    scale = largest_entry(p)
     scale = np.where(scale == 0, 1, scale)
     off_range = ((gh - a @ pg) * scale) @ ((p / scale) @ ph)
     return off_range + ph @ (pg - pg @ (p @ a) - adjoint(pg))

@@ -10,7 +10,7 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from .._common import Examples, Rng, full
+from .._common import Examples, Rng, exceeds, full, part_dtype
 from ._guards import hermitian_direction, noise, refuse
 from ._householder import Householder
 from ._matrices import (
@@ -20,12 +20,10 @@ from ._matrices import (
     column,
     common_dtype,
     diagonal_matrix,
-    exceeds,
     in_double,
     is_complex,
     lapack,
     matrices,
-    real_dtype,
     reciprocal,
     row,
     sample,
@@ -268,7 +266,7 @@ class Svdvals(_Singular):
 
     def infer_outputs(self, a: co.Spec) -> co.Spec:
         k = co.dims.minimum(*a.shape[-2:])
-        return co.Spec((*a.shape[:-2], k), real_dtype(common_dtype(a)))
+        return co.Spec((*a.shape[:-2], k), part_dtype(common_dtype(a)))
 
     def forward(self, ctx: co.Context, a: Array) -> Array:
         if not ctx.needs_grad[0]:
@@ -279,7 +277,7 @@ class Svdvals(_Singular):
         tall = in_double(a if long == a.shape[-2] else a.mT)
         if long >= _WORTH_QR * short and (qr := Householder.attempt(tall)):
             ctx.state = qr
-            return qr.svd[1].astype(real_dtype(common_dtype(a)), copy=False)
+            return qr.svd[1].astype(part_dtype(common_dtype(a)), copy=False)
         ctx.state = factor(a)
         return ctx.state[1]
 

@@ -10,7 +10,7 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from .._common import Examples, Rng, conj
+from .._common import Examples, Rng, checks_on, conj
 from . import _matrices
 from ._guards import hermitian_direction
 from ._matrices import (
@@ -18,7 +18,6 @@ from ._matrices import (
     System,
     adjoint,
     as_columns,
-    checks_on,
     common_dtype,
     diagonal,
     diagonal_matrix,
@@ -50,7 +49,7 @@ class Solve(System):
     """
 
     signature = "(n,n),(n,k?)->(n,k?)"
-    checks = checks_on(co.domains.invertible)
+    checks = checks_on(a=co.domains.invertible)
 
     def forward(self, ctx: co.Context, a: Array, b: Array) -> Array:
         dtype = common_dtype(a, b)
@@ -173,7 +172,7 @@ def _back_substitute(a: Array, b: Array) -> Array:
     return np.concatenate([head, tail], axis=-2)
 
 
-solve_upper, solve_lower = SolveTriangular(), SolveTriangular(lower=True)
+solve_upper = SolveTriangular()
 
 
 def solve_triangular(
@@ -210,7 +209,7 @@ class Inv(MatrixOp):
 
     signature = "(n,n)->(n,n)"
     keeps = ("outputs",)
-    checks = checks_on(co.domains.invertible)
+    checks = checks_on(a=co.domains.invertible)
 
     def forward(self, ctx: co.Context, a: Array) -> Array:
         with lapack(a, fix=_SINGULAR):
@@ -240,7 +239,7 @@ class Cholesky(MatrixOp):
     upper: bool = False
 
     signature = "(n,n)->(n,n)"
-    checks = checks_on(co.domains.positive_definite)
+    checks = checks_on(a=co.domains.positive_definite)
 
     def forward(self, ctx: co.Context, a: Array) -> Array:
         with lapack(a, fix="If it should be, add a small multiple of the identity."):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import numbers
-import operator
 from typing import Any
 
 import numpy as np
@@ -12,12 +11,9 @@ import numpy as np
 import customops as co
 from customops import Array
 
-__all__: list[str] = []
+from .._common import check_shape, checked_int, floating_dtype
 
-
-def floating_dtype(*values: Any) -> np.dtype[Any]:
-    """The promoted dtype of the floating arrays or Specs, or float64 if there are none."""
-    return np.result_type(*[v.dtype for v in values if v.dtype.kind in "fc"] or [np.float64])
+__all__ = ["check_shape", "checked_int", "floating_dtype"]
 
 
 def real_dtype(*values: Any) -> np.dtype[Any]:
@@ -33,29 +29,11 @@ def widened(dtype: np.dtype[Any], *arrays: Array) -> list[Array]:
     return [x.astype(np.promote_types(dtype, np.float32), copy=False) for x in arrays]
 
 
-def checked_int(value: Any, name: str, least: float = -math.inf) -> co.dims.Size:
-    """An int of at least `least`, or a symbolic size."""
-    if isinstance(value, co.dims.Dim):
-        return value
-    try:
-        number = operator.index(value)
-    except TypeError:
-        raise co.InputError(f"{name} must be an int, got {value!r}.") from None
-    if number < least:
-        raise co.InputError(f"{name} must be at least {least}, got {number}.")
-    return number
-
-
 def checked_float(value: Any, name: str, most: float = math.inf) -> float:
     """A number from 0 to `most`."""
     if not isinstance(value, numbers.Real) or not 0 <= float(value) <= most:
         raise co.InputError(f"{name} must be a number from 0 to {most}, got {value!r}.")
     return float(value)
-
-
-def check_shape(name: str, got: co.dims.Shape, expected: co.dims.Shape, meaning: str) -> None:
-    if got != expected and not co.dims.compatible(got, expected):
-        raise co.ShapeError(f"{name} has shape {got}, expected {expected}: {meaning}.")
 
 
 def check_integers(name: str, value: Any) -> None:

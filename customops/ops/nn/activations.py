@@ -10,8 +10,8 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from .._common import REAL, Examples, InAxes, Rng, checked_axis
-from ._numbers import checked_int, masked, real_dtype, widened
+from .._common import REAL, Examples, InAxes, Rng, checked_axis, checked_int
+from ._numbers import masked, real_dtype, widened
 
 __all__ = ["log_softmax", "relu", "softmax"]
 
@@ -80,7 +80,7 @@ class Softmax(_AlongAxis):
 
     def forward(self, ctx: co.Context, x: Array) -> Array:
         dtype = self.infer_outputs(x).dtype
-        y = shifted(x, self.axis)
+        y = below_peak(x, self.axis)
         np.exp(y, out=y)
         y /= y.sum(self.axis, keepdims=True)
         return y.astype(dtype, copy=False)
@@ -105,7 +105,7 @@ class LogSoftmax(_AlongAxis):
 
     def forward(self, ctx: co.Context, x: Array) -> Array:
         dtype = self.infer_outputs(x).dtype
-        y = shifted(x, self.axis)
+        y = below_peak(x, self.axis)
         if y.size:
             y -= np.log1p(excess(np.exp(y), self.axis))
         return y.astype(dtype, copy=False)
@@ -137,7 +137,7 @@ def log_softmax(x: Array, axis: int = -1) -> Array:
     return LogSoftmax(axis)(x)
 
 
-def shifted(x: Array, axis: int) -> Array:
+def below_peak(x: Array, axis: int) -> Array:
     """A new array of `x` less its maximum along `axis`, so that no exponential overflows."""
     (x,) = widened(real_dtype(x), x)
     with np.errstate(over="ignore", invalid="ignore"):
@@ -145,7 +145,7 @@ def shifted(x: Array, axis: int) -> Array:
 
 
 def excess(exponentials: Array, axis: int) -> Array:
-    """The sum of `exp(shifted(x))` less 1, found without rounding small terms away against 1."""
+    """The sum of `exp(below_peak(x))` less 1, found without rounding small terms away against 1."""
     ones = exponentials == 1
     others = (exponentials - ones).sum(axis, keepdims=True)
     return others + (ones.sum(axis, exponentials.dtype, keepdims=True) - 1)

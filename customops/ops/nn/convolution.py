@@ -18,9 +18,20 @@ import customops as co
 from customops import Array
 from customops.core.dims import Shape
 
-from .._common import COMPLEX, Examples, InAxes, Rng, conj, with_batch_axis
+from .._common import (
+    COMPLEX,
+    Examples,
+    InAxes,
+    Rng,
+    along,
+    check_shape,
+    checked_int,
+    conj,
+    floating_dtype,
+    with_batch_axis,
+)
 from . import _patches
-from ._numbers import check_shape, checked_int, floating_dtype, widened
+from ._numbers import widened
 from ._windows import (
     Window,
     checked_padding,
@@ -198,7 +209,7 @@ class ConvTranspose(_Layer):
         x, w = widened(spec.dtype, x, w)
         y = _patches.spread(x, w, self.window(w.shape[2:]), self.groups, spec.shape[2:])
         if bias is not None:
-            y += bias.reshape(len(bias), *[1] * (y.ndim - 2))
+            y += along(bias, 1, y.ndim)
         return y.astype(spec.dtype, copy=False)
 
     def backward(self, ctx: co.Context, g: Array) -> tuple[Array, ...]:
@@ -367,4 +378,4 @@ def _jax_conv(
         feature_group_count=groups,
         precision="highest",
     )
-    return y if bias is None else y + bias.astype(dtype).reshape(len(bias), *[1] * (y.ndim - 2))
+    return y if bias is None else y + along(bias.astype(dtype), 1, y.ndim)

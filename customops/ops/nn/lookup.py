@@ -16,8 +16,17 @@ import customops as co
 from customops import Array
 from customops.core.dims import Shape
 
-from .._common import Examples, InAxes, Rng, with_batch_axis
-from ._numbers import check_integers, check_range, check_shape, checked_int
+from .._common import (
+    REAL_DTYPES,
+    Examples,
+    InAxes,
+    Rng,
+    check_shape,
+    checked_int,
+    checks_on,
+    with_batch_axis,
+)
+from ._numbers import check_integers, check_range
 
 __all__ = ["embedding"]
 
@@ -27,7 +36,7 @@ class _Lookup(co.UserFunction):
     """The row that reads as zeros and gets no gradient. It may count from the end."""
 
     keeps = ("inputs",)
-    checks = co.Checks({"ids": co.domains.integers(0, 4)}, order=2)
+    checks = checks_on(REAL_DTYPES, ids=co.domains.integers(0, 4))
 
     def __post_init__(self) -> None:
         if self.padding_idx is not None:

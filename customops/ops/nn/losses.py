@@ -9,18 +9,10 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from .._common import Examples, Rng
+from .._common import REAL_DTYPES, Examples, InAxes, Rng, check_shape, checked_int, checks_on, full
 from ..taking import take
-from ._numbers import (
-    check_integers,
-    check_range,
-    check_shape,
-    checked_float,
-    checked_int,
-    real_dtype,
-    widened,
-)
-from .activations import excess, log_softmax, shifted, softmax
+from ._numbers import check_integers, check_range, checked_float, real_dtype, widened
+from .activations import below_peak, excess, log_softmax, softmax
 
 __all__ = ["cross_entropy"]
 
@@ -39,7 +31,7 @@ class CrossEntropy(co.UserFunction):
     signature = "(c),()->()"
     vectorized = True
     keeps = ("inputs",)
-    checks = co.Checks({"labels": co.domains.index("c")}, order=2)
+    checks = checks_on(REAL_DTYPES, labels=co.domains.index("c"))
 
     def __post_init__(self) -> None:
         self.ignore_index = checked_int(self.ignore_index, "ignore_index")
@@ -54,7 +46,7 @@ class CrossEntropy(co.UserFunction):
         counted = labels != self.ignore_index
         labels = np.where(counted, labels, 0)
         check_range("labels", labels, logits.shape[-1], "classes")
-        logits = np.broadcast_to(shifted(logits, -1), (*spec.shape, logits.shape[-1]))
+        logits = np.broadcast_to(below_peak(logits, -1), (*spec.shape, logits.shape[-1]))
         chosen = np.take_along_axis(logits, np.broadcast_to(labels, spec.shape)[..., None], -1)
         exponentials = np.exp(logits)
         beyond_one = excess(exponentials, -1)[..., 0]
@@ -96,7 +88,7 @@ class OneHot(co.UserFunction):
     classes: co.dims.Size = 3
 
     keeps = ()
-    checks = co.Checks({"labels": co.domains.integers(0, 3)}, order=2)
+    checks = checks_on(REAL_DTYPES, labels=co.domains.integers(0, 3))
 
     def infer_outputs(self, labels: co.Spec) -> co.Spec:
         return co.Spec((*labels.shape, self.classes), bool)
@@ -104,7 +96,7 @@ class OneHot(co.UserFunction):
     def forward(self, ctx: co.Context, labels: Array) -> Array:
         return self.reference(labels)
 
-    def batch(self, in_axes: Any, labels: Array) -> tuple[Array, int]:
+    def batch(self, in_axes: InAxes, labels: Array) -> tuple[Array, int]:
         return self(labels), 0
 
     def reference(self, labels: Array) -> Array:
@@ -185,7 +177,7 @@ def cross_entropy(
 
 def _share(amount: float, classes: co.dims.Size, dtype: Any) -> Array:
     """`amount / classes` for each class."""
-    return co.broadcast_to(np.array(amount, dtype), (classes,)) / classes
+    return full((classes,), amount, dtype) / classes
 
 
 def _expected_loss(logits: Array, probabilities: Array) -> Array:

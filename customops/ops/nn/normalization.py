@@ -12,8 +12,21 @@ import customops as co
 from customops import Array
 from customops.core.dims import Shape
 
-from .._common import REAL, Examples, InAxes, Rng, as_shape, with_batch_axis
-from ._numbers import check_shape, checked_float, checked_int, real_dtype, widened
+from .._common import (
+    REAL,
+    REAL_DTYPES,
+    Examples,
+    InAxes,
+    Rng,
+    along,
+    as_shape,
+    check_shape,
+    checked_int,
+    checks_on,
+    full,
+    with_batch_axis,
+)
+from ._numbers import checked_float, real_dtype, widened
 from ._windows import merged, unmerged
 
 __all__ = ["batch_norm", "layer_norm"]
@@ -125,7 +138,7 @@ class LayerNorm(_Standardizing):
             return self(x, weight, bias), 0
         shape = spec.shape[-self.rank :]
         aligned = (inputs[0].shape[0], *[1] * (spec.ndim - self.rank), *shape)
-        z = self(x, _filled(1, shape, spec.dtype), _filled(0, shape, spec.dtype))
+        z = self(x, full(shape, 1, spec.dtype), full(shape, 0, spec.dtype))
         weight, bias = (v.astype(spec.dtype, copy=False).reshape(aligned) for v in inputs[1:])
         return z * weight + bias, 0
 
@@ -146,7 +159,7 @@ class BatchNormTraining(_PerChannel, _Standardizing):
         return _other_axes(ndim)
 
     def _aligned(self, parameter: Array, ndim: int) -> Array:
-        return _along_channels(parameter, ndim)
+        return along(parameter, 1, ndim)
 
     def infer_outputs(self, x: co.Spec, weight: co.Spec, bias: co.Spec) -> co.Spec:
         spec = self._result(x, weight=weight, bias=bias)
@@ -169,7 +182,7 @@ class BatchNorm(_PerChannel):
               dweight = s * sum(g * (x - mean)); dvariance = -dweight * weight * s**2 / 2
     """
 
-    checks = co.Checks({"variance": co.domains.positive}, order=2)
+    checks = checks_on(REAL_DTYPES, variance=co.domains.positive)
 
     def infer_outputs(
         self, x: co.Spec, mean: co.Spec, variance: co.Spec, weight: co.Spec, bias: co.Spec
@@ -195,17 +208,17 @@ class BatchNorm(_PerChannel):
             dbias = np.sum(g, axis=axes)
             dmean = -dbias * weight * scale
         if needs_variance or needs_weight:
-            dweight = scale * np.sum(g * (x - _along_channels(mean, x.ndim)), axis=axes)
+            dweight = scale * np.sum(g * (x - along(mean, 1, x.ndim)), axis=axes)
             dvariance = -0.5 * dweight * weight * scale * scale
-        dx = g * _along_channels(weight * scale, x.ndim) if needs_x else None
+        dx = g * along(weight * scale, 1, x.ndim) if needs_x else None
         return dx, dmean, dvariance, dweight, dbias
 
     def reference(self, *inputs: Array) -> Array:
         dtype = self.infer_outputs(*inputs).dtype
         x, mean, variance, weight, bias = widened(dtype, *inputs)
-        y = x - _along_channels(mean, x.ndim)
-        y *= _along_channels(weight / (variance + self.eps) ** 0.5, x.ndim)
-        y += _along_channels(bias, x.ndim)
+        y = x - along(mean, 1, x.ndim)
+        y *= along(weight / (variance + self.eps) ** 0.5, 1, x.ndim)
+        y += along(bias, 1, x.ndim)
         return y.astype(dtype, copy=False)
 
     def examples(self, rng: Rng) -> Examples:
@@ -288,16 +301,8 @@ def _other_axes(ndim: int) -> tuple[int, ...]:
     return (0, *range(2, ndim))
 
 
-def _along_channels(vector: Array, ndim: int) -> Array:
-    return vector.reshape(*vector.shape, *[1] * (ndim - 2))
-
-
-def _filled(value: int, shape: Shape, dtype: Any) -> Array:
-    return co.broadcast_to(np.array(value, dtype), shape)
-
-
 def _affine(weight: Array, bias: Array, shape: Shape, x: Array) -> tuple[Array, Array]:
     return (
-        _filled(1, shape, x.dtype) if weight is None else weight,
-        _filled(0, shape, x.dtype) if bias is None else bias,
+        full(shape, 1, x.dtype) if weight is None else weight,
+        full(shape, 0, x.dtype) if bias is None else bias,
     )

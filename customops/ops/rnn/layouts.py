@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import customops as co
 from customops import Array
 
-from ..nn._numbers import checked_int
+from .._common import checked_int
 
 __all__ = ["LAYOUTS", "Block", "Layout", "Network"]
 

@@ -16,8 +16,8 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from .._common import REAL, Examples, InAxes, Rng, with_batch_axis
-from ..nn._numbers import check_shape, checked_int, real_dtype, widened
+from .._common import REAL, Examples, InAxes, Rng, check_shape, checked_int, full, with_batch_axis
+from ..nn._numbers import real_dtype, widened
 from ..nn._windows import merged, unmerged
 from . import _sweeps, equations
 from .layouts import Network
@@ -276,8 +276,7 @@ def _call(op: Recurrent, x: Array, params: Array, *states: Array) -> Any:
     if params.ndim != 1:
         op.network(x.shape[2]).check_params(params.shape)
     shape = (op.num_layers * (1 + op.bidirectional), x.shape[1], op.hidden_size)
-    zero = np.zeros((), params.dtype)
-    return op(x, params, *[co.broadcast_to(zero, shape) if s is None else s for s in states])
+    return op(x, params, *[full(shape, 0, params.dtype) if s is None else s for s in states])
 
 
 def _stacked(arrays: Sequence[Array], leading: int) -> list[Array]:

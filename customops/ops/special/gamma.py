@@ -10,12 +10,12 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from .._common import Unary
+from .._common import REAL_DTYPES, Unary, checked_int, checks_on
 from ._scipy import scipy_special, scipy_ufunc
 
 __all__ = ["digamma", "gammaln"]
 
-_POSITIVE = co.Checks({"x": co.domains.positive}, order=2)
+_POSITIVE = checks_on(REAL_DTYPES, x=co.domains.positive)
 
 
 @scipy_ufunc("gammaln")
@@ -60,8 +60,7 @@ class Polygamma(co.UserFunction):
     checks = _POSITIVE
 
     def __post_init__(self) -> None:
-        if not isinstance(self.order, int) or self.order < 1:
-            raise co.InputError(f"order must be an int of at least 1, got {self.order!r}.")
+        self.order = checked_int(self.order, "order", 1)
 
     def forward(self, ctx: co.Context, x: Array) -> Array:
         zeta, s = scipy_special().zeta, self.order + 1

@@ -9,7 +9,7 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from .._common import ALL_DTYPES, REAL, Examples, Rng, Unary, conj
+from .._common import COMPLEX, REAL, REAL_DTYPES, Examples, Rng, Unary, checks_on, conj
 from ._scipy import scipy_special, scipy_ufunc
 
 __all__ = ["erf", "erfc", "erfinv", "log_ndtr", "ndtr"]
@@ -43,7 +43,7 @@ class Erfinv(Unary):
     """y = erfinv(x), with slope 1 / erf'(y), which is infinite at -1 and 1."""
 
     keeps = ("outputs",)
-    checks = co.Checks({"x": co.domains.interval(-1, 1)}, order=2)
+    checks = checks_on(REAL_DTYPES, x=co.domains.interval(-1, 1))
 
     def backward(self, ctx: co.Context, g: Array) -> Array:
         return g * (np.exp(np.square(ctx.outputs[0])) / _ERF_SLOPE)
@@ -81,7 +81,7 @@ class MillsRatio(co.UserFunction):
 
     signature = "()->(),()"
     keeps = ("outputs",)
-    checks = co.Checks(dtypes=ALL_DTYPES, order=2)
+    checks = COMPLEX
 
     def forward(self, ctx: co.Context, x: Array) -> tuple[Array, Array]:
         wide = x.astype(np.result_type(x.dtype, np.float64))

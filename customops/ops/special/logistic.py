@@ -11,7 +11,18 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from .._common import ALL_DTYPES, REAL, Binary, Unary, checked_axes, conj
+from .._common import (
+    REAL,
+    REAL_DTYPES,
+    Binary,
+    Unary,
+    checked_axes,
+    checks_on,
+    conj,
+    floating_dtype,
+    is_weak,
+)
+from ..reductions import as_rows
 from ._scipy import scipy_special, scipy_ufunc
 
 __all__ = ["expit", "logit", "logsumexp", "xlogy"]
@@ -32,7 +43,7 @@ class Logit(Unary):
     """log(x / (1 - x)), with slope 1 / (x (1 - x))."""
 
     keeps = ("inputs",)
-    checks = co.Checks({"x": co.domains.interval(0, 1)}, order=2)
+    checks = checks_on(REAL_DTYPES, x=co.domains.interval(0, 1))
 
     def backward(self, ctx: co.Context, g: Array) -> Array:
         (x,) = ctx.inputs
@@ -48,7 +59,7 @@ class Xlogy(Binary):
     """
 
     keeps = ("inputs",)
-    checks = co.Checks({"y": co.domains.positive}, ALL_DTYPES, order=2)
+    checks = checks_on(y=co.domains.positive)
 
     def backward(self, ctx: co.Context, g: Array) -> tuple[Array, Array]:
         (x, y), (needs_x, needs_y) = ctx.inputs, ctx.needs_grad
@@ -72,19 +83,16 @@ class LogSumExp(co.UserFunction):
     inputs, and log(S) and 1 for complex ones."""
 
     vectorized = True
+    checks = checks_on(REAL_DTYPES, b=co.domains.positive)
 
     @property
     def signature(self) -> str:
         return "(n),(n)->(),()" if self.weighted else "(n)->()"
 
-    @property
-    def checks(self) -> co.Checks:
-        return co.Checks({"b": co.domains.positive}, order=2)
-
     def forward(self, ctx: co.Context, a: Array, b: Array = None) -> Any:
         if b is None:
             return self._total(a)
-        dtype = np.result_type(*[x.dtype for x in (a, b) if x.dtype.kind in "fc"])
+        dtype = floating_dtype(a, b)
         a, b = np.broadcast_arrays(a.astype(dtype, copy=False), b.astype(dtype, copy=False))
         if dtype.kind == "c" or not a.size:
             return self._total(a, b), np.ones(a.shape[:-1], dtype)
@@ -132,13 +140,13 @@ def logsumexp(
 ) -> Any:
     """`log(sum(b * exp(a), axis))` without overflow, as `scipy.special.logsumexp`."""
     operands = [co.as_value(a, "logsumexp: a")]
-    if type(b) in (int, float, complex):
+    if is_weak(b):
         b = np.array(b, np.result_type(operands[0].dtype, b))
     if b is not None:
         operands.append(co.as_value(b, "logsumexp: b"))
     shape = co.dims.broadcast_shapes(*(x.shape for x in operands)) or (1,)
     axes = checked_axes(axis, len(shape), "logsumexp")
-    operands = [_along_last_axis(x, shape, axes) for x in operands]
+    operands = [as_rows(co.broadcast_to(x, shape), axes) for x in operands]
 
     result = LogSumExp(b is not None)(*operands)
     y, sign = (result, None) if b is None else result
@@ -151,18 +159,6 @@ def logsumexp(
     if keepdims:
         results = [np.expand_dims(result, axes) for result in results]
     return tuple(results) if return_sign else results[0]
-
-
-def _along_last_axis(x: Array, shape: co.dims.Shape, axes: tuple[int, ...]) -> Array:
-    """`x` broadcast to `shape`, with `axes` merged into one at the end."""
-    x = x if x.shape == shape else co.broadcast_to(x, shape)
-    if len(axes) == 1:
-        return np.moveaxis(x, axes[0], -1)
-    others = [i for i in range(len(shape)) if i not in axes]
-    if not others:
-        return np.ravel(x)
-    merged = math.prod(shape[i] for i in axes)
-    return x.transpose([*others, *axes]).reshape(*(shape[i] for i in others), merged)
 
 
 expit, logit, xlogy = Expit(), Logit(), Xlogy()
