@@ -1,9 +1,8 @@
-"""Running sums and products."""
+"""Running sums, products and extremes."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from customops import Array
 from ._common import (
     COMPLEX,
     REAL,
+    AxisOp,
     Examples,
     InAxes,
     Rng,
@@ -36,25 +36,17 @@ def shifted(x: Array, first: int) -> Array:
     return np.concatenate([start, x], -1)[..., :-1]
 
 
-class _Running(co.UserFunction):
-    axis: int = 0
+class _Running(AxisOp):
     checks = COMPLEX
 
     def infer_outputs(self, x: co.Spec) -> co.Spec:
         checked_axis(self.axis, x.ndim, "axis")
         return co.Spec(x.shape, np.cumsum(np.empty(0, x.dtype)).dtype)
 
-    def batch(self, in_axes: InAxes, x: Array) -> tuple[Array, int]:
-        return type(self)(self.axis + 1)(x), 0
-
     def examples(self, rng: Rng) -> Examples:
         x = rng.normal(size=(2, 5))
         yield (x,)
         yield (x * [[1, 0, 1, 0, 1], [0, 1, 1, 1, 1]],)
-
-    @classmethod
-    def variants(cls) -> Iterator[Self]:
-        yield from (cls(0), cls(1))
 
 
 @co.register("cumsum")
@@ -154,13 +146,6 @@ _route(Cumsum, np.cumsum, np.cumulative_sum, np.add)
 _route(Cumprod, np.cumprod, np.cumulative_prod, np.multiply)
 
 
-def _route_record(ufunc: Any) -> None:
-    @co.implements(ufunc.accumulate)
-    def running(a: Array, axis: int = 0) -> Array:
-        axis = checked_axis(axis, a.ndim, f"{ufunc.__name__}.accumulate")
-        return np.take_along_axis(a, RecordHolder(axis, ufunc is np.maximum)(a), axis)
-
-
 @co.register("record_holder")
 class RecordHolder(_Running):
     """The index of the largest, or the smallest, entry so far. Of equal ones it is the latest."""
@@ -179,6 +164,13 @@ class RecordHolder(_Running):
 
     def batch(self, in_axes: InAxes, x: Array) -> tuple[Array, int]:
         return RecordHolder(self.axis + 1, self.largest)(x), 0
+
+
+def _route_record(ufunc: Any) -> None:
+    @co.implements(ufunc.accumulate)
+    def running(a: Array, axis: int = 0) -> Array:
+        axis = checked_axis(axis, a.ndim, f"{ufunc.__name__}.accumulate")
+        return np.take_along_axis(a, RecordHolder(axis, ufunc is np.maximum)(a), axis)
 
 
 _route_record(np.maximum)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -19,7 +19,6 @@ from ._common import (
     Rng,
     cast,
     checked_axes,
-    checked_axis,
     conj,
     floating,
     moved,
@@ -311,22 +310,3 @@ def _ptp(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
 @co.implements(np.count_nonzero)
 def _count_nonzero(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
     return np.sum(a != 0, axis, np.intp, keepdims=keepdims)
-
-
-@co.implements(np.apply_along_axis)
-def _apply_along_axis(
-    func1d: Callable[..., Array], axis: int, arr: Array, *args: Any, **kwargs: Any
-) -> Array:
-    """One call under `vmap`, in place of one for each row."""
-    axis = checked_axis(axis, arr.ndim, "apply_along_axis")
-
-    def on_row(row: Array) -> Array:
-        result = func1d(row, *args, **kwargs)
-        return np.stack(result) if isinstance(result, tuple | list) else result
-
-    mapped: Callable[..., Array] = on_row
-    for _ in range(arr.ndim - 1):
-        mapped = co.vmap(mapped)
-    result = mapped(np.moveaxis(arr, axis, -1))
-    own = range(arr.ndim - 1, result.ndim)
-    return np.moveaxis(result, own, range(axis, axis + len(own)))

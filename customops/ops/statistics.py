@@ -1,4 +1,4 @@
-"""Means, variances and covariances, and the reductions that skip NaNs."""
+"""Means, variances and covariances."""
 
 from __future__ import annotations
 
@@ -178,38 +178,3 @@ def _corrcoef(x: Array, y: Array = None, rowvar: bool = True, *, dtype: Any = No
     if r.dtype.kind == "c":
         inside = inside + 1j * np.clip(known.imag, -1, 1)
     return r - (known - inside)
-
-
-def _route_replacing_nan(function: Any, plain: Any, neutral: float) -> None:
-    @co.implements(function)
-    def skipping(a: Array, *args: Any, **kwargs: Any) -> Array:
-        return plain(
-            np.where(np.isnan(a), neutral, a) if a.dtype.kind in "fc" else a, *args, **kwargs
-        )
-
-
-def _route_masking_nan(function: Any, plain: Any) -> None:
-    @co.implements(function)
-    def skipping(a: Array, *args: Any, where: Array = True, **kwargs: Any) -> Array:
-        return plain(a, *args, where=~np.isnan(a) & where, **kwargs)
-
-
-def _route_extreme_without_nan(function: Any, plain: Any, neutral: float) -> None:
-    @co.implements(function)
-    def skipping(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
-        if a.dtype.kind not in "fc":
-            return plain(a, axis, keepdims=keepdims)
-        missing = np.isnan(a)
-        extreme = plain(np.where(missing, neutral, a), axis, keepdims=keepdims)
-        return np.where(np.all(missing, axis, keepdims=keepdims), np.nan, extreme)
-
-
-_route_replacing_nan(np.nansum, np.sum, 0)
-_route_replacing_nan(np.nanprod, np.prod, 1)
-_route_replacing_nan(np.nancumsum, np.cumsum, 0)
-_route_replacing_nan(np.nancumprod, np.cumprod, 1)
-_route_masking_nan(np.nanmean, np.mean)
-_route_masking_nan(np.nanvar, np.var)
-_route_masking_nan(np.nanstd, np.std)
-_route_extreme_without_nan(np.nanmax, np.max, -np.inf)
-_route_extreme_without_nan(np.nanmin, np.min, np.inf)

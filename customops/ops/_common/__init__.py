@@ -13,7 +13,7 @@ from .arguments import (
     only_default,
     reduced_axes,
 )
-from .batching import InAxes, aligned_batches, with_batch_axis
+from .batching import AxisOp, InAxes, aligned_batches, with_batch_axis
 from .layout import along, arange, exceeds, full, moved, reduced_shape, sliced, with_rank, with_size
 from .ufuncs import Binary, U, Ufunc, Unary, numpy_ufunc, route_method, route_ufunc, stepwise
 from .values import (
@@ -33,6 +33,7 @@ __all__ = [
     "COMPLEX",
     "REAL",
     "REAL_DTYPES",
+    "AxisOp",
     "Binary",
     "Examples",
     "InAxes",

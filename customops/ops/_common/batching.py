@@ -2,12 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from typing import Self
+
 import customops as co
 from customops import Array
 
 __all__: list[str] = []
 
 InAxes = tuple[int | None, ...]
+
+
+class AxisOp(co.UserFunction):
+    """An op of one input that works along `axis`, counted from the front."""
+
+    axis: int = 0
+
+    def batch(self, in_axes: InAxes, x: Array) -> tuple[Array, int]:
+        return type(self)(self.axis + 1)(x), 0
+
+    @classmethod
+    def variants(cls) -> Iterator[Self]:
+        yield from (cls(0), cls(1))
 
 
 def with_batch_axis(in_axes: InAxes, *values: Array) -> list[Array]:

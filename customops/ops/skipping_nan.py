@@ -1,0 +1,61 @@
+"""The reductions that skip NaNs, each from its plain form. A NaN gets no gradient.
+
+The medians and quantiles that do so are in `quantiles`, since sorting sets NaNs aside.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+import customops as co
+from customops import Array
+
+__all__: list[str] = []
+
+
+def _route_replacing(function: Any, plain: Any, neutral: float) -> None:
+    @co.implements(function)
+    def skipping(a: Array, *args: Any, **kwargs: Any) -> Array:
+        return plain(
+            np.where(np.isnan(a), neutral, a) if a.dtype.kind in "fc" else a, *args, **kwargs
+        )
+
+
+def _route_masking(function: Any, plain: Any) -> None:
+    @co.implements(function)
+    def skipping(a: Array, *args: Any, where: Array = True, **kwargs: Any) -> Array:
+        return plain(a, *args, where=~np.isnan(a) & where, **kwargs)
+
+
+def _route_extreme(function: Any, plain: Any, neutral: float) -> None:
+    @co.implements(function)
+    def skipping(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+        if a.dtype.kind not in "fc":
+            return plain(a, axis, keepdims=keepdims)
+        missing = np.isnan(a)
+        extreme = plain(np.where(missing, neutral, a), axis, keepdims=keepdims)
+        return np.where(np.all(missing, axis, keepdims=keepdims), np.nan, extreme)
+
+
+def _route_position(function: Any, extreme: Any) -> None:
+    @co.implements(function)
+    def position(a: Array, axis: int | None = None, *, keepdims: bool = False) -> Array:
+        a = co.stop_gradient(a)
+        if not isinstance(a, co.Tensor):
+            return function(a, axis, keepdims=keepdims)
+        return np.argmax(a == extreme(a, axis, keepdims=True), axis, keepdims=keepdims)
+
+
+_route_replacing(np.nansum, np.sum, 0)
+_route_replacing(np.nanprod, np.prod, 1)
+_route_replacing(np.nancumsum, np.cumsum, 0)
+_route_replacing(np.nancumprod, np.cumprod, 1)
+_route_masking(np.nanmean, np.mean)
+_route_masking(np.nanvar, np.var)
+_route_masking(np.nanstd, np.std)
+_route_extreme(np.nanmax, np.max, -np.inf)
+_route_extreme(np.nanmin, np.min, np.inf)
+_route_position(np.nanargmax, np.nanmax)
+_route_position(np.nanargmin, np.nanmin)
