@@ -24,6 +24,7 @@ from ._common import (
     along,
     arange,
     cast,
+    check_from_front,
     checked_axis,
     checked_int,
     conj,
@@ -51,6 +52,7 @@ class _Transform(co.UserFunction):
     checks = COMPLEX
 
     def __post_init__(self) -> None:
+        check_from_front(self.axis)
         if self.norm not in _OPPOSITE:
             raise co.InputError(f"norm must be one of {list(_OPPOSITE)}, got {self.norm!r}.")
 

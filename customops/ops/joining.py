@@ -19,6 +19,7 @@ from ._common import (
     Rng,
     as_shape,
     cast,
+    check_from_front,
     checked_axis,
     checked_int,
     sliced,
@@ -50,6 +51,9 @@ class Stack(co.UserFunction):
     axis: int = 0
     keeps = ()
     checks = COMPLEX
+
+    def __post_init__(self) -> None:
+        check_from_front(self.axis)
 
     def infer_outputs(self, *xs: co.Spec) -> co.Spec:
         shape = list(_common_shape(xs))
@@ -98,6 +102,9 @@ class Unstack(Rearrangement):
 
     axis: int = 0
 
+    def __post_init__(self) -> None:
+        check_from_front(self.axis)
+
     def infer_outputs(self, x: co.Spec) -> tuple[co.Spec, ...]:
         row = co.Spec(x.shape[: self.axis] + x.shape[self.axis + 1 :], x.dtype)
         return tuple(row for _ in range(x.shape[self.axis]))
@@ -129,6 +136,9 @@ class Concatenate(co.UserFunction):
     axis: int = 0
     keeps = ()
     checks = COMPLEX
+
+    def __post_init__(self) -> None:
+        check_from_front(self.axis)
 
     def infer_outputs(self, *xs: co.Spec) -> co.Spec:
         shape = xs[0].shape
@@ -228,6 +238,9 @@ class Split(Rearrangement):
 
     sizes: Shape = ()
     axis: int = 0
+
+    def __post_init__(self) -> None:
+        check_from_front(self.axis)
 
     def infer_outputs(self, x: co.Spec) -> tuple[co.Spec, ...]:
         self._check(x.shape)

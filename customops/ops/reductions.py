@@ -18,6 +18,7 @@ from ._common import (
     InAxes,
     Rng,
     cast,
+    check_from_front,
     checked_axes,
     conj,
     floating,
@@ -38,6 +39,9 @@ class Reduction(co.UserFunction):
 
     axes: tuple[int, ...] = ()
     keepdims: bool = False
+
+    def __post_init__(self) -> None:
+        check_from_front(*self.axes)
 
     def dtype(self, given: np.dtype[Any]) -> np.dtype[Any]:
         return given

@@ -19,6 +19,7 @@ from ._common import (
     InAxes,
     Rng,
     as_shape,
+    check_from_front,
     checked_axes,
     checked_axis,
     only_default,
@@ -104,6 +105,9 @@ class Transpose(Rearrangement):
 
     axes: tuple[int, ...] = (1, 0)
 
+    def __post_init__(self) -> None:
+        check_from_front(*self.axes)
+
     def infer_outputs(self, x: co.Spec) -> co.Spec:
         if sorted(self.axes) != list(range(x.ndim)):
             raise co.ShapeError(f"{self.axes} is not an order of the {x.ndim} axes of {x.shape}.")
@@ -180,6 +184,9 @@ class Squeeze(Rearrangement):
     """The input without `axes`, which have size 1."""
 
     axes: tuple[int, ...] = (1,)
+
+    def __post_init__(self) -> None:
+        check_from_front(*self.axes)
 
     def squeezed(self, shape: Shape) -> Shape:
         if not all(co.dims.compatible(shape[axis], 1) for axis in self.axes):

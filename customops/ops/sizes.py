@@ -10,7 +10,7 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from ._common import COMPLEX, REAL, Examples, InAxes, Rng, full
+from ._common import COMPLEX, REAL, Examples, InAxes, Rng, check_from_front, full
 
 __all__: list[str] = []
 
@@ -29,6 +29,9 @@ class Count(_OfShape):
 
     axes: tuple[int, ...] = (0,)
 
+    def __post_init__(self) -> None:
+        check_from_front(*self.axes)
+
     def infer_outputs(self, x: co.Spec) -> co.Spec:
         return co.Spec((), np.intp)
 
@@ -45,6 +48,9 @@ class Positions(_OfShape):
 
     axis: int = 0
     extra: co.dims.Size = 0
+
+    def __post_init__(self) -> None:
+        check_from_front(self.axis)
 
     def infer_outputs(self, x: co.Spec) -> co.Spec:
         return co.Spec((co.dims.maximum(x.shape[self.axis] + self.extra, 0),), np.intp)

@@ -1,9 +1,11 @@
+import inspect
+
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import customops as co
-from tests.ops.conformance import assert_same, case, conform, on_tensor
+from tests.ops.conformance import assert_same, case, conform, looped, on_tensor
 
 S = (2, 3, 4)
 PAD_MODES = [
@@ -262,3 +264,19 @@ def test_queries_and_constants_are_plain():
 def test_bad_calls_raise(f, error):
     with pytest.raises(error):
         on_tensor(f, np.ones((2, 3)))
+
+
+def test_an_axis_attribute_is_refused_if_negative_or_else_is_right_under_vmap(rng):
+    x = rng.normal(size=(2, 3, 3))
+    for name in co.list_ops():
+        cls = co.get(name)
+        if not cls.__module__.startswith("customops.ops"):
+            continue
+        for field in {"axis", "axes"} & inspect.signature(cls).parameters.keys():
+            try:
+                op = cls(**{field: -1 if field == "axis" else (-1,)})
+            except co.InputError as error:
+                assert "from the front" in str(error)
+                continue
+            xs = (x, x) if name == "fixed_size" else (x,)
+            assert_same(co.vmap(op)(*xs), looped(op, xs))

@@ -2,6 +2,7 @@
 
 from .arguments import (
     as_shape,
+    check_from_front,
     check_shape,
     checked_axes,
     checked_axis,
@@ -46,6 +47,7 @@ __all__ = [
     "arange",
     "as_shape",
     "cast",
+    "check_from_front",
     "check_shape",
     "checked_axes",
     "checked_axis",

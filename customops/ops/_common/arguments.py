@@ -54,6 +54,16 @@ def reduced_axes(axes: Any, ndim: int, what: str) -> tuple[int, ...]:
     return checked_axes(axes, ndim, what)
 
 
+def check_from_front(*axes: int) -> None:
+    """Refuse a negative axis as an attribute: `batch` adds 1 to it, which would turn -1 into 0."""
+    for axis in axes:
+        if axis < 0:
+            raise co.InputError(
+                f"an axis must be counted from the front, got {axis}. Add the input's number of "
+                "axes to it, or call the NumPy function."
+            )
+
+
 def one_axis(a: Array, axis: Any, what: str) -> tuple[Array, int]:
     """`a` and a checked axis of it. For None, and for a 0-d array, `a` is flattened first."""
     if axis is None or not a.ndim:

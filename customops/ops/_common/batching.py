@@ -8,6 +8,8 @@ from typing import Self
 import customops as co
 from customops import Array
 
+from .arguments import check_from_front
+
 __all__: list[str] = []
 
 InAxes = tuple[int | None, ...]
@@ -17,6 +19,9 @@ class AxisOp(co.UserFunction):
     """An op of one input that works along `axis`, counted from the front."""
 
     axis: int = 0
+
+    def __post_init__(self) -> None:
+        check_from_front(self.axis)
 
     def batch(self, in_axes: InAxes, x: Array) -> tuple[Array, int]:
         return type(self)(self.axis + 1)(x), 0
