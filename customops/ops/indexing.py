@@ -100,7 +100,7 @@ def _parsed(index: Any, shape: Shape) -> _Index:
             target += len(added)
         elif _is_array(item):
             places[position] = target
-            found = _as_integers(item, shape[source : source + used])
+            found = _unmasked(item, shape[source : source + used])
             basic += [EVERYTHING] * used or [None]
             arrays += found
             axes += range(target, target + len(found))
@@ -113,7 +113,7 @@ def _parsed(index: Any, shape: Shape) -> _Index:
     return _Index(tuple(basic), arrays, axes, places[min(places)] if adjacent else 0)
 
 
-def _as_integers(array: Array, sizes: Shape) -> Sequence[Array]:
+def _unmasked(array: Array, sizes: Shape) -> Sequence[Array]:
     """An integer index as it is, and a mask as one integer index for each of its axes."""
     if array.dtype != bool:
         return [array]

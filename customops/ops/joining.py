@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,11 +17,11 @@ from ._common import (
     Examples,
     InAxes,
     Rng,
-    as_shape,
     cast,
     check_from_front,
     checked_axis,
     checked_int,
+    is_sequence,
     sliced,
     with_batch_axis,
     with_rank,
@@ -275,39 +275,44 @@ class Split(Rearrangement):
         yield cls((1, 0, 3), 2)
 
 
-def _splitter(what: str, equal: bool) -> Callable[..., list[Array]]:
-    def split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
-        axis = checked_axis(axis, ary.ndim, what)
-        length = ary.shape[axis]
-        if np.ndim(indices_or_sections):
-            bounds = list(itertools.pairwise([None, *as_shape(indices_or_sections, what), None]))
-            sizes = [slice_length(slice(*pair), length) for pair in bounds]
-            if sum(sizes) != length:  # the pieces overlap, or may once the sizes are known
-                return [sliced(ary, axis, *pair) for pair in bounds]
-        else:
-            count = checked_int(indices_or_sections, f"{what}: the number of sections", 1)
-            sizes = [(length + (0 if equal else count - 1 - i)) // count for i in range(count)]
-        return list(Split(tuple(sizes), axis)(ary))
+def _pieces(ary: Array, cuts: Any, axis: int, what: str, equal: bool = True) -> list[Array]:
+    """`ary` cut at a sequence of indices, or into a number of sections."""
+    axis = checked_axis(axis, ary.ndim, what)
+    length = ary.shape[axis]
+    if is_sequence(cuts):
+        indices = [checked_int(index, f"{what}: an index") for index in cuts]
+        bounds = list(itertools.pairwise([None, *indices, None]))
+        sizes = [slice_length(slice(*pair), length) for pair in bounds]
+        if sum(sizes) != length:  # the pieces overlap, or may once the sizes are known
+            return [sliced(ary, axis, *pair) for pair in bounds]
+    else:
+        count = checked_int(cuts, f"{what}: the number of sections", 1)
+        sizes = [(length + (0 if equal else count - 1 - i)) // count for i in range(count)]
+    return list(Split(tuple(sizes), axis)(ary))
 
-    return split
+
+@co.implements(np.split)
+def _split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+    return _pieces(ary, indices_or_sections, axis, "split")
 
 
-_split = co.implements(np.split)(_splitter("split", equal=True))
-co.implements(np.array_split)(_splitter("array_split", equal=False))
+@co.implements(np.array_split)
+def _array_split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+    return _pieces(ary, indices_or_sections, axis, "array_split", equal=False)
 
 
 @co.implements(np.hsplit)
 def _hsplit(ary: Array, indices_or_sections: Any) -> list[Array]:
-    return _split(ary, indices_or_sections, 1 if ary.ndim > 1 else 0)
+    return _pieces(ary, indices_or_sections, 1 if ary.ndim > 1 else 0, "hsplit")
 
 
 @co.implements(np.vsplit)
 def _vsplit(ary: Array, indices_or_sections: Any) -> list[Array]:
     if ary.ndim < 2:
         raise co.ShapeError(f"vsplit: expected at least two axes, got shape {ary.shape}.")
-    return _split(ary, indices_or_sections, 0)
+    return _pieces(ary, indices_or_sections, 0, "vsplit")
 
 
 @co.implements(np.dsplit)
 def _dsplit(ary: Array, indices_or_sections: Any) -> list[Array]:
-    return _split(ary, indices_or_sections, 2)
+    return _pieces(ary, indices_or_sections, 2, "dsplit")

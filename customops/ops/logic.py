@@ -48,7 +48,8 @@ for _ufunc in (*_COMPARISONS, *_BITWISE, np.gcd, np.lcm):
 def _isclose(
     a: Array, b: Array, rtol: Array = 1e-5, atol: Array = 1e-8, equal_nan: bool = False
 ) -> Array:
-    a, b = co.stop_gradient((a, b if is_weak(b) else floating(b)))
+    b = b + 0.0 if is_weak(b) else floating(b)  # a difference of integers could wrap around
+    a, b = co.stop_gradient((a, b))
     with np.errstate(invalid="ignore"):
         close = (abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
     return close | np.isnan(a) & np.isnan(b) if equal_nan else close

@@ -103,7 +103,8 @@ def _diag(v: Array, k: int = 0) -> Array:
         raise co.ShapeError(f"diag: expected one or two axes, got shape {v.shape}.")
     if v.ndim == 2:
         return _diagonal(v, k)
-    size = v.shape[0] + abs(checked_int(k, "diag: k"))
+    k = checked_int(k, "diag: k")
+    size = v.shape[0] + abs(k)
     return _on_diagonal(v, (size, size), k)
 
 

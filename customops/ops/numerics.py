@@ -23,7 +23,7 @@ from ._common import (
 from .padding import zero_padded
 from .quantiles import blend
 from .sizes import count, positions
-from .taking import take
+from .taking import as_integers, take
 
 __all__: list[str] = []
 
@@ -91,7 +91,10 @@ def _slope(f: Array, axis: int, spacing: Array, edge_order: int) -> Array:
             first - sliced(bend * before, axis, None, 1),
             last + sliced(bend * after, axis, -1),
         )
-    inner = (left * after + right * before) / (before + after)
+    if spacing.ndim:
+        inner = (left * after + right * before) / (before + after)
+    else:  # the middle entry has no weight, so it must not round the others away or bring a NaN
+        inner = (sliced(f, axis, 2) - sliced(f, axis, None, -2)) / (2 * step)
     return cast(np.concatenate([first, inner, last], axis), f.dtype)
 
 
@@ -108,7 +111,7 @@ def _trapezoid(y: Array, x: Array = None, dx: Array = 1.0, axis: int = -1) -> Ar
 def _unwrap(p: Array, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Array:
     if p.dtype.kind != "f" and not isinstance(period, float):
         raise co.UnsupportedError("unwrap on Tensors needs a floating array or a float period.")
-    step = _diff(p, axis=axis)
+    step = floating(_diff(p, axis=axis))
     turns = np.sign(step) * np.ceil(np.abs(step) / period - 0.5)
     turns = np.where(np.abs(step) < (0 if discont is None else discont), 0, turns)
     return p - period * zero_padded(np.cumsum(turns, axis), axis, 1, 0)
@@ -170,12 +173,14 @@ def _polyder(p: Array, m: int = 1) -> Array:
 
 @co.implements(np.bincount)
 def _bincount(x: Array, /, weights: Array = None, minlength: int = 0) -> Array:
-    x = co.as_value(x, "bincount: x")
+    x = as_integers(x)
     if isinstance(x, co.Tensor):
         raise co.UnsupportedError(
             "bincount: the number of bins depends on the values of a Tensor. Write "
             "co.at(np.zeros(bins))[x].add(weights)."
         )
+    if np.any(x < 0):
+        raise co.IndexingError(f"bincount: x cannot be negative, got {x.min()}.")
     if x.ndim != 1 or not co.dims.compatible(x.shape, weights.shape):
         raise co.ShapeError(f"bincount: expected equal vectors, got {x.shape} and {weights.shape}.")
     return co.at(np.zeros(len(np.bincount(x, minlength=minlength))))[x].add(weights)

@@ -17,6 +17,7 @@ from ._common import (
     cast,
     checked_axis,
     checked_int,
+    floating,
     is_sequence,
     sliced,
     with_size,
@@ -153,11 +154,11 @@ def _continued(x: Array, axis: int, pair: tuple[Size, ...], mode: str, kind: Any
 def _margin(x: Array, axis: int, side: int, width: Size, mode: str, option: Any) -> Array:
     """What goes before (side 0) or after (side 1) the entries along an axis."""
     if mode == "constant":
-        margin = cast(option, x.dtype)
+        margin = cast(option, None)
     elif mode == "linear_ramp":
         edge = sliced(x, axis, -1) if side else sliced(x, axis, None, 1)
         share = along(arange(width) / cast(width, np.float64), axis, x.ndim)
-        margin = option + (np.flip(share) if side else share) * (edge - option)
+        margin = option + (np.flip(share) if side else share) * (floating(edge) - option)
         margin = np.floor(margin) if x.dtype.kind in "iu" else margin
     else:
         near = x if option is None else sliced(np.flip(x, axis) if side else x, axis, None, option)

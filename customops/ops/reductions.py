@@ -21,7 +21,6 @@ from ._common import (
     check_from_front,
     checked_axes,
     conj,
-    floating,
     moved,
     no_out,
     reduced_axes,
@@ -221,7 +220,7 @@ def filled_outside(a: Array, where: Array, fill: Array) -> Array:
         return a
     where = co.as_value(where, "where")
     if where.dtype != bool:
-        raise co.InputError(f"where must be boolean, got {where.dtype}.")
+        raise co.InputError(f"a reduction's where= must be boolean, got {where.dtype}.")
     return np.where(co.broadcast_to(where, a.shape), a, cast(fill, a.dtype))
 
 
@@ -248,7 +247,7 @@ def _accumulation(op: type[Reduction], function: Any, ufunc: Any) -> None:
     route_method(ufunc.reduce, reduce)
 
 
-def _extremum(op: type[Reduction], functions: tuple[Any, ...], ufunc: Any) -> None:
+def _extremum(op: type[Reduction], functions: tuple[Any, ...], ufunc: Any, loser: float) -> None:
     what = functions[0].__name__
 
     @co.implements(*functions)
@@ -267,7 +266,8 @@ def _extremum(op: type[Reduction], functions: tuple[Any, ...], ufunc: Any) -> No
             if where is not True:
                 raise co.InputError(f"{what}: where= needs initial=, for rows with no entry.")
             return op(axes, bool(keepdims))(a)
-        rows = as_rows(filled_outside(a, where, initial), axes)
+        # Copies of `initial` would each take a share of the cotangent from an entry that ties.
+        rows = as_rows(filled_outside(a, where, loser if a.dtype.kind == "f" else initial), axes)
         first = co.broadcast_to(cast(initial, a.dtype), with_size(rows.shape, -1, 1))
         result = op((rows.ndim - 1,))(np.concatenate([first, rows], -1))
         return np.expand_dims(result, axes) if keepdims else result
@@ -291,19 +291,10 @@ def _truth(op: type[Reduction], function: Any, ufunc: Any) -> None:
 
 _accumulation(Sum, np.sum, np.add)
 _accumulation(Prod, np.prod, np.multiply)
-_extremum(Max, (np.max, np.amax), np.maximum)
-_extremum(Min, (np.min, np.amin), np.minimum)
+_extremum(Max, (np.max, np.amax), np.maximum, -np.inf)
+_extremum(Min, (np.min, np.amin), np.minimum, np.inf)
 _truth(AnyTrue, np.any, np.logical_or)
 _truth(AllTrue, np.all, np.logical_and)
-
-
-@co.implements(np.logaddexp.reduce)
-def _logaddexp_reduce(a: Array, axis: Any = 0, *, keepdims: bool = False) -> Array:
-    peak = co.stop_gradient(np.max(floating(a), axis, keepdims=True, initial=-np.inf))
-    shift = np.where(np.isfinite(peak), peak, 0)
-    with np.errstate(divide="ignore"):
-        total = np.log(np.sum(np.exp(a - shift), axis, keepdims=True)) + shift
-    return total if keepdims else np.squeeze(total, reduced_axes(axis, a.ndim, "reduce"))
 
 
 @co.implements(np.ptp)

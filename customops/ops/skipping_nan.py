@@ -23,10 +23,34 @@ def _route_replacing(function: Any, plain: Any, neutral: float) -> None:
         )
 
 
-def _route_masking(function: Any, plain: Any) -> None:
+@co.implements(np.nanmean)
+def _nanmean(a: Array, *args: Any, where: Array = True, **kwargs: Any) -> Array:
+    return np.mean(a, *args, where=~np.isnan(a) & where, **kwargs)
+
+
+def _route_spread(function: Any, plain: Any) -> None:
     @co.implements(function)
-    def skipping(a: Array, *args: Any, where: Array = True, **kwargs: Any) -> Array:
-        return plain(a, *args, where=~np.isnan(a) & where, **kwargs)
+    def skipping(
+        a: Array,
+        axis: Any = None,
+        dtype: Any = None,
+        out: None = None,
+        ddof: float = 0,
+        keepdims: bool = False,
+        *,
+        where: Array = True,
+        mean: Array = None,
+        correction: float | None = None,
+    ) -> Array:
+        """Without a degree of freedom the result is NaN, where the plain form may give inf."""
+        counted = ~np.isnan(a) & where
+        spread = plain(
+            a, axis, dtype, out, ddof, keepdims, where=counted, mean=mean, correction=correction
+        )
+        if a.dtype.kind not in "fc":
+            return spread
+        too_few = np.sum(counted, axis, keepdims=keepdims) <= (correction or ddof)
+        return np.where(too_few, np.nan, spread)
 
 
 def _route_extreme(function: Any, plain: Any, neutral: float) -> None:
@@ -52,9 +76,8 @@ _route_replacing(np.nansum, np.sum, 0)
 _route_replacing(np.nanprod, np.prod, 1)
 _route_replacing(np.nancumsum, np.cumsum, 0)
 _route_replacing(np.nancumprod, np.cumprod, 1)
-_route_masking(np.nanmean, np.mean)
-_route_masking(np.nanvar, np.var)
-_route_masking(np.nanstd, np.std)
+_route_spread(np.nanvar, np.var)
+_route_spread(np.nanstd, np.std)
 _route_extreme(np.nanmax, np.max, -np.inf)
 _route_extreme(np.nanmin, np.min, np.inf)
 _route_position(np.nanargmax, np.nanmax)

@@ -28,7 +28,8 @@ from .slicing import EVERYTHING
 __all__: list[str] = []
 
 
-def _integers(indices: Any) -> Array:
+def as_integers(indices: Any) -> Array:
+    """Indices for a function that reads booleans as 0 and 1, and not as a mask."""
     indices = cast(index_item(indices), None)
     return indices.astype(np.intp) if indices.dtype == bool else indices
 
@@ -50,7 +51,7 @@ def take(
     no_out("take", out)
     a, axis = one_axis(co.as_value(a, "take: the array"), axis, "take")
     indices = _by_mode(
-        _integers(indices), None if mode == "raise" else count(a, axis), mode, "take"
+        as_integers(indices), None if mode == "raise" else count(a, axis), mode, "take"
     )
     return getitem(a, (EVERYTHING,) * axis + (indices,))
 
@@ -80,7 +81,7 @@ def _choose(a: Array, choices: Any, out: None = None, mode: str = "raise") -> Ar
     no_out("choose", out)
     options = [weak_or_value(x, "choose: a choice") for x in choices]
     dtype = np.result_type(*options)
-    a = _by_mode(_integers(a), len(options), mode, "choose")
+    a = _by_mode(as_integers(a), len(options), mode, "choose")
     a, *options = np.broadcast_arrays(a, *(cast(x, dtype) for x in options))
     a = _not_negative(a, len(options))
     return _take_along_axis(np.stack(options, -1), a[..., None])[..., 0]

@@ -260,3 +260,9 @@ def test_values_that_are_not_finite_equal_numpy():
 def test_unsupported_arguments_raise(f):
     with pytest.raises(co.CustomOpsError):
         on_tensor(f, np.ones(2))
+
+
+@pytest.mark.parametrize("other", [3, 300, -1])
+def test_isclose_does_not_wrap_around_for_integers(other):
+    x = np.uint8([1, 5, 255])
+    assert_same(co.vmap(lambda x: np.isclose(x, other, atol=4))(x), np.isclose(x, other, atol=4))

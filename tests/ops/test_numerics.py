@@ -54,6 +54,7 @@ test_conforms = conform(
         ),
         case(lambda x, p, f: np.interp(x, np.sort(p), f), (9,), (4,), (4,), real=True),
         case(lambda x, p, f: np.interp(x, p, f, period=1.5), (9,), (4,), (4,), real=True, **FLOATS),
+        case(np.unwrap, (5,), real=True),
         case(np.interp, (), (1,), (1,), real=True),
         case(np.polyval, (4,), (2, 3), named=False),
         case(lambda p: (np.polyder(p), np.polyder(p, 2), np.polyder(p, 5)), (4,)),
@@ -82,6 +83,7 @@ def test_interp_at_knots_and_at_values_that_are_not_finite():
         lambda x: np.gradient(x, x[:2]),
         lambda x: np.interp(x, x, x[:2]),
         lambda x: np.interp(x, x, x, period=0),
+        lambda x: np.bincount([0, -1, 1], x),
         lambda x: np.convolve(x, x[:0]),
         lambda x: np.convolve(x, x, "all"),
     ],
@@ -89,3 +91,17 @@ def test_interp_at_knots_and_at_values_that_are_not_finite():
 def test_bad_calls_raise(f):
     with pytest.raises(co.InputError):
         on_tensor(f, np.ones(3))
+
+
+@pytest.mark.parametrize("middle", [1e30, np.inf, np.nan])
+def test_a_central_difference_does_not_read_its_middle_entry(middle):
+    x = np.array([1.0, middle, 3, 4])
+    np.testing.assert_array_equal(on_tensor(np.gradient, x), np.gradient(x), strict=True)
+
+
+@pytest.mark.parametrize("x", [[True, False], [False, False], []])
+def test_bincount_takes_booleans_as_bins_and_an_empty_list(x):
+    weights = np.arange(1.0, len(x) + 1)
+    counts, pullback = co.vjp(lambda w: np.bincount(x, w, 2), weights)
+    np.testing.assert_array_equal(counts, np.bincount(np.array(x, int), weights, 2))
+    assert_same(pullback(np.array([10.0, 20])), np.array([10.0, 20])[np.array(x, int)])

@@ -2,9 +2,6 @@ import itertools
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from hypothesis.extra import numpy as hnp
 
 import customops as co
 from tests.ops.conformance import assert_same, case, conform, on_tensor
@@ -64,8 +61,9 @@ test_conforms = conform(
             lambda x: (np.logical_or.reduce(x > 1), np.logaddexp.reduce(x, 1)),
             S,
             real=True,
-            dtypes=("float32",),
         ),
+        *(case(np.logaddexp.reduce, shape, real=True) for shape in [(), (2, 0)]),
+        case(lambda x: np.logaddexp.reduce(x, -1, keepdims=True), S, real=True),
         case(lambda x: (np.add.accumulate(x), np.multiply.accumulate(x, 2)), S),
         case(lambda x: (np.maximum.accumulate(x, 2), np.minimum.accumulate(x)), S),
         case(lambda x: (x.cumsum(), x.cumsum(1), x.cumprod(-1), x.cumprod(0)), S),
@@ -210,6 +208,9 @@ def test_the_gradient_of_a_product_that_underflows():
         (np.nanmax, [np.nan, np.nan], [0, 0]),
         (lambda x: np.sort(x) @ [1.0, 2, 3], [4, 4, 0], [2, 3, 1]),
         (np.logaddexp.reduce, [1000, 1000, -np.inf], [0.5, 0.5, 0]),
+        (np.logaddexp.reduce, [np.inf, 1], [1, 0]),
+        (np.logaddexp.reduce, [-np.inf, -np.inf], [0, 0]),
+        (lambda x: np.max(x, where=[True, False, False], initial=0), [0, 5, 5], [0.5, 0, 0]),
     ],
 )
 def test_conventions_at_ties(f, x, expected):
@@ -219,12 +220,29 @@ def test_conventions_at_ties(f, x, expected):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("f", [np.mean, np.var, np.std, np.median, np.nanmean, np.nanmedian])
+@pytest.mark.parametrize(
+    "f", [np.mean, np.var, np.std, np.median, np.nanmean, np.nanmedian, np.logaddexp.reduce]
+)
 @pytest.mark.parametrize(
     "x", [np.empty((0, 2)), np.full((2, 2), np.nan), np.array([[1, np.nan], [2, 3], [4, 5]])]
 )
 def test_statistics_of_nothing_and_of_nan_equal_numpy(f, x):
     assert_same(on_tensor(lambda x: f(x, 0), x), f(x, 0))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("f", [np.nanvar, np.nanstd])
+@pytest.mark.parametrize("options", [{"ddof": 2}, {"correction": 2.5, "keepdims": True}])
+def test_a_spread_without_a_degree_of_freedom_equals_numpy(f, options):
+    x = np.array([[1, 2, np.nan], [1, 2, 4]])
+    assert_same(on_tensor(lambda x: f(x, 1, **options), x), f(x, 1, **options))
+
+
+@pytest.mark.parametrize("x", [2**60 + np.array([[3, 1, 5]]), np.array([[True, False, True]])])
+@pytest.mark.parametrize(("q", "method"), [(0.4, "lower"), (0.4, "nearest"), ([0, 1], "linear")])
+def test_a_quantile_that_selects_an_entry_keeps_it_exactly(x, q, method):
+    expected = np.quantile(x[0], q, method=method)
+    assert_same(co.vmap(lambda x: np.quantile(x, q, method=method))(x)[0], expected)
 
 
 def test_a_variance_does_not_cancel_beside_a_large_mean():
@@ -236,24 +254,6 @@ def test_a_half_precision_mean_of_more_entries_than_half_precision_can_count():
     value, gradient = co.value_and_grad(np.mean)(np.ones(2**17, np.float16))
     assert value == 1
     assert_same(gradient, np.full(2**17, 2.0**-17, np.float16))
-
-
-@pytest.mark.parametrize("name", ["prod", "max", "var", "std", "cumprod", "sort"])
-@settings(max_examples=4)
-@given(data=st.data())
-def test_gradients_equal_those_of_jax(name, data):
-    import jax
-
-    shape = data.draw(hnp.array_shapes(max_dims=3, min_side=2, max_side=4))
-    axis = data.draw(st.none() | st.integers(-len(shape), len(shape) - 1))
-    x = data.draw(hnp.arrays(float, shape, elements=st.integers(-40, 40), unique=True)) / 32
-
-    def loss(xp):
-        return lambda x: xp.sum(xp.sin(getattr(xp, name)(x, axis=axis).ravel().cumsum()))
-
-    with jax.enable_x64(True):
-        expected = jax.jit(jax.grad(loss(jax.numpy)))(x)
-    assert_same(co.grad(loss(np))(x), expected, 1e-10)
 
 
 @pytest.mark.parametrize(

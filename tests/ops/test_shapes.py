@@ -280,3 +280,16 @@ def test_an_axis_attribute_is_refused_if_negative_or_else_is_right_under_vmap(rn
                 continue
             xs = (x, x) if name == "fixed_size" else (x,)
             assert_same(co.vmap(op)(*xs), looped(op, xs))
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: np.pad(x, 2, "linear_ramp", end_values=7),
+        lambda x: np.pad(x, 2, constant_values=-1),
+        lambda x: np.diag(x, np.uint8(1)),
+    ],
+)
+def test_unsigned_integers_wrap_around_only_where_they_do_in_numpy(f):
+    xs = np.uint8([[1, 20], [200, 3]])
+    assert_same(co.vmap(f)(xs), looped(f, [xs]))

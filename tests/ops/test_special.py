@@ -153,3 +153,16 @@ def test_logsumexp_slope_at_extremes(a, expected):
 def test_logsumexp_ignores_a_huge_entry_without_weight():
     gradient = co.grad(lambda a: special.logsumexp(a, b=[0, 1]))(np.array([1e4, 0.0]))
     assert_array_equal(gradient, [0, 1])
+
+
+def test_logsumexp_has_no_finite_slope_by_weights_that_are_all_zero():
+    a, b = np.array([0.0, 1, -np.inf]), np.zeros(3)
+    by_a, by_b = co.grad(lambda a, b: special.logsumexp(a, b=b), (0, 1))(a, b)
+    assert_array_equal(by_a, 0)
+    assert_array_equal(by_b, [np.inf, np.inf, 0])
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+def test_logsumexp_has_no_finite_slope_where_its_terms_cancel():
+    gradient = co.grad(lambda a: special.logsumexp(a, b=[1, -1]))(np.zeros(2))
+    assert not np.isfinite(gradient).any()

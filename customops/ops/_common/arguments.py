@@ -16,9 +16,7 @@ __all__: list[str] = []
 
 def is_sequence(value: Any) -> bool:
     """Whether an argument that may be one value or several is several."""
-    if isinstance(value, int):  # the commonest case, for which `np.ndim` would build an array
-        return False
-    return isinstance(value, tuple | list | range) or np.ndim(value) > 0
+    return isinstance(value, tuple | list | range) or getattr(value, "ndim", 0) > 0
 
 
 def checked_axis(axis: Any, ndim: int, what: str) -> int:
@@ -92,7 +90,7 @@ def check_shape(what: str, got: co.dims.Shape, expected: co.dims.Shape, meaning:
 
 def as_shape(shape: Any, what: str) -> co.dims.Shape:
     """One size or several as a tuple of ints and symbolic sizes."""
-    several = isinstance(shape, tuple | list) or (isinstance(shape, np.ndarray) and shape.ndim)
+    several = is_sequence(shape)
     try:
         return tuple(
             size if isinstance(size, co.dims.Dim) else operator.index(size)

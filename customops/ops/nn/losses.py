@@ -144,6 +144,11 @@ def cross_entropy(
         f"for logits of shape {logits.shape}, integer labels have shape {examples} and floating "
         f"probabilities have shape {logits.shape}",
     )
+    if soft and checked_int(ignore_index, "cross_entropy: ignore_index") >= 0:
+        raise co.InputError(
+            f"cross_entropy: ignore_index={ignore_index} needs integer labels, but the target "
+            f"holds {target.dtype} probabilities. To leave out a class, give it a weight of 0."
+        )
     if logits.ndim > 2:
         logits = np.moveaxis(logits, 1, -1)
         target = np.moveaxis(target, 1, -1) if soft else target

@@ -16,11 +16,13 @@ from .._common import (
     REAL_DTYPES,
     Binary,
     Unary,
+    cast,
     checked_axes,
     checks_on,
     conj,
     floating_dtype,
     is_weak,
+    reduced_axes,
 )
 from ..reductions import as_rows
 from ._scipy import scipy_special, scipy_ufunc
@@ -75,7 +77,8 @@ class LogSumExp(co.UserFunction):
 
     Backward: the slopes are exp(a) / S by b, and b times that by a. They are formed as
               e / sum(b e) with e = exp(a - y), in which the rounding of y cancels.
-    Edges:    an entry of -inf has slope 0, even if all are; entries of +inf share the slope 1
+    Edges:    an entry of -inf has slope 0, even if all are; entries of +inf share the slope 1.
+              Where the weights make S zero, the slopes by them are not finite, as that of log is.
     """
 
     weighted: bool = False
@@ -113,6 +116,7 @@ class LogSumExp(co.UserFunction):
         shifted = np.where(unbounded, limit, a - np.where(unbounded, 0, level))
         if self.weighted:  # an entry without weight may lie far above the level
             b = ctx.inputs[1]
+            shifted = np.where((level == -np.inf) & (np.real(a) > -np.inf), np.inf, shifted)
             huge = np.real(shifted) > math.log(np.finfo(level.dtype).max)
             terms = b * np.exp(np.where(huge & (b == 0), -np.inf, shifted))
         else:
@@ -159,6 +163,15 @@ def logsumexp(
     if keepdims:
         results = [np.expand_dims(result, axes) for result in results]
     return tuple(results) if return_sign else results[0]
+
+
+@co.implements(np.logaddexp.reduce)
+def _logaddexp_reduce(a: Array, axis: Any = 0, *, keepdims: bool = False) -> Array:
+    if a.dtype.kind == "c":
+        raise co.InputError(f"logaddexp.reduce: expected real numbers, got {a.dtype}.")
+    axes = reduced_axes(axis, a.ndim, "logaddexp.reduce")
+    total = LogSumExp()(as_rows(cast(a, np.promote_types(a.dtype, np.float16)), axes))
+    return np.expand_dims(total, axes) if keepdims else total
 
 
 expit, logit, xlogy = Expit(), Logit(), Xlogy()

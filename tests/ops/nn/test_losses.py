@@ -80,6 +80,7 @@ def test_narrow_labels(rng):
         ([0, 1], {"weight": np.ones(2)}, "one for each class"),
         ([0, 1], {"reduction": "avg"}, "'mean', 'sum' or 'none'"),
         ([0, 1], {"label_smoothing": 2}, "from 0 to 1"),
+        (np.full((2, 3), 1 / 3), {"ignore_index": 1}, "ignore_index=1 needs integer labels"),
     ],
 )
 def test_bad_input_raises_at_the_call(target, options, message):
