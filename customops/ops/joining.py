@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,10 +17,11 @@ from ._common import (
     Examples,
     InAxes,
     Rng,
-    as_shape,
-    as_size,
     cast,
+    check_from_front,
     checked_axis,
+    checked_int,
+    is_sequence,
     sliced,
     with_batch_axis,
     with_rank,
@@ -50,6 +51,9 @@ class Stack(co.UserFunction):
     axis: int = 0
     keeps = ()
     checks = COMPLEX
+
+    def __post_init__(self) -> None:
+        check_from_front(self.axis)
 
     def infer_outputs(self, *xs: co.Spec) -> co.Spec:
         shape = list(_common_shape(xs))
@@ -98,6 +102,9 @@ class Unstack(Rearrangement):
 
     axis: int = 0
 
+    def __post_init__(self) -> None:
+        check_from_front(self.axis)
+
     def infer_outputs(self, x: co.Spec) -> tuple[co.Spec, ...]:
         row = co.Spec(x.shape[: self.axis] + x.shape[self.axis + 1 :], x.dtype)
         return tuple(row for _ in range(x.shape[self.axis]))
@@ -129,6 +136,9 @@ class Concatenate(co.UserFunction):
     axis: int = 0
     keeps = ()
     checks = COMPLEX
+
+    def __post_init__(self) -> None:
+        check_from_front(self.axis)
 
     def infer_outputs(self, *xs: co.Spec) -> co.Spec:
         shape = xs[0].shape
@@ -229,6 +239,9 @@ class Split(Rearrangement):
     sizes: Shape = ()
     axis: int = 0
 
+    def __post_init__(self) -> None:
+        check_from_front(self.axis)
+
     def infer_outputs(self, x: co.Spec) -> tuple[co.Spec, ...]:
         self._check(x.shape)
         return tuple(co.Spec(with_size(x.shape, self.axis, size), x.dtype) for size in self.sizes)
@@ -262,41 +275,44 @@ class Split(Rearrangement):
         yield cls((1, 0, 3), 2)
 
 
-def _splitter(what: str, equal: bool) -> Callable[..., list[Array]]:
-    def split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
-        axis = checked_axis(axis, ary.ndim, what)
-        length = ary.shape[axis]
-        if np.ndim(indices_or_sections):
-            bounds = list(itertools.pairwise([None, *as_shape(indices_or_sections, what), None]))
-            sizes = [slice_length(slice(*pair), length) for pair in bounds]
-            if sum(sizes) != length:  # the pieces overlap, or may once the sizes are known
-                return [sliced(ary, axis, *pair) for pair in bounds]
-        else:
-            count = as_size(indices_or_sections, f"{what}: the number of sections")
-            if count < 1:
-                raise co.InputError(f"{what}: expected at least one section, got {count}.")
-            sizes = [(length + (0 if equal else count - 1 - i)) // count for i in range(count)]
-        return list(Split(tuple(sizes), axis)(ary))
-
-    return split
+def _pieces(ary: Array, cuts: Any, axis: int, what: str, equal: bool = True) -> list[Array]:
+    """`ary` cut at a sequence of indices, or into a number of sections."""
+    axis = checked_axis(axis, ary.ndim, what)
+    length = ary.shape[axis]
+    if is_sequence(cuts):
+        indices = [checked_int(index, f"{what}: an index") for index in cuts]
+        bounds = list(itertools.pairwise([None, *indices, None]))
+        sizes = [slice_length(slice(*pair), length) for pair in bounds]
+        if sum(sizes) != length:  # the pieces overlap, or may once the sizes are known
+            return [sliced(ary, axis, *pair) for pair in bounds]
+    else:
+        count = checked_int(cuts, f"{what}: the number of sections", 1)
+        sizes = [(length + (0 if equal else count - 1 - i)) // count for i in range(count)]
+    return list(Split(tuple(sizes), axis)(ary))
 
 
-_split = co.implements(np.split)(_splitter("split", equal=True))
-co.implements(np.array_split)(_splitter("array_split", equal=False))
+@co.implements(np.split)
+def _split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+    return _pieces(ary, indices_or_sections, axis, "split")
+
+
+@co.implements(np.array_split)
+def _array_split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+    return _pieces(ary, indices_or_sections, axis, "array_split", equal=False)
 
 
 @co.implements(np.hsplit)
 def _hsplit(ary: Array, indices_or_sections: Any) -> list[Array]:
-    return _split(ary, indices_or_sections, 1 if ary.ndim > 1 else 0)
+    return _pieces(ary, indices_or_sections, 1 if ary.ndim > 1 else 0, "hsplit")
 
 
 @co.implements(np.vsplit)
 def _vsplit(ary: Array, indices_or_sections: Any) -> list[Array]:
     if ary.ndim < 2:
         raise co.ShapeError(f"vsplit: expected at least two axes, got shape {ary.shape}.")
-    return _split(ary, indices_or_sections, 0)
+    return _pieces(ary, indices_or_sections, 0, "vsplit")
 
 
 @co.implements(np.dsplit)
 def _dsplit(ary: Array, indices_or_sections: Any) -> list[Array]:
-    return _split(ary, indices_or_sections, 2)
+    return _pieces(ary, indices_or_sections, 2, "dsplit")

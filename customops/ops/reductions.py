@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -18,12 +18,13 @@ from ._common import (
     InAxes,
     Rng,
     cast,
+    check_from_front,
     checked_axes,
-    checked_axis,
     conj,
-    floating,
+    moved,
     no_out,
     reduced_axes,
+    reduced_shape,
     route_method,
     with_size,
 )
@@ -38,18 +39,19 @@ class Reduction(co.UserFunction):
     axes: tuple[int, ...] = ()
     keepdims: bool = False
 
+    def __post_init__(self) -> None:
+        check_from_front(*self.axes)
+
     def dtype(self, given: np.dtype[Any]) -> np.dtype[Any]:
         return given
 
     def infer_outputs(self, x: co.Spec) -> co.Spec:
         axes = checked_axes(self.axes, x.ndim, "axes")
-        sizes = [1 if i in axes else size for i, size in enumerate(x.shape)]
-        kept = [size for i, size in enumerate(sizes) if self.keepdims or i not in axes]
-        return co.Spec(kept, self.dtype(x.dtype))
+        return co.Spec(reduced_shape(x.shape, axes, self.keepdims), self.dtype(x.dtype))
 
     def restored(self, y: Array, shape: co.dims.Shape) -> Array:
         """A result, or its cotangent, with size 1 along the axes that were reduced."""
-        return y.reshape([1 if i in self.axes else size for i, size in enumerate(shape)])
+        return y.reshape(reduced_shape(shape, self.axes, keepdims=True))
 
     def batch(self, in_axes: InAxes, x: Array) -> tuple[Array, int]:
         return type(self)(tuple(axis + 1 for axis in self.axes), self.keepdims)(x), 0
@@ -125,7 +127,7 @@ class Prod(Reduction):
         rows = as_rows(x, self.axes)
         before = np.cumprod(shifted(rows, 1), -1)
         after = np.cumprod(shifted(rows[..., ::-1], 1), -1)[..., ::-1]
-        order = _reduced_last(self.axes, x.ndim)
+        order = [*(axis for axis in range(x.ndim) if axis not in self.axes), *self.axes]
         slope = (before * after).reshape([x.shape[axis] for axis in order])
         return g * conj(slope.transpose([order.index(axis) for axis in range(x.ndim)]))
 
@@ -141,17 +143,13 @@ def _all_normal(products: Array) -> bool:
     return bool(np.all((size >= np.finfo(size.dtype).tiny) & (size < np.inf)))
 
 
-def _reduced_last(axes: tuple[int, ...], ndim: int) -> list[int]:
-    return [*(axis for axis in range(ndim) if axis not in axes), *axes]
-
-
 def as_rows(x: Array, axes: tuple[int, ...]) -> Array:
     """`x` with `axes` merged into one last axis."""
-    kept = [size for axis, size in enumerate(x.shape) if axis not in axes]
-    moved = x.transpose(_reduced_last(axes, x.ndim))
+    rows = moved(x, axes, range(x.ndim - len(axes), x.ndim))
     if len(axes) == 1:
-        return moved
-    return moved.reshape([*kept, math.prod(x.shape[axis] for axis in axes)])
+        return rows
+    kept = reduced_shape(x.shape, axes, keepdims=False)
+    return rows.reshape([*kept, math.prod(x.shape[axis] for axis in axes)])
 
 
 class _Extreme(Reduction):
@@ -216,13 +214,13 @@ class AllTrue(_Truth):
         return np.all(x, axis=self.axes, keepdims=self.keepdims)
 
 
-def masked(a: Array, where: Array, fill: Array) -> Array:
+def filled_outside(a: Array, where: Array, fill: Array) -> Array:
     """`a`, with `fill` for the entries that a reduction's `where` argument leaves out."""
     if where is True:
         return a
     where = co.as_value(where, "where")
     if where.dtype != bool:
-        raise co.InputError(f"where must be boolean, got {where.dtype}.")
+        raise co.InputError(f"a reduction's where= must be boolean, got {where.dtype}.")
     return np.where(co.broadcast_to(where, a.shape), a, cast(fill, a.dtype))
 
 
@@ -240,7 +238,7 @@ def _accumulation(op: type[Reduction], function: Any, ufunc: Any) -> None:
         where: Array = True,
     ) -> Array:
         no_out(what, out)
-        a = masked(cast(a, dtype), where, ufunc.identity)
+        a = filled_outside(cast(a, dtype), where, ufunc.identity)
         total = op(reduced_axes(axis, a.ndim, what), bool(keepdims))(a)
         if initial is not None:
             total = ufunc(total, cast(initial, total.dtype))
@@ -249,7 +247,7 @@ def _accumulation(op: type[Reduction], function: Any, ufunc: Any) -> None:
     route_method(ufunc.reduce, reduce)
 
 
-def _extremum(op: type[Reduction], functions: tuple[Any, ...], ufunc: Any) -> None:
+def _extremum(op: type[Reduction], functions: tuple[Any, ...], ufunc: Any, loser: float) -> None:
     what = functions[0].__name__
 
     @co.implements(*functions)
@@ -268,7 +266,8 @@ def _extremum(op: type[Reduction], functions: tuple[Any, ...], ufunc: Any) -> No
             if where is not True:
                 raise co.InputError(f"{what}: where= needs initial=, for rows with no entry.")
             return op(axes, bool(keepdims))(a)
-        rows = as_rows(masked(a, where, initial), axes)
+        # Copies of `initial` would each take a share of the cotangent from an entry that ties.
+        rows = as_rows(filled_outside(a, where, loser if a.dtype.kind == "f" else initial), axes)
         first = co.broadcast_to(cast(initial, a.dtype), with_size(rows.shape, -1, 1))
         result = op((rows.ndim - 1,))(np.concatenate([first, rows], -1))
         return np.expand_dims(result, axes) if keepdims else result
@@ -284,7 +283,7 @@ def _truth(op: type[Reduction], function: Any, ufunc: Any) -> None:
         a: Array, axis: Any = None, out: None = None, keepdims: bool = False, *, where: Array = True
     ) -> Array:
         no_out(what, out)
-        a = masked(co.as_value(a), where, ufunc.identity)
+        a = filled_outside(co.as_value(a), where, ufunc.identity)
         return op(reduced_axes(axis, a.ndim, what), bool(keepdims))(a)
 
     route_method(ufunc.reduce, reduce)
@@ -292,19 +291,10 @@ def _truth(op: type[Reduction], function: Any, ufunc: Any) -> None:
 
 _accumulation(Sum, np.sum, np.add)
 _accumulation(Prod, np.prod, np.multiply)
-_extremum(Max, (np.max, np.amax), np.maximum)
-_extremum(Min, (np.min, np.amin), np.minimum)
+_extremum(Max, (np.max, np.amax), np.maximum, -np.inf)
+_extremum(Min, (np.min, np.amin), np.minimum, np.inf)
 _truth(AnyTrue, np.any, np.logical_or)
 _truth(AllTrue, np.all, np.logical_and)
-
-
-@co.implements(np.logaddexp.reduce)
-def _logaddexp_reduce(a: Array, axis: Any = 0, *, keepdims: bool = False) -> Array:
-    peak = co.stop_gradient(np.max(floating(a), axis, keepdims=True, initial=-np.inf))
-    shift = np.where(np.isfinite(peak), peak, 0)
-    with np.errstate(divide="ignore"):
-        total = np.log(np.sum(np.exp(a - shift), axis, keepdims=True)) + shift
-    return total if keepdims else np.squeeze(total, reduced_axes(axis, a.ndim, "reduce"))
 
 
 @co.implements(np.ptp)
@@ -315,22 +305,3 @@ def _ptp(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
 @co.implements(np.count_nonzero)
 def _count_nonzero(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
     return np.sum(a != 0, axis, np.intp, keepdims=keepdims)
-
-
-@co.implements(np.apply_along_axis)
-def _apply_along_axis(
-    func1d: Callable[..., Array], axis: int, arr: Array, *args: Any, **kwargs: Any
-) -> Array:
-    """One call under `vmap`, in place of one for each row."""
-    axis = checked_axis(axis, arr.ndim, "apply_along_axis")
-
-    def on_row(row: Array) -> Array:
-        result = func1d(row, *args, **kwargs)
-        return np.stack(result) if isinstance(result, tuple | list) else result
-
-    mapped: Callable[..., Array] = on_row
-    for _ in range(arr.ndim - 1):
-        mapped = co.vmap(mapped)
-    result = mapped(np.moveaxis(arr, axis, -1))
-    own = range(arr.ndim - 1, result.ndim)
-    return np.moveaxis(result, own, range(axis, axis + len(own)))

@@ -19,10 +19,12 @@ from ._common import (
     InAxes,
     Rng,
     as_shape,
+    check_from_front,
     checked_axes,
     checked_axis,
     only_default,
     reduced_axes,
+    reduced_shape,
     with_rank,
 )
 from .sizes import broadcast_like
@@ -103,6 +105,9 @@ class Transpose(Rearrangement):
 
     axes: tuple[int, ...] = (1, 0)
 
+    def __post_init__(self) -> None:
+        check_from_front(*self.axes)
+
     def infer_outputs(self, x: co.Spec) -> co.Spec:
         if sorted(self.axes) != list(range(x.ndim)):
             raise co.ShapeError(f"{self.axes} is not an order of the {x.ndim} axes of {x.shape}.")
@@ -180,10 +185,13 @@ class Squeeze(Rearrangement):
 
     axes: tuple[int, ...] = (1,)
 
+    def __post_init__(self) -> None:
+        check_from_front(*self.axes)
+
     def squeezed(self, shape: Shape) -> Shape:
         if not all(co.dims.compatible(shape[axis], 1) for axis in self.axes):
             raise co.ShapeError(f"axes {self.axes} of shape {shape} do not all have size 1.")
-        return tuple(size for axis, size in enumerate(shape) if axis not in self.axes)
+        return reduced_shape(shape, self.axes, keepdims=False)
 
     def infer_outputs(self, x: co.Spec) -> co.Spec:
         return co.Spec(self.squeezed(x.shape), x.dtype)

@@ -1,4 +1,4 @@
-"""Means, variances and covariances, and the reductions that skip NaNs."""
+"""Means, variances and covariances."""
 
 from __future__ import annotations
 
@@ -10,8 +10,18 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from ._common import cast, checked_axes, conj, floating, full, no_out, with_rank
-from .reductions import Mean, masked
+from ._common import (
+    cast,
+    checked_axes,
+    conj,
+    floating,
+    full,
+    no_out,
+    part_dtype,
+    squared_magnitude,
+    with_rank,
+)
+from .reductions import Mean, filled_outside
 from .sizes import broadcast_like, count
 
 __all__: list[str] = []
@@ -26,7 +36,7 @@ def _count(a: Array, axes: tuple[int, ...], keepdims: bool, where: Array) -> Any
 def _divided(total: Array, number: Array) -> Array:
     """`total / number` in the dtype of `total`. A count may not fit in float16."""
     wide = np.result_type(total.dtype, np.float32)
-    return cast(cast(total, wide) / cast(number, np.finfo(wide).dtype), total.dtype)
+    return cast(cast(total, wide) / cast(number, part_dtype(wide)), total.dtype)
 
 
 @co.implements(np.mean)
@@ -69,8 +79,7 @@ def _var(
     axes = checked_axes(axis, a.ndim, "var")
     if mean is None:
         mean = _mean(a, axes, dtype, keepdims=True, where=where)
-    deviation = masked(a - mean, where, 0)
-    squares = np.real(deviation * conj(deviation)) if a.dtype.kind == "c" else np.square(deviation)
+    squares = squared_magnitude(filled_outside(a - mean, where, 0))
     freedom = cast(_count(a, axes, keepdims, where), np.float64) - (correction or ddof)
     return _divided(np.sum(squares, axes, dtype, keepdims=keepdims), np.maximum(freedom, 0))
 
@@ -135,7 +144,7 @@ def _cov(
         raise co.ShapeError(f"cov: expected at most two axes, got {[p.shape for p in parts]}.")
     x = np.concatenate([with_rank(part if rowvar else part.T, 2) for part in parts])
     x = cast(x, dtype or np.result_type(x.dtype, np.float64))
-    real, size = np.finfo(x.dtype).dtype, x.shape[1]
+    real, size = part_dtype(x.dtype), x.shape[1]
     frequency, trust = (
         full((size,), 1, real) if given is None else _weights(given, size, real)
         for given in (fweights, aweights)
@@ -169,38 +178,3 @@ def _corrcoef(x: Array, y: Array = None, rowvar: bool = True, *, dtype: Any = No
     if r.dtype.kind == "c":
         inside = inside + 1j * np.clip(known.imag, -1, 1)
     return r - (known - inside)
-
-
-def _route_replacing_nan(function: Any, plain: Any, neutral: float) -> None:
-    @co.implements(function)
-    def skipping(a: Array, *args: Any, **kwargs: Any) -> Array:
-        return plain(
-            np.where(np.isnan(a), neutral, a) if a.dtype.kind in "fc" else a, *args, **kwargs
-        )
-
-
-def _route_masking_nan(function: Any, plain: Any) -> None:
-    @co.implements(function)
-    def skipping(a: Array, *args: Any, where: Array = True, **kwargs: Any) -> Array:
-        return plain(a, *args, where=~np.isnan(a) & where, **kwargs)
-
-
-def _route_extreme_without_nan(function: Any, plain: Any, neutral: float) -> None:
-    @co.implements(function)
-    def skipping(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
-        if a.dtype.kind not in "fc":
-            return plain(a, axis, keepdims=keepdims)
-        missing = np.isnan(a)
-        extreme = plain(np.where(missing, neutral, a), axis, keepdims=keepdims)
-        return np.where(np.all(missing, axis, keepdims=keepdims), np.nan, extreme)
-
-
-_route_replacing_nan(np.nansum, np.sum, 0)
-_route_replacing_nan(np.nanprod, np.prod, 1)
-_route_replacing_nan(np.nancumsum, np.cumsum, 0)
-_route_replacing_nan(np.nancumprod, np.cumprod, 1)
-_route_masking_nan(np.nanmean, np.mean)
-_route_masking_nan(np.nanvar, np.var)
-_route_masking_nan(np.nanstd, np.std)
-_route_extreme_without_nan(np.nanmax, np.max, -np.inf)
-_route_extreme_without_nan(np.nanmin, np.min, np.inf)

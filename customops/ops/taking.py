@@ -10,16 +10,26 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from ._common import arange, as_shape, cast, checked_axis, is_weak, no_out, one_axis
+from ._common import (
+    arange,
+    as_shape,
+    cast,
+    checked_axis,
+    moved,
+    no_out,
+    one_axis,
+    weak_or_value,
+)
 from .gathering import Gather
-from .indexing import getitem, index_item, moved, new_values
+from .indexing import getitem, index_item, new_values
 from .sizes import count, positions
 from .slicing import EVERYTHING
 
 __all__: list[str] = []
 
 
-def _integers(indices: Any) -> Array:
+def as_integers(indices: Any) -> Array:
+    """Indices for a function that reads booleans as 0 and 1, and not as a mask."""
     indices = cast(index_item(indices), None)
     return indices.astype(np.intp) if indices.dtype == bool else indices
 
@@ -41,7 +51,7 @@ def take(
     no_out("take", out)
     a, axis = one_axis(co.as_value(a, "take: the array"), axis, "take")
     indices = _by_mode(
-        _integers(indices), None if mode == "raise" else count(a, axis), mode, "take"
+        as_integers(indices), None if mode == "raise" else count(a, axis), mode, "take"
     )
     return getitem(a, (EVERYTHING,) * axis + (indices,))
 
@@ -69,9 +79,9 @@ def _not_negative(indices: Array, size: co.dims.Size) -> Array:
 @co.implements(np.choose)
 def _choose(a: Array, choices: Any, out: None = None, mode: str = "raise") -> Array:
     no_out("choose", out)
-    options = [x if is_weak(x) else co.as_value(x, "choose: a choice") for x in choices]
+    options = [weak_or_value(x, "choose: a choice") for x in choices]
     dtype = np.result_type(*options)
-    a = _by_mode(_integers(a), len(options), mode, "choose")
+    a = _by_mode(as_integers(a), len(options), mode, "choose")
     a, *options = np.broadcast_arrays(a, *(cast(x, dtype) for x in options))
     a = _not_negative(a, len(options))
     return _take_along_axis(np.stack(options, -1), a[..., None])[..., 0]
