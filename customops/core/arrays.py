@@ -70,7 +70,7 @@ def freeze(array: Any) -> Array:
 
 def distinct(array: Array) -> Array:
     """The smallest part of an array that broadcasts to it."""
-    return array[tuple(slice(None if stride else 1) for stride in array.strides)]
+    return array[*(slice(None if stride else 1) for stride in array.strides), ...]
 
 
 def snapshot(array: Array) -> Array:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.arrays import Array
+from ...core.arrays import Array, distinct
 from ...core.errors import SerializationError, UnsupportedError, label, registered_name
 from ...core.function import UserFunction
 from ...core.serialization import to_dict
@@ -111,9 +111,9 @@ class Emitter:
         return outputs
 
     def _constant(self, array: Array) -> Name:
-        distinct = array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
-        value = self._body.add("Constant", [], Spec.of(distinct), value=distinct)
-        if distinct.shape == array.shape:
+        part = distinct(array)
+        value = self._body.add("Constant", [], Spec.of(part), value=part)
+        if part.shape == array.shape:
             return value
         shape = self._constant(np.array(array.shape, np.int64))
         return self._body.add("Expand", [value, shape], Spec.of(array))

@@ -11,9 +11,9 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from .._common import check_shape, checked_int, floating_dtype
+from .._common import floating_dtype
 
-__all__ = ["check_shape", "checked_int", "floating_dtype"]
+__all__: list[str] = []
 
 
 def real_dtype(*values: Any) -> np.dtype[Any]:

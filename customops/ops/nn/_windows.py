@@ -13,8 +13,7 @@ import customops as co
 from customops import Array
 from customops.core.dims import Shape, Size
 
-from .._common import InAxes, with_batch_axis
-from ._numbers import checked_int
+from .._common import InAxes, checked_int, is_sequence, with_batch_axis
 
 __all__: list[str] = []
 
@@ -28,26 +27,22 @@ def _remembered(function: F) -> F:
     return cast(F, functools.lru_cache(maxsize=512)(function))
 
 
-def _is_sequence(value: Any) -> bool:
-    return isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim > 0)
-
-
 def checked_sizes(value: Any, name: str, least: int = 1) -> Any:
     """An int for all axes, or a tuple with one for each."""
-    if _is_sequence(value):
+    if is_sequence(value):
         return tuple([checked_int(size, name, least) for size in value])
     return checked_int(value, name, least)
 
 
 def checked_padding(value: Any) -> Any:
     """An int for all sides, or a tuple with an int or a pair for each axis."""
-    if _is_sequence(value):
+    if is_sequence(value):
         return tuple([checked_sizes(sides, "padding", 0) for sides in value])
     return checked_int(value, "padding", 0)
 
 
 def per_axis(value: Any, rank: int, name: str) -> tuple[Any, ...]:
-    if not _is_sequence(value):
+    if not is_sequence(value):
         return (value,) * rank
     if len(value) != rank:
         raise co.ShapeError(
@@ -58,9 +53,9 @@ def per_axis(value: Any, rank: int, name: str) -> tuple[Any, ...]:
 
 
 def padding_pairs(padding: Any, rank: int) -> Pairs:
-    if rank == 1 and _is_sequence(padding) and [*map(_is_sequence, padding)] == [False, False]:
+    if rank == 1 and is_sequence(padding) and [*map(is_sequence, padding)] == [False, False]:
         padding = (padding,)
-    pairs = [tuple(p) if _is_sequence(p) else (p, p) for p in per_axis(padding, rank, "padding")]
+    pairs = [tuple(p) if is_sequence(p) else (p, p) for p in per_axis(padding, rank, "padding")]
     if any(len(pair) != 2 for pair in pairs):
         raise co.ShapeError(f"padding is {padding}: an axis takes an int or (before, after).")
     return tuple(pairs)

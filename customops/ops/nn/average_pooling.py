@@ -13,8 +13,8 @@ import customops as co
 from customops import Array
 from customops.core.dims import Shape
 
-from .._common import Examples, Rng
-from ._numbers import check_shape, checked_int, floating_dtype, widened
+from .._common import Examples, Rng, check_shape, checked_int, floating_dtype
+from ._numbers import widened
 from ._pooling import Pooling, reduce_windows
 
 __all__ = ["avg_pool"]

@@ -16,8 +16,8 @@ import customops as co
 from customops import Array
 from customops.core.dims import Shape
 
-from .._common import Examples, Rng
-from ._numbers import check_integers, check_range, check_shape, masked, real_dtype
+from .._common import Examples, Rng, check_shape
+from ._numbers import check_integers, check_range, masked, real_dtype
 from ._pooling import Pooling, reduce_windows
 from ._windows import Window
 

@@ -208,3 +208,39 @@ def test_what_cannot_be_written():
         co.to_onnx(co.trace(lambda x: co.read_value(x, "id"), co.Spec(2)))
     with pytest.raises(co.InputError, match="expected a Graph"):
         co.to_onnx(np.sin)
+
+
+@co.register("tests.onnx.median")
+class Median(co.UserFunction):
+    signature = "(n)->()"
+
+    def forward(self, ctx, x):
+        s, n = np.sort(x), x.shape[0]
+        return (s[n // 2 - 1] + s[n // 2]) / 2 if n % 2 == 0 else s[n // 2]
+
+
+def test_a_forward_that_branches_on_a_named_size_stays_one_node():
+    graph = co.from_onnx(co.to_onnx(co.trace(Median(), co.Spec("n"))))
+    for x in (np.array([1.0, 5, 2, 7]), np.array([1.0, 5, 2])):
+        assert graph(x) == np.median(x)
+
+
+@co.register("tests.onnx.bisection")
+class Bisection(co.UserFunction):
+    signature = "()->()"
+
+    def forward(self, ctx, x):
+        low = np.zeros_like(x)
+        for step in 2.0 ** np.arange(2, -6, -1):
+            low = np.where((low + step) ** 2 > x, low, low + step)
+        return low
+
+    def backward(self, ctx, g):
+        return g / (2 * ctx.outputs[0])
+
+
+def test_a_gradient_that_the_formula_lacks_is_not_lost_in_silence():
+    graph = co.trace(Bisection(), co.Spec(()))
+    with pytest.warns(UserWarning, match=r"keep=\[Bisection\]"):
+        assert co.from_onnx(co.to_onnx(graph))(4.0) == 2
+    assert co.grad(co.from_onnx(co.to_onnx(graph, keep=[Bisection])))(4.0) == 0.25

@@ -7,6 +7,7 @@ NotImplemented if this call has no standard form.
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -15,13 +16,15 @@ import numpy as np
 from ....core import dims, hooks
 from ....core.arrays import Array, read_only
 from ....core.context import Context
-from ....core.errors import registered_name
+from ....core.dims import branching
+from ....core.errors import CustomOpsError, label, registered_name
 from ....core.function import UserFunction
 from ....core.registry import is_builtin
-from ....core.spec import Spec
-from ....core.tensor import Tensor, as_value, broadcast_to, symbolic
+from ....core.spec import FLOATING, Spec
+from ....core.tensor import Tensor, as_value, broadcast_to, full, symbolic
 from ....core.traces import Trace
 from ....grad import vmap
+from ....grad.tape import Tape
 from ....graph.nodes import Node
 from ....graph.symbolic import GRAPHS, handle
 from ....ops._common import cast
@@ -113,7 +116,7 @@ def _traced(op: UserFunction, inputs: list[Array], specs: tuple[Spec, ...]) -> A
             inputs = [broadcast_to(x, (*layout.leading, *core)) for x, core in pairs]
             for _ in layout.leading:
                 function = vmap(function)
-        with Trace():
+        with Trace(), branching.forbidden():
             results = function(*inputs)
     except Exception:  # it needs arrays
         return None
@@ -121,4 +124,31 @@ def _traced(op: UserFunction, inputs: list[Array], specs: tuple[Spec, ...]) -> A
         y.dtype == spec.dtype and dims.compatible(y.shape, spec.shape)
         for y, spec in zip(results, specs, strict=True)
     )
+    if fits and "backward" in op._plan.hooks and _loses_gradient(op, function, inputs):
+        warnings.warn(
+            f"to_onnx: {label(op)} is written as the formula in its forward, whose derivative is "
+            "not what its backward gives. The values are right, but do not differentiate the "
+            f"model. To keep the gradient, pass keep=[{type(op).__name__}].",
+            stacklevel=2,
+        )
     return results if fits else None
+
+
+def _loses_gradient(op: UserFunction, forward: Callable[..., Any], inputs: list[Array]) -> bool:
+    """Whether `backward` is a surrogate, or `forward` passes no derivative, as a bisection."""
+    if op.checks.surrogate:
+        return True
+    plan = op._plan
+    needs = [
+        x.dtype.kind in FLOATING and plan.name(i) not in plan.nondifferentiable
+        for i, x in enumerate(inputs)
+    ]
+    try:
+        with Tape() as tape:
+            watched = tape.watch_where(inputs, needs)
+            outputs = [y for y in forward(*watched) if y.dtype.kind in FLOATING]
+        seeds = [full(Spec.of(y), 1) for y in outputs]
+        gradients = tape.sweep(outputs, seeds, watched, release=True)
+    except CustomOpsError:  # differentiating the model will raise too
+        return False
+    return bool(outputs) and any(n and g is None for n, g in zip(needs, gradients, strict=True))
