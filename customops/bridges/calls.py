@@ -127,11 +127,10 @@ def run(op: UserFunction, inputs: Sequence[Array], specs: Sequence[Spec]) -> Seq
         hooks.check_against_specs(subject(op), outputs[:-1], specs[:-1])
         return outputs
     ctx = Context(op, tuple(inputs), (False,) * len(inputs))
-    result = hooks.run_forward(op, ctx)
-    if type(result) is np.ndarray and len(specs) == 1:
-        (spec,) = specs
-        if result.shape == spec.shape and result.dtype == spec.dtype:
-            return (result,)
+    return checked(op, hooks.run_forward(op, ctx), specs)
+
+
+def checked(op: UserFunction, result: Any, specs: Sequence[Spec]) -> Sequence[Array]:
     outputs = hooks.as_tuple(result)
     hooks.check_against_specs(subject(op), outputs, specs)
     return outputs

@@ -15,7 +15,7 @@ from ..core.context import Context, Deferred
 from ..core.errors import NotDifferentiableError, locate
 from ..core.function import UserFunction
 from ..core.spec import Spec
-from ..core.tensor import full, innermost_trace
+from ..core.tensor import innermost_trace
 from ..grad import derivatives, rules
 from ..grad.batching import Axes, vmap
 from ..grad.loops import Mapped
@@ -43,18 +43,6 @@ class Derivative(Composite):
     @functools.cached_property
     def point_size(self) -> int:
         return len(self.rule.needs_grad) + len(self.rule.has_grad) + 1
-
-    def constants(self, values: Sequence[Any]) -> dict[int, Array]:
-        """Stand-ins, by position, for the inputs whose contents the rule will not read."""
-        op, count = self.rule.op, len(self.rule.needs_grad)
-        stateless = not op._plan.uses_context
-        unread = [*range(count)] if stateless and not op._plan.keeps_inputs else []
-        unread += [] if op._plan.keeps_outputs else range(count, self.point_size - 1)
-        constants = {i: full(Spec.of(values[i]), 0) for i in unread}
-        if stateless:
-            last = self.point_size - 1
-            constants[last] = np.broadcast_to(states.STATELESS, values[last].shape)
-        return constants
 
     def restricted(self, directions: Sequence[bool], results: Sequence[bool] | None = None) -> Any:
         """This derivative with only some of its directions, and only some of its results."""

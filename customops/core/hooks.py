@@ -47,7 +47,7 @@ def run_forward(op: UserFunction, ctx: Context) -> Any:
             return result
         if isinstance(result, np.inexact):
             return np.array(result)
-    return _checked_outputs(op, result)
+    return checked_outputs(op, result)
 
 
 def recorded_forward(
@@ -162,7 +162,7 @@ def plain_result(op: UserFunction, hook: str, what: str, value: Any) -> Array:
         raise hook_error(op, hook, f"{what} {error}", "dtype") from None
 
 
-def _checked_outputs(op: UserFunction, result: Any) -> Any:
+def checked_outputs(op: UserFunction, result: Any) -> Any:
     several = isinstance(result, tuple)
     if result is None or isinstance(result, list) or (several and not result):
         got = "a list" if isinstance(result, list) else repr(result)

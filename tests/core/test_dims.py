@@ -101,3 +101,11 @@ def test_solving_gives_what_follows(size, value, other, expected):
 def test_a_product_cannot_grow_without_bound():
     with pytest.raises(co.ShapeError, match="too many terms"):
         (n + m + 1) ** 100
+
+
+@pytest.mark.parametrize(("function", "builtin"), [(dims.minimum, min), (dims.maximum, max)])
+def test_an_extreme_of_three_sizes_can_be_evaluated_and_stored(function, builtin):
+    size = function(function(n, m), 3)
+    assert dims.substitute(size, {"n": 2, "m": 5}) == builtin(2, 5, 3)
+    op = co.create("sum_to", shape=(size,))
+    assert co.from_dict(co.to_dict(op)) == op

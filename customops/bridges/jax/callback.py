@@ -7,7 +7,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -17,6 +17,7 @@ import numpy as np
 from ...core.arrays import Array, read_only
 from ...core.spec import Spec
 from ..holding import SMALL_BYTES
+from ..hosts import Host
 
 try:
     from jax.experimental.buffer_callback import buffer_callback
@@ -24,10 +25,6 @@ except ImportError:
     buffer_callback = None  # type: ignore[assignment]
 
 __all__: list[str] = []
-
-Host = Callable[[list[Array]], Sequence[Array]]
-"""A function from read-only arrays to arrays."""
-
 
 _failures: collections.deque[Exception] = collections.deque(maxlen=8)
 
@@ -40,38 +37,42 @@ def original_error(error: Exception) -> Exception | None:
     return None
 
 
+def _remember(error: Exception) -> None:
+    with contextlib.suppress(Exception):  # a copy has no traceback to hold XLA's buffers
+        _failures.append(copy.copy(error))
+
+
 def call_host(host: Host, values: Sequence[Array], specs: Sequence[Spec], on_cpu: bool) -> Any:
     """Stage a call of `host`, whose results have `specs`."""
     in_place = on_cpu and buffer_callback is not None
-
-    def recording(inputs: list[Array]) -> Sequence[Array]:
-        try:
-            return host(inputs)
-        except Exception as error:
-            with contextlib.suppress(Exception):  # a copy has no traceback to hold XLA's buffers
-                _failures.append(copy.copy(error))
-            raise
-
-    return (_in_place if in_place else _by_copying)(recording, values, specs)
+    return (_in_place if in_place else _by_copying)(host, values, specs)
 
 
 def _in_place(host: Host, values: Sequence[Array], specs: Sequence[Spec]) -> Any:
     """Let `host` read XLA's own buffers. Small ones are copied, so that keeping them is safe."""
+    several = len(specs) > 1
 
-    def callback(_: object, targets: Sequence[Any], *buffers: Any) -> None:
+    def callback(_: object, targets: Any, *buffers: Any) -> None:
         inputs = []
         for buffer in buffers:
-            x: Array = np.asarray(buffer)
+            x = buffer.__array__()
             if x.nbytes < SMALL_BYTES:
                 x = x.copy()
             x.setflags(False)
             inputs.append(x)
-        for target, result in zip(targets, host(inputs), strict=False):
-            np.asarray(target)[...] = result
+        try:
+            results = host(inputs)
+        except Exception as error:
+            _remember(error)
+            raise
+        if several:
+            for target, result in zip(targets, results, strict=True):
+                target.__array__()[...] = result
+        else:
+            targets[0].__array__()[...] = results[0]
 
-    return buffer_callback(callback, [jax.ShapeDtypeStruct(s.shape, s.dtype) for s in specs])(
-        *values
-    )
+    types = [jax.ShapeDtypeStruct(spec.shape, spec.dtype) for spec in specs]
+    return buffer_callback(callback, types)(*values)
 
 
 def _by_copying(host: Host, values: Sequence[Array], specs: Sequence[Spec]) -> Any:
@@ -87,9 +88,14 @@ def _by_copying(host: Host, values: Sequence[Array], specs: Sequence[Spec]) -> A
             np.ascontiguousarray(x).view(dtype)[..., 0] if _is_wide(dtype) else np.asarray(x)
             for x, dtype in zip(arrays, dtypes, strict=True)
         ]
+        try:
+            results = host(list(map(read_only, inputs)))
+        except Exception as error:
+            _remember(error)
+            raise
         return [
             np.ascontiguousarray(y[..., None]).view(np.uint32) if _is_wide(y.dtype) else y
-            for y in host(list(map(read_only, inputs)))
+            for y in results
         ]
 
     types = [

@@ -21,7 +21,7 @@ from ...core.function import UserFunction
 from ...core.spec import Spec
 from ...grad.rule_ops import Pushforward
 from ...grad.rules import select, spread
-from .. import calls, states
+from .. import calls, hosts, states
 from ..composites import Narrowed
 from ..derivative import Derivative, derivative
 from ..holding import Holding
@@ -98,16 +98,8 @@ def _staged(*values: Array, op: UserFunction, mode: Mode, on_cpu: bool) -> Seque
         except TracingError:
             if mode is Mode.NATIVE:
                 raise
-    # What the rule does not read is not passed, so XLA need not keep it for the backward pass.
-    constants = op.constants(values) if isinstance(op, Derivative) else {}
-    insertions = sorted(constants.items())
-
-    def host(inputs: list[Array]) -> Sequence[Array]:
-        for index, constant in insertions:
-            inputs.insert(index, constant)
-        return calls.run(op, inputs, specs)
-
-    return call_host(host, [x for i, x in enumerate(values) if i not in constants], specs, on_cpu)
+    host, reads = hosts.specialized(op, [Spec.of(x) for x in values], specs)
+    return call_host(host, select(values, reads), specs, on_cpu)
 
 
 def _lower(ctx: Any, *values: Any, **params: Any) -> Any:

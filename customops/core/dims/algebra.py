@@ -7,6 +7,7 @@ broadcasting).
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import operator
@@ -268,8 +269,8 @@ def _floordiv(a: Size, b: Size) -> Size:
 
 FUNCTIONS: dict[str, Callable[..., Size]] = {
     "//": _floordiv,
-    "min": minimum,
-    "max": maximum,
+    "min": lambda *sizes: functools.reduce(minimum, sizes),
+    "max": lambda *sizes: functools.reduce(maximum, sizes),
     "broadcast": broadcast,
 }
 
