@@ -59,7 +59,8 @@ class Recording:
 
     def take_value(self) -> Any:
         """The function's result. The recording lets go of it, since a sweep has no use for it."""
-        values, self._values = self._values, []
+        pairs, self._values = zip(self._values, self._outputs, strict=True), []
+        values = [y if marker is None else self._tape.handed_over(y) for y, marker in pairs]
         return self.result.rebuild(boundary.results(values))
 
     def gradients(self, seeds: Derivatives, release: bool = False) -> list[Array | None]:

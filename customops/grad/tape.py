@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import Array, snapshot
+from ..core.arrays import Array, memory_of, snapshot
 from ..core.context import Context
 from ..core.errors import locate
 from ..core.function import UserFunction
@@ -22,6 +22,7 @@ from .rules import Derivatives
 __all__: list[str] = []
 
 _ndarray: Any = np.ndarray
+_WORTH_A_SEARCH = 1 << 14  # bytes that take as long to copy as one call takes to look at
 
 Slot = int | None
 """Where a value's cotangent accumulates. None for a constant."""
@@ -180,6 +181,21 @@ class Tape(Trace):
                 if g is not None:
                     cotangents[slot] = cotangents[slot] + g if slot in cotangents else g
         return [_as_array(cotangents.get(self._slot_of(x))) for x in inputs]
+
+    def handed_over(self, value: Array) -> Array:
+        """A result, made writable if no recorded call can read its memory. That saves a copy."""
+        if type(value) is not _ndarray or value.nbytes < _WORTH_A_SEARCH * len(self._calls):
+            return value
+        memory = memory_of(value)
+        if not (memory.flags.writeable and memory.flags.owndata) or any(
+            ctx._state is not None
+            or any(memory_of(x) is memory for x in (*(ctx._inputs or ()), *(ctx._outputs or ())))
+            for ctx, _, _ in self._calls
+        ):
+            return value
+        value = value.view()
+        value.setflags(True)
+        return value
 
     def _slot_of(self, value: object) -> Slot:
         return value._slot if isinstance(value, Taped) and value._trace is self else None

@@ -174,3 +174,25 @@ def test_a_fourth_derivative():
     for _ in range(4):
         f = co.grad(f)
     np.testing.assert_allclose(f(0.7), np.sin(0.7))
+
+
+@pytest.mark.parametrize(
+    ("f", "slope"),
+    [
+        (lambda x: x * x, lambda x: 2 * x),
+        (np.exp, np.exp),
+        (lambda x: np.exp(x)[::-1], np.exp),
+        (lambda x: (y := 2 * x, y * y), lambda x: 2 + 8 * x),
+        (lambda x: (y := 2 * x, y), lambda x: 4 + 0 * x),
+        (lambda x: x, np.ones_like),
+    ],
+)
+def test_writing_to_a_large_result_changes_no_gradient(f, slope):
+    x = np.linspace(0, 1, 100_000)
+    result, pullback = co.vjp(f, x)
+    outputs = result if isinstance(result, tuple) else (result,)
+    assert len(outputs) == 1 or not np.shares_memory(*outputs)
+    for y in outputs:
+        y[...] = 1
+    np.testing.assert_allclose(pullback(result)[0], slope(x))
+    assert x[0] == 0
