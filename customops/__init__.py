@@ -4,6 +4,7 @@ import importlib as _importlib
 import typing as _typing
 
 from .core import dims, domains, errors
+from .core import heap as _heap
 from .core import providers as _providers
 from .core.arrays import Array, freeze
 from .core.checks import Checks
@@ -68,6 +69,7 @@ _LAZY: dict[str, tuple[str, ...]] = {
     ".bridges": ("from_onnx", "onnx_converter", "to_jax", "to_onnx", "to_torch"),
 }
 _providers.builtin_modules += ["customops.ops", "customops.graph"]
+_heap.warm()
 
 __all__ = [
     "Array",
