@@ -29,8 +29,10 @@ from .._common import REAL
 
 __all__ = ["i0", "i0e", "i1", "i1e", "legacy_i0"]
 
-_CROSSOVER = 20.0
-_NEAR_TERMS, _FAR_TERMS = 34, 23  # for double precision at the crossover; derivatives take more
+_CROSSOVER = 20
+_NEAR_TERMS = ((2, 13), (6, 20), (_CROSSOVER, 34))
+"""Up to each size, the terms that give double precision. Derivatives take more."""
+_FAR_TERMS = 23
 _BLOCK = 16384  # Horner's rule passes over its operands many times, so they should stay in cache
 _OVERFLOW = 1400.0  # far past the last finite value, and exp(x / 2) is still finite
 
@@ -139,7 +141,7 @@ def _evaluate(x: Array, n: int, scaled: bool, order: int) -> Array:
 
 
 def _near(x: Array, n: int, scaled: bool, order: int) -> Array:
-    even, odd = _power_series(n, scaled, order)
+    even, odd = _power_series(n, scaled, order, _near_terms(x))
     square = x * x
     total = _horner(even, square) if even else 0
     if odd:
@@ -147,13 +149,22 @@ def _near(x: Array, n: int, scaled: bool, order: int) -> Array:
     return total * np.exp(-x) if scaled else total
 
 
+def _near_terms(x: Array) -> int:
+    largest = np.max(x, initial=0)
+    return next((terms for bound, terms in _NEAR_TERMS if largest <= bound), _NEAR_TERMS[-1][1])
+
+
 def _far(x: Array, n: int, scaled: bool, order: int) -> Array:
     coefficients = _asymptotic_series(n, scaled, order)
     if scaled:
         return _horner(coefficients, 1 / x) / np.sqrt(x)
     x = np.minimum(x, _OVERFLOW)
-    root = np.exp(x / 2)  # exp(x) overflows before the result does
-    return _horner(coefficients, 1 / x) / np.sqrt(x) * root * root
+    root = np.exp(0.5 * x)  # exp(x) overflows before the result does
+    total = _horner(coefficients, 1 / x)
+    total /= np.sqrt(x)
+    total *= root
+    total *= root
+    return total
 
 
 def _horner(coefficients: Sequence[float], x: Array) -> Array:
@@ -178,9 +189,9 @@ def _weights(n: int, scaled: bool, order: int) -> dict[int, Fraction]:
 
 
 @functools.cache
-def _power_series(n: int, scaled: bool, order: int) -> tuple[Sequence[float], ...]:
+def _power_series(n: int, scaled: bool, order: int, terms: int) -> tuple[Sequence[float], ...]:
     """The coefficients of the even and of the odd powers of x. A part that is zero has none."""
-    total = [Fraction(0)] * 2 * (_NEAR_TERMS + order)
+    total = [Fraction(0)] * 2 * (terms + order)
     for m, weight in _weights(n, scaled, order).items():
         for k, power in enumerate(range(m, len(total), 2)):
             total[power] += weight / (2**power * math.factorial(k) * math.factorial(k + m))
@@ -194,7 +205,22 @@ def _asymptotic_series(n: int, scaled: bool, order: int) -> Sequence[float]:
         for k in range(len(total)):
             total[k] += term
             term *= Fraction((2 * k + 1) ** 2 - 4 * m * m, 8 * (k + 1))
-    return tuple(float(term) / math.sqrt(2 * math.pi) for term in total)
+    return tuple(float(term) / math.sqrt(2 * math.pi) for term in _economized(total))
+
+
+def _economized(series: list[Fraction]) -> list[Fraction]:
+    """Fewer powers of 1 / x with the same values beyond the crossover, to double precision.
+
+    Subtracting a multiple of a Chebyshev polynomial removes the highest power and changes the
+    values least. Leading zeros stay, and with them the relative accuracy at large x.
+    """
+    zeros = next(k for k, c in enumerate(series) if c)
+    scaled = [c / _CROSSOVER**k for k, c in enumerate(series[zeros:])]  # in crossover / x
+    while abs(scaled[-1]) / 4 ** (n := len(scaled) - 1) < 1e-18 * abs(scaled[0]):
+        chebyshev = [Fraction((-4) ** k * n * math.comb(n + k, 2 * k), n + k) for k in range(n + 1)]
+        top = scaled[-1] / chebyshev[-1]
+        scaled = [c - top * t for c, t in zip(scaled[:-1], chebyshev, strict=False)]
+    return series[:zeros] + [c * _CROSSOVER**k for k, c in enumerate(scaled)]
 
 
 i0, i1, i0e, i1e, legacy_i0 = I0(), I1(), I0e(), I1e(), LegacyI0()
