@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 
 def draw(rows: list[dict[str, Any]], path: Path) -> None:
-    figure = Figure(figsize=(10, 1 + 0.27 * len(rows)), layout="constrained")
+    figure = Figure(figsize=(11, 1 + 0.27 * len(rows)), layout="constrained")
     axes = figure.subplots()
     places = range(len(rows))
     for key, label, style in [
@@ -21,7 +21,8 @@ def draw(rows: list[dict[str, Any]], path: Path) -> None:
         axes.scatter([row[key] or float("nan") for row in rows], places, label=label, **style)
     axes.axvline(1, color="0.6", linewidth=0.8)
     axes.set(xscale="log", xlabel="customops / peer (lower is better)", ylim=(len(rows), -1))
-    axes.set_yticks(places, [row["work"].replace("`", "") for row in rows], fontsize=8)
+    labels = [f"{row['work']} / {row['peer_name']}".replace("`", "") for row in rows]
+    axes.set_yticks(places, labels, fontsize=8)
     axes.xaxis.set_major_formatter("{x:g}")
     axes.grid(axis="y", color="0.93")
     figure.legend(loc="outside upper right", ncols=3, frameon=False)

@@ -57,7 +57,9 @@ class Hangs(_Base):
 def python(*arguments, cwd):
     environment = os.environ | {"PYTHONPATH": str(Path(co.__file__).parent.parent)}
     command = [sys.executable, *map(str, arguments)]
-    return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+    return subprocess.run(
+        command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=600
+    )
 
 
 def target(folder, *parts):

@@ -16,7 +16,9 @@ def test_the_installed_plugin_is_verified_by_the_command_and_by_pytest(tmp_path)
     def run(*arguments, cwd=tmp_path):
         env = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
         command = [sys.executable, "-m", *arguments]
-        done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
+        done = subprocess.run(
+            command, cwd=cwd, env=env, capture_output=True, text=True, timeout=600
+        )
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 

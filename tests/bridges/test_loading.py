@@ -16,7 +16,9 @@ bridges = pytest.mark.parametrize("bridge", [co.to_jax, co.to_torch])
 
 def python(*arguments):
     root = Path(__file__).parents[2]
-    done = subprocess.run([sys.executable, *arguments], cwd=root, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, *arguments], cwd=root, capture_output=True, text=True, timeout=600
+    )
     assert done.returncode == 0, done.stderr
     return done.stdout
 

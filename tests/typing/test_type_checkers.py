@@ -17,7 +17,9 @@ SAMPLE = Path(__file__).with_name("user_op.py")
 )
 def test_exactly_the_wrong_lines_are_reported(checker):
     command = [sys.executable, "-m", *checker, SAMPLE]
-    done = subprocess.run(command, cwd=SAMPLE.parents[2], capture_output=True, text=True)
+    done = subprocess.run(
+        command, cwd=SAMPLE.parents[2], capture_output=True, text=True, timeout=600
+    )
     reported = {int(n) for n in re.findall(r"user_op\.py:(\d+)[:\d -]+error", done.stdout)}
     lines = enumerate(SAMPLE.read_text().splitlines(), start=1)
     assert reported == {n for n, line in lines if line.endswith("# wrong")}, (
