@@ -87,7 +87,8 @@ def _explains(comparison: Comparison, candidate: Array, residue: float = 1e-2) -
     known = np.isfinite(comparison.expected) & np.isfinite(comparison.got)
     before = abs(comparison.got - comparison.expected)[known]
     after = abs(candidate - comparison.expected)[known]
-    allowed = np.minimum(comparison.tolerance[known], 0.3 * np.max(before, initial=0))
+    worst = np.max(comparison.excess[known], initial=0)
+    allowed = comparison.tolerance[known] * min(1, 0.3 * worst)
     return bool(known.any() and np.all(after <= allowed + residue * before))
 
 

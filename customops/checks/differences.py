@@ -2,6 +2,9 @@
 
 A random direction screens all elements of an input at once. Only when that is disputed are its
 elements tried alone, by bisection if there are many, and the verdict is always about one element.
+
+The tolerance of that comparison follows the gradient's typical size. Elements that are too faint to
+show beside it are screened again among themselves, and only for gross errors.
 """
 
 from __future__ import annotations
@@ -16,7 +19,7 @@ from ..core.arrays import Array
 from . import sampling
 from .measures import finite_part, inner, is_floating, largest, widened
 from .points import Direction, Point
-from .probes import Accuracy, Probe, Rows
+from .probes import SAFETY, Accuracy, Probe, Rows
 from .report import Comparison
 
 __all__: list[str] = []
@@ -25,6 +28,10 @@ WITNESS = "finite differences"
 
 _FEW = 64
 """Up to this many parts of a direction are all tried alone."""
+_GROSS = 0.1
+"""The relative error that no tolerance excuses."""
+_FAINT = 1e-3
+"""An element is faint if its effect is below this share of the typical one."""
 
 
 class Basis(NamedTuple):
@@ -76,7 +83,7 @@ class Search:
         self._slack = accuracy.slack
         if accuracy.declared and point.case.kind != "ordinary":
             # A solver's tolerance holds for ordinary problems. Elsewhere only a gross error counts.
-            self._slack = max(accuracy.slack, min(0.1 / accuracy.rtol, 1e3))
+            self._slack = max(accuracy.slack, min(_GROSS / accuracy.rtol, 1e3))
         self.dispute = next(self._disputes(), None)
 
     def _disputes(self) -> Iterator[Dispute]:
@@ -85,6 +92,7 @@ class Search:
             if point.inputs[i].size:
                 for basis in coordinates(point, self.accuracy, i):
                     yield from self._along(basis)
+                    yield from self._among_faint(basis)
         if self._kinked and (ties := _preserving(point, self.accuracy, point.rng("ties"))):
             yield from self._along(ties)
 
@@ -101,6 +109,53 @@ class Search:
         for part in self._suspects(basis, whole):
             yield from self._judge(Probe(basis.rows, basis.only(np.array([part]))))
 
+    def _among_faint(self, basis: Basis) -> Iterator[Dispute]:
+        point, rows = self.point, basis.rows
+        if point.case.kind != "ordinary" or point.case.is_large or self.accuracy.rtol > 1e-6:
+            return
+        ((index, v),) = basis.direction.items()
+        own, usual = rows.scales[index]
+        sizes = np.maximum(own.effect, 1e-2 * usual.effect).reshape(len(point.pulls), -1)
+        step = 1e-3  # long, since rounding is the limit here and a rough slope will do
+        for pull, (_, gradients) in enumerate(point.pulls):
+            effects = abs(inner(gradients[index], v))
+            faint = (effects < _FAINT * _by_element(sizes[pull], v)) & (v != 0)
+            if sampling.is_symmetric(point.subject.domain(index), v):
+                faint = faint & faint.mT
+            if not faint.any():
+                continue
+            among = basis._replace(direction={index: np.asarray(v * faint)})
+            gaps = rows.claims(among.direction) - rows.central(among.direction, step)
+            excess = finite_part(abs(gaps) * step / (SAFETY * rows.noise)).reshape(sizes.shape)
+            excess = excess[pull] * (
+                abs(gaps).reshape(sizes.shape)[pull] > 1e-4 * rows.of_input(effects * faint)
+            )
+            if excess.max() > 1:
+                cell = pull * rows.count + int(np.argmax(excess))
+                part = _bisected(among, cell, gaps[cell], step)
+                dispute = Dispute(Probe(rows, among.only(np.array([part])), alone=True), cell)
+                if self._is_gross(dispute) and self._holds(dispute):
+                    yield dispute
+
+    def _is_gross(self, dispute: Dispute) -> bool:
+        """Whether a faint element is far off, and is not merely what is left of a cancellation."""
+        point, probe, cell = self.point, dispute.probe, dispute.cell
+        rows, ((index, v),) = probe.rows, probe.direction.items()
+        if not (probe.resolved[cell] and probe.excess[cell] * self.accuracy.rtol > _GROSS):
+            return False
+        # In a tail, a slope such as 1 - tanh**2 is only as exact as that of the steep part.
+        gap = abs(probe.claim[cell] - probe.slope[cell])
+        far = {index: finite_part(v / abs(v)) * point.steps[index]}
+        rises = np.array([rows.change(far, step)[cell] for step in (-0.95, -0.5, 0.5, 0.95)])
+        if gap < _FAINT * largest(rises):
+            return False
+
+        # The step is long enough to stir the rounding of a rule that works in float32.
+        def claim(gradients: list[Array]) -> Array:
+            return rows.claim(gradients, probe.direction)[dispute.row]
+
+        return not point.unsteadiness(point.pulls[dispute.pull][0], claim, gap / 8, step=1e-5)
+
     def _suspects(self, basis: Basis, whole: Probe) -> Iterator[int]:
         point = self.point
         if len(basis.parts) <= _FEW and not point.case.is_large:
@@ -111,7 +166,8 @@ class Search:
             labels = np.broadcast_to(basis.labels[i], broken.shape)[broken > 0]
             yield from np.unique(labels)[: 1 if point.case.is_large else 8]
         if np.any(np.isfinite(whole.claim) & (whole.excess > 1)):
-            yield _bisected(basis, whole)
+            cell = int(np.argmax(np.where(np.isfinite(whole.claim), whole.excess, 0)))
+            yield _bisected(basis, cell, whole.claim[cell] - whole.slope[cell], whole.step)
         elif not point.case.is_large:
             yield from point.rng("parts").choice(basis.parts, 8, replace=False)
 
@@ -146,7 +202,7 @@ class Search:
         point, probe, cell, row = self.point, dispute.probe, dispute.cell, dispute.row
         rows = probe.rows
         if not point.case.is_large:
-            again = Probe(rows, probe.direction, shift=0.61)
+            again = Probe(rows, probe.direction, shift=0.61, alone=probe.alone)
             if not again.excess[cell] > self._slack / 2:
                 return False
         gap = abs(probe.claim[cell] - probe.slope[cell])
@@ -213,7 +269,7 @@ def coordinates(point: Point, accuracy: Accuracy, index: int) -> Iterator[Basis]
     labels = np.arange(x.size // rows.count).reshape(x.shape[len(rows.shape) :])
     if sampling.is_symmetric(domain, x) and labels.ndim >= 2:
         labels = np.minimum(labels, labels.mT)
-    v = sampling.direction(point.rng(f"direction {index}"), domain, x)
+    v = point.direction(point.rng(f"direction {index}"), index)
     for part in (v.real, np.asarray(1j * v.imag)) if x.dtype.kind == "c" else (v,):
         moving = (part != 0).reshape(rows.count, -1).any(axis=0)
         if moving.any():
@@ -264,24 +320,26 @@ def _sampled(basis: Basis, known: Probe | None) -> Iterator[Probe]:
         yield Probe(basis.rows, basis.only(np.array([part])))
 
 
-def _bisected(basis: Basis, whole: Probe) -> int:
-    """The part that holds most of the discrepancy, at one central difference for each halving."""
-    rows = basis.rows
-    cell = np.argmax(np.where(np.isfinite(whole.claim), whole.excess, 0))
+def _bisected(basis: Basis, cell: int, gap: float, step: float) -> int:
+    """The part that holds most of a cell's `gap`, at one central difference for each halving."""
+    rows, parts = basis.rows, basis.parts
     gradients = rows.point.pulls[cell // rows.count][1]
-    parts, gap = basis.parts, whole.claim[cell] - whole.slope[cell]
     while len(parts) > 1:
         lower, upper = np.array_split(parts, 2)
         direction = basis.only(lower)
-        ahead, behind = (rows.change(direction, s * whole.step)[cell] for s in (1, -1))
         claim = rows.claim(gradients, direction)[cell % rows.count]
-        lower_gap = claim - (ahead - behind) / (2 * whole.step)
+        lower_gap = claim - rows.central(direction, step)[cell]
         parts, gap = (
             (lower, lower_gap)
             if abs(lower_gap) >= abs(gap - lower_gap)
             else (upper, gap - lower_gap)
         )
     return int(parts[0])
+
+
+def _by_element(values: Array, like: Array) -> Array:
+    """A value for each row of an input, repeated for each of its elements."""
+    return np.repeat(values, like.size // values.size).reshape(like.shape)
 
 
 def _magnitudes(point: Point) -> Array:
@@ -307,7 +365,7 @@ def _preserving(point: Point, accuracy: Accuracy, rng: sampling.Rng) -> Basis | 
     for i, x in enumerate(point.inputs):
         if is_floating(x):
             labels[i] = np.searchsorted(values, finite_part(abs(widened(x))))
-            own = sampling.step_sizes(point.subject.domain(i), x) * point.needs[i]
+            own = point.steps[i] * point.needs[i]
             np.minimum.at(steps, labels[i], own)
     speeds = steps * sampling.signed(rng, steps.shape) / 1.5
     direction = {

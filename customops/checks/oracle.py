@@ -130,7 +130,7 @@ class _Oracle:
         if sampling.is_symmetric(point.subject.domain(index), got):
             got, expected = sampling.hermitian(got), sampling.hermitian(expected)
         rtol = trial.tolerance(point) * accuracy.slack
-        floor = rtol * max(accuracy.gradients[index], typical(expected))
+        floor = rtol * max(accuracy.gradients[index], typical(expected), largest(expected) / 10)
         what = point.subject.gradient_name(index)
         comparison = compare(what, self._name, got, expected, rtol, floor)
         if comparison is None:

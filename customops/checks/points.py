@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping
@@ -23,6 +24,8 @@ Direction = Mapping[int, Array]
 
 _MOST_PULLS = 4
 _OVERFLOWING = 1e150
+_MINUTE = 1e-6
+_MOST_MINUTE = 16
 
 
 class Point:
@@ -69,6 +72,31 @@ class Point:
     @property
     def is_finite(self) -> bool:
         return all(mask.all() for mask in self.usable)
+
+    @functools.cached_property
+    def steps(self) -> dict[int, Array]:
+        """For each floating input, the step of each element, which is also its unit."""
+        return {i: self._steps(i) for i, x in enumerate(self.inputs) if is_floating(x)}
+
+    def _steps(self, index: int) -> Array:
+        """A minute element is near zero, unless the outputs show that it has a unit of its own."""
+        x, domain = self.inputs[index], self.subject.domain(index)
+        steps = sampling.step_sizes(domain, x)
+        if self.case.is_large or sampling.is_symmetric(domain, x):
+            return steps
+        for k in np.flatnonzero((x != 0) & (abs(x) < _MINUTE * steps))[:_MOST_MINUTE]:
+            v = np.zeros_like(x)
+            v.flat[k] = x.flat[k]
+            with contextlib.suppress(Failure):
+                pairs = zip(
+                    self.subject.value(self.moved({index: v}, 0.1)), self.outputs, strict=False
+                )
+                if any(
+                    is_floating(y) and y.shape == z.shape and largest(z - y) > 1e-5 * largest(y)
+                    for z, y in pairs
+                ):
+                    steps.flat[k] = abs(x.flat[k])
+        return steps
 
     def random_cotangents(self, rng: sampling.Rng) -> list[Array | None]:
         """A cotangent for every output that has a derivative."""
@@ -120,10 +148,13 @@ class Point:
         outputs = [f"output {j}" if count > 1 else "the output" for j in range(count)]
         return itertools.chain(outputs, map(self.subject.gradient_name, range(len(self.inputs))))
 
+    def direction(self, rng: sampling.Rng, index: int) -> Array:
+        """A random direction for one input."""
+        domain = self.subject.domain(index)
+        return sampling.direction(rng, domain, self.inputs[index], self.steps[index])
+
     def random_direction(self, rng: sampling.Rng) -> Direction:
-        return {
-            i: sampling.direction(rng, self.subject.domain(i), self.inputs[i]) for i in self.wanted
-        }
+        return {i: self.direction(rng, i) for i in self.wanted}
 
     def moved(self, direction: Direction, step: float) -> tuple[Array, ...]:
         return tuple(
@@ -138,7 +169,7 @@ class Point:
         inputs = []
         for i, x in enumerate(self.inputs):
             if is_floating(x):
-                v = sampling.direction(rng, self.subject.domain(i), x)
+                v = self.direction(rng, i)
                 if x.ndim >= 2 and x.shape[-1] == x.shape[-2] and np.array_equal(x, np.conj(x).mT):
                     v = sampling.hermitian(v)
                 limit = np.maximum(abs(v) / np.where(x == 0, np.inf, abs(x)), 1)

@@ -25,6 +25,21 @@ SAFETY = 10
 _MOST_LADDERS = 4096
 
 
+class Scale(NamedTuple):
+    """How large the elements of a gradient are, as plain numbers and each in its own units.
+
+    In a vector of mixed units, the gradient of one element says nothing about that of another, but
+    their effects on the outputs can be compared. So the effect counts where it is far smaller.
+    """
+
+    gradient: Array
+    effect: Array
+
+    def along(self, length: Array, share: Array) -> Array:
+        """The change from moving one element by `length`, which is this `share` of its step."""
+        return np.minimum(length * self.gradient, 10 * share * self.effect)
+
+
 class Accuracy(NamedTuple):
     """What a subject is like at ordinary inputs, which sets the floor for all others."""
 
@@ -36,18 +51,31 @@ class Accuracy(NamedTuple):
     outputs: Sequence[float]
     gradients: Sequence[float]
     """The typical magnitude of each output, and of each input's gradient."""
+    effects: Sequence[float]
+    """For each input, the typical effect of an element: its gradient times its step."""
+    steps: Sequence[float]
+    """For each input, the longest step of an element."""
 
     @classmethod
     def of(cls, point: Point, rtol: float | None) -> Accuracy:
-        gradients = [
-            min(filter(None, (typical(g[i]) for _, g in point.pulls)), default=0.0)
-            if needed
-            else 0.0
-            for i, needed in enumerate(point.needs)
-        ]
+        def least(index: int, weights: Array) -> float:
+            sizes = (typical(g[index] * weights) for _, g in point.pulls)
+            return min(filter(None, sizes), default=0.0)
+
+        gradients, effects, steps = ([0.0] * len(point.inputs) for _ in range(3))
+        for i in point.wanted:
+            own = point.steps[i]
+            gradients[i], effects[i], steps[i] = least(i, 1.0), least(i, own), largest(own)
         outputs = [typical(y) for y in point.outputs]
         noise = np.clip(_measured_noise(point, outputs), point.unit, max(point.unit, 1e-6))
-        return cls(rtol or default_rtol(point.unit), rtol is not None, noise, outputs, gradients)
+        declared, rtol = rtol is not None, rtol or default_rtol(point.unit)
+        return cls(rtol, declared, noise, outputs, gradients, effects, steps)
+
+    def usual(self, point: Point, index: int) -> Scale:
+        """The scale of an input's gradient at ordinary inputs, for use at this point."""
+        # Rounding in a gradient stays as it is when inputs grow, so its effect grows with them.
+        growth = np.clip(largest(point.steps[index]) / (self.steps[index] or 1.0), 1, 1e3)
+        return Scale(self.gradients[index], self.effects[index] * growth)
 
     @property
     def slack(self) -> float:
@@ -113,6 +141,13 @@ class Rows:
             self.of_input(np.where(v != 0, inner(gradients[i], v), 0)) for i, v in direction.items()
         )
 
+    def claims(self, direction: Direction) -> Array:
+        """The slope that the gradients claim in each cell."""
+        return np.concatenate([self.claim(g, direction) for _, g in self.point.pulls])
+
+    def central(self, direction: Direction, step: float) -> Array:
+        return (self.change(direction, step) - self.change(direction, -step)) / (2 * step)
+
     def change(self, direction: Direction, step: float) -> Array:
         """How much a step changes the outputs, weighted by the cotangents. NaN if unknown."""
         point = self.point
@@ -155,6 +190,11 @@ class Rows:
             cells.append(scale * np.sqrt(squares + 1e-300))
         return np.concatenate(cells)
 
+    @property
+    def noise(self) -> Array:
+        """The rounding error expected in `change`."""
+        return 2 * self.accuracy.noise * self.magnitude + 1e-290
+
     @functools.cached_property
     def tainted(self) -> Array:
         """The cells with an output that is not finite, whose gradients mean nothing."""
@@ -176,41 +216,54 @@ class Rows:
         )
 
     @functools.cached_property
-    def sizes(self) -> dict[int, Array]:
-        """For each input that moves, the typical magnitude of its gradient in each cell."""
-        sizes = {}
-        for i in self.moving:
+    def scales(self) -> dict[int, tuple[Scale, Scale]]:
+        """For each input that moves, the scale of its gradient in each cell, and the usual one."""
+        point = self.point
+
+        def in_cells(index: int, weights: Array, least: Array) -> Array:
             cells = []
-            for _, gradients in self.point.pulls:
-                g = abs(finite_part(widened(gradients[i]))).reshape(self.count, -1)
+            for _, gradients in point.pulls:
+                g = finite_part(abs(widened(gradients[index])) * weights).reshape(self.count, -1)
                 rms = np.hypot.reduce(g, axis=1, initial=0) / math.sqrt(g.shape[1] or 1)
                 cells.append(np.maximum(rms, typical(rms)))
-            sizes[i] = np.maximum(np.concatenate(cells), self.accuracy.declared * self.usual(i))
-        return sizes
+            return np.maximum(np.concatenate(cells), self.accuracy.declared * least)
 
-    def usual(self, index: int) -> float:
-        gradients = self.accuracy.gradients
-        return gradients[index] if index < len(gradients) else 0.0
+        scales = {}
+        for i in self.moving:
+            usual = self.accuracy.usual(point, i)
+            own = Scale(in_cells(i, 1.0, usual.gradient), in_cells(i, point.steps[i], usual.effect))
+            scales[i] = own, usual
+        return scales
 
 
 class Probe:
-    """The comparison along one direction, in each cell of some rows."""
+    """The comparison along one direction, in each cell of some rows.
 
-    def __init__(self, rows: Rows, direction: Direction, shift: float = 1.0) -> None:
-        self.rows, self.direction = rows, direction
+    One that stands `alone` takes no tolerance from the rest of the gradient.
+    """
+
+    def __init__(
+        self, rows: Rows, direction: Direction, shift: float = 1.0, alone: bool = False
+    ) -> None:
+        self.rows, self.direction, self.alone = rows, direction, alone
         pulls = rows.point.pulls
         self.steps = extrapolation.ladder(rows.point.unit) * shift
         self._changes: dict[int, tuple[Array, Array]] = {}
-        self.claim = np.concatenate([rows.claim(gradients, direction) for _, gradients in pulls])
+        self.claim = rows.claims(direction)
 
         # What one element contributes. It does not grow with the number of elements that move.
         self.size = self.usual = self._length = np.zeros_like(self.claim)
         for i, v in direction.items():
             moved = np.maximum(rows.of_input(v != 0), 1)
-            length = np.tile(rows.of_input(abs(v)) / moved, len(pulls))
+            length, share = (
+                np.concatenate([rows.of_input(part) / moved] * len(pulls))
+                for part in (abs(v), finite_part(abs(v) / rows.point.steps[i]))
+            )
             self._length = np.maximum(self._length, length)
-            self.size = np.maximum(self.size, length * rows.sizes[i])
-            self.usual = np.maximum(self.usual, length * rows.usual(i))
+            if not alone:
+                own, usual = rows.scales[i]
+                self.size = np.maximum(self.size, own.along(length, share))
+                self.usual = np.maximum(self.usual, usual.along(length, share))
 
         self.slope: Array = np.zeros(self.claim.size)
         self.error: Array = np.zeros(self.claim.size)
@@ -259,7 +312,7 @@ class Probe:
             ahead[rung], behind[rung] = (side[cells] for side in self._changes.pop(rung))
         magnitude = rows.magnitude[cells]
         roughness = (accuracy.declared * 3 * accuracy.rtol + 1e-5) * magnitude + 1e-15
-        noise = 2 * accuracy.noise * magnitude + 1e-290
+        noise = rows.noise[cells]
         reach = 0.25 / self._length[cells]
         found = extrapolation.slopes(self.steps, ahead, behind, noise, roughness, reach)
         for name, values in found._asdict().items():

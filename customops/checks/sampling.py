@@ -79,9 +79,9 @@ def is_symmetric(domain: Domain, x: Array) -> bool:
     return domain.kind in SYMMETRIC and x.ndim >= 2 and x.shape[-1] == x.shape[-2]
 
 
-def direction(rng: Rng, domain: Domain, x: Array) -> Array:
+def direction(rng: Rng, domain: Domain, x: Array, steps: Array) -> Array:
     """A random direction in which `x` stays inside its domain for steps of up to a half."""
-    v = signed(rng, x.shape, np.result_type(x.dtype, np.float64)) * step_sizes(domain, x) / 1.5
+    v = signed(rng, x.shape, np.result_type(x.dtype, np.float64)) * steps / 1.5
     if is_symmetric(domain, x):
         v = 2 * hermitian(np.triu(v, 1)) + np.real(v) * np.eye(x.shape[-1])
     return np.asarray(v)

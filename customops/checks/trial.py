@@ -63,7 +63,7 @@ class Trial:
 
     def accuracy(self, point: Point) -> Accuracy:
         """That of the first point with these dtypes, which is an ordinary one if any is."""
-        key = tuple(x.dtype for x in point.inputs)
+        key = tuple(x.dtype for x in point.inputs), point.needs
         if key not in self._accuracies:
             self._accuracies[key] = Accuracy.of(point, self.rtol)
         return self._accuracies[key]

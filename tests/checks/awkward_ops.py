@@ -19,9 +19,19 @@ from customops.core.domains import (
     positive_definite,
     symmetric,
 )
-from tests.checks.faulty_ops import BINARY, assigned, cholesky_vjp, in_place, norm_vjp
+from tests.checks.faulty_ops import (
+    BINARY,
+    arrhenius,
+    assigned,
+    cholesky_vjp,
+    in_place,
+    in_units,
+    norm_vjp,
+    weighted,
+)
 from tests.checks.zoo import (
     COMPLEX,
+    DOUBLE,
     make,
     normal,
     scattered,
@@ -154,6 +164,27 @@ def logistic_map(x):
 
 def by_loop(self, x):
     return jax.lax.while_loop(lambda s: s[0] < 1, lambda s: (1, jax.numpy.sin(s[1])), (0, x))[1]
+
+
+def decaying_sum(dtype):
+    """The last value of a filter that forgets fast, with a rule that goes through an FFT."""
+    kernel = 0.3 ** np.arange(40)
+
+    def by_fft(g, x):
+        return np.fft.irfft(np.fft.rfft((g * kernel).astype(dtype)))
+
+    return make("(n)->()", lambda x: x @ kernel, by_fft, checks=DOUBLE, examples=normal((40,)))
+
+
+def tails(f, vjp):
+    """An op whose examples reach from where it is steep to where it has long levelled off."""
+    return make(
+        "(n)->(n)",
+        f,
+        vjp,
+        checks=co.Checks(dtypes=FLOAT64, order=1),
+        examples=lambda self, rng: [np.r_[rng.normal(size=4), rng.uniform(-40, 40, 8)]],
+    )
 
 
 class Applied(co.UserFunction):
@@ -313,6 +344,26 @@ AWKWARD = {
     ),
     "standardized": make("(n)->(n)", standardized, standardized_vjp),
     "logsumexp": make("(n)->()", lambda x: scipy.special.logsumexp(x), lambda g, x: g * softmax(x)),
+    # Elements of very different sizes.
+    "mixed units": arrhenius(1),
+    "minute units": in_units([1e-19, 1e-9, 1, 1e13], 1),
+    "residues beside a kink": make(
+        "(n)->()",
+        lambda x: np.sort(x)[1] + x[-1],
+        lambda g, x: g * (assigned(x, np.argsort(x)[1], 1) + assigned(x, -1, 1)),
+        examples=lambda self, rng: [np.array([1e-17, 2e-17, 3e-17, last]) for last in (1e-9, 5)],
+    ),
+    "faint element": weighted(1),
+    "faint elements through an FFT": decaying_sum(np.float64),
+    "faint elements through an FFT in float32": decaying_sum(np.float32),
+    "tails of a sigmoid": tails(
+        scipy.special.expit, lambda g, x: g * (1 - np.tanh(x / 2) ** 2) / 4
+    ),
+    "tails in float32": tails(np.tanh, lambda g, x: g * single(lambda x: 1 - np.tanh(x) ** 2)(x)),
+    "tails cut off": tails(
+        lambda x: np.logaddexp(0, x), lambda g, x: g * (x > -20) * scipy.special.expit(x)
+    ),
+    "tails of a softmax": tails(softmax, lambda g, x: softmax(x) * (g - g @ softmax(x))),
     # Solvers.
     "bisection": implicit(bisection(1e-10), lambda y: 1 / (3 * y * y + 1)),
     "coarse bisection": implicit(
@@ -407,9 +458,7 @@ AWKWARD = {
         reference=lambda self, x: x + jax.lax.stop_gradient(x.round() - x),
     ),
     "JAX is wrong at zero": unary(
-        scipy.special.i0,
-        scipy.special.i1,
-        reference=lambda self, x: jax.scipy.special.i0(x),
+        np.sin, np.cos, reference=lambda self, x: jax.numpy.where(x == 0, 0, jax.numpy.sin(x))
     ),
     "JAX cannot differentiate": unary(np.sin, np.cos, reference=by_loop),
     "JAX has no gradient": unary(

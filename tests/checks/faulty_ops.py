@@ -10,6 +10,7 @@ import customops as co
 from customops.core.domains import index, invertible, positive, positive_definite, symmetric
 from tests.checks.zoo import (
     COMPLEX,
+    DOUBLE,
     make,
     normal,
     sigmoid,
@@ -203,8 +204,55 @@ def cholesky_vjp(g, x, diagonal=0.5):
     return inverse.T @ (inner - (1 - diagonal) * np.diag(np.diag(inner))) @ inverse
 
 
+def arrhenius(factor, **body):
+    """A rate in the parameters (A, n, Ea), with the gradient for A multiplied by `factor`."""
+    t = np.linspace(300, 400, 5)
+
+    def rate(x):
+        return np.asarray(x)[0] * t ** x[1] * np.exp(-x[2] / 8.314 / t)
+
+    def vjp(g, x):
+        w = g * rate(x)
+        return np.stack([factor * w.sum() / x[0], w @ np.log(t), -w @ (1 / 8.314 / t)])
+
+    def examples(self, rng):
+        yield np.array([1e13, 0.5, 8e4]) * rng.uniform(0.9, 1.1, 3)
+
+    return make("(3)->(5)", rate, vjp, **{"checks": DOUBLE, "examples": examples} | body)
+
+
+def in_units(units, factors, **body):
+    """A function of parameters that are about as large as their `units`."""
+    units = np.array(units)
+    return make(
+        "(n)->()",
+        lambda x: np.sin(np.asarray(x) / units).prod(),
+        lambda g, x: g * np.sin(x / units).prod() / np.tan(x / units) / units * np.array(factors),
+        checks=DOUBLE,
+        examples=lambda self, rng: [units * rng.uniform(0.5, 1.2, len(units))],
+        **body,
+    )
+
+
+def weighted(factor):
+    """A sum of squares whose last term is faint, and has its gradient multiplied by `factor`."""
+    weights = np.array([1e7, 1e7, 1])
+    return make(
+        "(3)->()",
+        lambda x: np.asarray(x) ** 2 @ weights,
+        lambda g, x: 2 * g * x * weights * np.array([1, 1, factor]),
+        checks=DOUBLE,
+    )
+
+
 FAULTY = {
     "sign": {
+        "negated among mixed units": arrhenius(-1),
+        "negated among a solver's mixed units": arrhenius(
+            -1, checks=co.Checks(dtypes=("float64",), rtol=1e-4)
+        ),
+        "negated in a minute unit": in_units([1e-19, 1, 300], [-1, 1, 1]),
+        "negated where faint": weighted(-1),
         "negated": unary(np.cos, np.sin),
         "negated for one input": make(BINARY, lambda x, y: x - y, lambda g, x, y: (g, g)),
         "negated for negative inputs": unary(np.abs, np.ones_like),
@@ -221,6 +269,9 @@ FAULTY = {
         ),
     },
     "scale": {
+        "doubled among mixed units": arrhenius(2),
+        "doubled beside a minute unit": in_units([1e-12, 1, 300], [1, 2, 1]),
+        "doubled where faint": weighted(2),
         "halved": unary(np.square, lambda x: x),
         "off by 1e-4": unary(np.sin, lambda x: 1.0001 * np.cos(x)),
         "off by 1e-4 in a reduction": make(
@@ -326,6 +377,9 @@ FAULTY = {
     },
     "zero": {
         "none for one input": make(BINARY, lambda x, y: x * y, lambda g, x, y: (g * y, None)),
+        "left out among mixed units": arrhenius(0),
+        "left out in a minute unit": in_units([1e-19, 1, 300], [0, 1, 1]),
+        "left out where faint": weighted(0),
         "tiny function": unary(lambda x: 1e-9 * np.sin(x), np.zeros_like),
         "leak forgotten": unary(lambda x: np.where(x > 0, x, 0.01 * x), lambda x: x > 0),
         "last element dropped": make(
@@ -495,6 +549,12 @@ FAULTY = {
         "dropped term": make("(n)->(n)", softmax, lambda g, x: softmax(x) * (1 - softmax(x)) * g),
         "small dropped term": unary(lambda x: np.sin(x) + 1e-4 * x * x, np.cos),
         "dropped ripple": unary(lambda x: x + 1e-5 * np.sin(1e3 * x), np.ones_like),
+        "off by 1e-3 among mixed units": arrhenius(1.001),
+        "jvp among mixed units": in_units(
+            [1e13, 1, 1],
+            1,
+            jvp=lambda _, ctx, t: ctx.outputs[0] * np.sum(t[1:] / np.tan(ctx.inputs[0][1:])),
+        ),
         "small added term": unary(np.sin, lambda x: np.cos(x) + 1e-4),
         "output in place of input": unary(np.sin, lambda x: np.cos(np.sin(x))),
         "repeated indices": make(

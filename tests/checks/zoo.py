@@ -5,6 +5,7 @@ import numpy as np
 import customops as co
 
 COMPLEX = co.Checks(dtypes=("complex64", "complex128"))
+DOUBLE = co.Checks(dtypes=("float64",))
 
 
 def make(signature, f, vjp, **body):

@@ -9,7 +9,7 @@ import numpy as np
 from ...core.arrays import Array
 from ...core.errors import NotDifferentiableError
 from ...grad import derivatives
-from .. import diagnosis, sampling
+from .. import diagnosis
 from ..measures import inner, largest, same_bits, widened
 from ..points import Direction, Point
 from ..report import Comparison, Finding
@@ -56,10 +56,7 @@ def _along(trial: Trial, point: Point, moving: list[int]) -> Iterator[Finding]:
         with calling("jvp"), unchanged("jvp", {"input": point.inputs, "tangent": tangents}):
             return filled(derivatives.push(trial.op, ctx, tangents, wanted), point.outputs, wanted)
 
-    directions = [
-        {i: sampling.direction(rng, point.subject.domain(i), point.inputs[i]) for i in moving}
-        for _ in range(_DIRECTIONS)
-    ]
+    directions = [{i: point.direction(rng, i) for i in moving} for _ in range(_DIRECTIONS)]
     pushed = [[t if t is None else t.copy() for t in push(direction)] for direction in directions]
     trial.checked["jvp"] = None
     names = " and ".join(map(point.subject.name, moving))
@@ -76,7 +73,10 @@ def _along(trial: Trial, point: Point, moving: list[int]) -> Iterator[Finding]:
         ]
         got = np.array([sum(map(np.sum, each)) for each in terms])
         size = max(largest(gradients[i] * directions[0][i]) for i in moving)
-        usual = max(trial.accuracy(point).gradients[i] * largest(directions[0][i]) for i in moving)
+        usual = max(
+            trial.accuracy(point).usual(point, i).along(largest(directions[0][i]), 1.0)
+            for i in moving
+        )
         rounding = point.rounding + 30 * point.unit * np.sqrt(point.case.size) * (
             size + max(map(largest, terms[0]))
         )
