@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -40,9 +41,7 @@ def check_gradients(trial: Trial, points: Sequence[Point]) -> list[Finding]:
         for search in failed:
             trial.note("the gradient is far outside checks.rtol", search.point.case)
         failed = []
-    ordinary = [s for s in searches if s.point.case.kind == "ordinary" and s.compared]
-    if not failed and 2 * sum(s.marginal is not None for s in ordinary) > len(ordinary):
-        failed = [search for search in ordinary if search.marginal is not None]
+    failed = failed or _narrowly_failed(trial, searches)
     disputes = {s.point: s.dispute or s.marginal for s in failed}
 
     def diagnose(trial: Trial, point: Point) -> Iterator[Finding]:
@@ -64,6 +63,34 @@ def check_gradients(trial: Trial, points: Sequence[Point]) -> list[Finding]:
         # If values explain the fault, the cases that passed merely had no such values.
         finding.message = f"{first}{'' if ' where ' in first else scope}\n{rest}"
     return findings
+
+
+def _narrowly_failed(trial: Trial, searches: Sequence[Search]) -> list[Search]:
+    """The ordinary searches with an error too small to count alone, if together they do count."""
+    ordinary = [s for s in searches if s.point.case.kind == "ordinary" and s.compared]
+    disputes = {search: search.marginal for search in ordinary if search.marginal is not None}
+    if 2 * len(disputes) <= len(ordinary):
+        return []
+    # A solver's tolerance bounds its values. Their error has a slope that is several times larger,
+    # but unlike a missing factor it varies from one element to the next.
+    excesses = [dispute.probe.excess[dispute.cell] for dispute in disputes.values()]
+    if trial.rtol and np.median(excesses) < 20 and not _share_a_factor(disputes.values()):
+        trial.note("the gradient is somewhat outside rtol, as that of an adaptive solver may be")
+        return []
+    return list(disputes)
+
+
+def _share_a_factor(disputes: Iterable[Dispute]) -> bool:
+    errors = []
+    for dispute in itertools.islice(disputes, _ENOUGH_FAILURES):
+        probe, rows = dispute.probe, dispute.probe.rows
+        if rows.index is not None:
+            found = gradient_by_differences(
+                rows.point, rows.accuracy, rows.index, dispute.pull, probe
+            )
+            wrong = found.excess > 1
+            errors += list(found.got[wrong] / found.expected[wrong] - 1)
+    return all(abs(error / errors[0] - 1) < 0.2 for error in errors)
 
 
 def _may_be_solver_error(trial: Trial, search: Search) -> bool:

@@ -80,7 +80,7 @@ class Accuracy(NamedTuple):
     @property
     def slack(self) -> float:
         """How many times `rtol` a lone element may be off, as long as most cases are within it."""
-        return max(1.0, min(20.0 if self.declared else 10.0, 0.1 / self.rtol))
+        return max(1.0, min(50.0 if self.declared else 10.0, 0.1 / self.rtol))
 
 
 def _measured_noise(point: Point, sizes: Sequence[float]) -> float:

@@ -33,7 +33,7 @@ def test_awkward_op_passes(name, seed):
 
 
 @pytest.mark.parametrize(
-    ("name", "seed"), [("steep", 1), ("steep", 6), ("ode without a domain", 8)]
+    ("name", "seed"), [("steep", 1), ("steep", 6), *[("ode without a domain", k) for k in (4, 8)]]
 )
 def test_a_flat_tail_and_a_solvers_own_error_raise_no_alarm(name, seed):
     co.verify(AWKWARD[name], seed=seed)
