@@ -17,7 +17,7 @@ from ..core.signature import Signature
 from ..core.spec import Spec
 from ..core.tensor import Tensor
 from . import sampling
-from .measures import is_floating, same_bits, widened
+from .measures import is_floating, is_hermitian, same_bits, widened
 
 __all__: list[str] = []
 
@@ -295,7 +295,7 @@ def _turned(rng: sampling.Rng, x: Array) -> Array:
     if x.dtype.kind != "c":
         return x
     phases = 0.2 * sampling.signed(rng, x.shape)
-    if x.ndim >= 2 and x.shape[-1] == x.shape[-2] and np.allclose(x, x.mT, 1e-6, 0):
+    if is_hermitian(x):
         phases = phases[..., :1] - phases[..., :1].mT  # a unitary similarity keeps the spectrum
     return np.asarray(x * np.exp(1j * phases), x.dtype)
 

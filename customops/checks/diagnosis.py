@@ -12,7 +12,7 @@ import numpy as np
 
 from ..core.arrays import Array
 from . import sampling
-from .measures import inner, is_floating, widened
+from .measures import inner, is_floating, is_square, widened
 from .points import Point
 from .report import Comparison, Finding
 from .subjects import Arrays, Cotangents, Failure
@@ -137,14 +137,14 @@ def _hypotheses(
             lambda: got.reshape(got.shape[::-1]).T,
         )
     for i, x in enumerate(point.inputs[:4]):
-        if _is_square(x) and is_floating(x):
+        if is_square(x) and is_floating(x):
             inputs = [
                 np.ascontiguousarray(y.mT) if k == i else y for k, y in enumerate(point.inputs)
             ]
             meaning = f"is right for the transpose of {name(i)}. Is a transpose missing?"
             yield "transpose", meaning, partial(pulled, cotangents, inputs)
-    if any(g is not None and _is_square(g) for g in cotangents):
-        turned = [g.mT if g is not None and _is_square(g) else g for g in cotangents]
+    if any(g is not None and is_square(g) for g in cotangents):
+        turned = [g.mT if g is not None and is_square(g) else g for g in cotangents]
         yield "transpose", "is right for the transposed cotangent.", lambda: pulled(turned)
     for i, k in itertools.combinations(range(min(len(point.inputs), 4)), 2):
         if _alike(point.inputs[i], point.inputs[k]):
@@ -170,10 +170,6 @@ def _by_transposed_rule(point: Point, index: int, cotangents: Cotangents) -> Arr
 
 def _alike(a: Array, b: Array) -> bool:
     return a.shape == b.shape and a.dtype == b.dtype and is_floating(a)
-
-
-def _is_square(x: Array) -> bool:
-    return bool(x.ndim >= 2 and x.shape[-1] == x.shape[-2] > 1)
 
 
 def _swapped(values: Sequence[Array], i: int, j: int) -> list[Array]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core import hooks, registry
+from ..core import domains, hooks, registry
 from ..core.arrays import Array
 from ..core.call import bind
 from ..core.errors import InputError, label
@@ -16,10 +16,10 @@ from ..core.function import UserFunction
 from ..core.tensor import Tensor, Trace
 from ..grad import boundary, vjp
 from ..grad.trees import Tree
-from . import snippets, verification
+from . import sampling, snippets, verification
 from .cases import Case, widened_case
 from .gradients import check_gradients
-from .measures import epsilon, is_floating
+from .measures import epsilon, is_floating, is_hermitian, largest
 from .promises import linearity, purity
 from .report import Finding, Report, ranked
 from .runs import Run
@@ -52,9 +52,15 @@ def check_function(
         )
     name = getattr(f, "__qualname__", type(f).__name__)
     with verification.quiet():
-        calls = subject.calls()
+        calls = subject.calls(subject.case.inputs)
+        subject.symmetric = list(_kept_symmetric(subject, calls))
         declared = max((call.op.checks.rtol or 0 for call in calls), default=0)
         trial = Trial(subject, seed, rtol or declared or None)
+        for i in subject.symmetric:
+            trial.note(
+                f"an op needs {subject.name(i)} to stay symmetric, so only the symmetric part of "
+                "its gradient was judged"
+            )
         _compare(trial, subject.case)
         own = ranked(trial.findings.values())
         for finding in own:
@@ -95,6 +101,27 @@ class _Recorded(NamedTuple):
     op: UserFunction
     inputs: Arrays
     needs: Needs
+
+
+def _kept_symmetric(subject: _Function, calls: Sequence[_Recorded]) -> Iterator[int]:
+    """The symmetric arguments that take some op out of its domain if they lose their symmetry."""
+
+    def inside(calls: Sequence[_Recorded]) -> list[bool]:
+        return [
+            is_hermitian(x)
+            for call in calls
+            for i, x in enumerate(call.inputs)
+            if sampling.is_symmetric(call.op._plan.domain(i), x)
+        ]
+
+    before, inputs = inside(calls), subject.case.inputs
+    for i, x in enumerate(inputs) if any(before) else ():
+        if is_hermitian(x):
+            skew = sampling.signed(sampling.generator(0, "skew"), x.shape, x.dtype)
+            moved = x + 0.01 * (largest(x) or 1) * (skew - sampling.hermitian(skew))
+            after = inside(subject.calls([*inputs[:i], moved, *inputs[i + 1 :]]))
+            if any(was and not now for was, now in zip(before, after, strict=False)):
+                yield i
 
 
 def _blamed(
@@ -146,6 +173,11 @@ class _Function(Subject):
         self.case = Case(
             tuple(np.array(leaves[k], order="C") for k in self._places), "the given arguments"
         )
+        self.symmetric: Sequence[int] = ()
+        """The inputs that may only move symmetrically."""
+
+    def domain(self, index: int) -> domains.Domain:
+        return domains.symmetric if index in self.symmetric else domains.real
 
     def name(self, index: int) -> str:
         return f"args{self._arguments.path(self._places[index])}"
@@ -172,12 +204,12 @@ class _Function(Subject):
 
         return Call(outputs, pull)
 
-    def calls(self) -> list[_Recorded]:
+    def calls(self, inputs: Arrays) -> list[_Recorded]:
         """Every call of an op that depends on the arguments, as far as the function runs."""
         calls: list[_Recorded] = []
         try:
             with calling("the function"), _Recorder(calls) as recorder:
-                self.apply([_Seen(recorder, x.copy()) for x in self.case.inputs])
+                self.apply([_Seen(recorder, x.copy()) for x in inputs])
         except Failure:
             pass  # the comparison reports it
         return calls

@@ -57,6 +57,16 @@ def inner(a: Array, b: Array) -> Array:
     return np.real(a) * np.real(b)
 
 
+def is_square(x: Array) -> bool:
+    """Whether the last two axes hold matrices that a transpose could change."""
+    return bool(x.ndim >= 2 and x.shape[-1] == x.shape[-2] > 1)
+
+
+def is_hermitian(x: Array) -> bool:
+    """Whether `x` holds matrices that equal their conjugate transposes, but for rounding."""
+    return is_square(x) and largest(x - np.conjugate(x).mT) <= epsilon([x]) ** 0.6 * largest(x)
+
+
 def same_bits(a: Array, b: Array) -> bool:
     if a.shape != b.shape or a.dtype != b.dtype:
         return False

@@ -14,7 +14,7 @@ from ..core.errors import NotDifferentiableError
 from ..core.signature import Layout
 from . import sampling
 from .cases import Case
-from .measures import epsilon, first_difference, is_floating, largest, typical
+from .measures import epsilon, first_difference, is_floating, is_hermitian, largest, typical
 from .subjects import Arrays, Call, Cotangents, Failure, Subject
 
 __all__: list[str] = []
@@ -170,7 +170,7 @@ class Point:
         for i, x in enumerate(self.inputs):
             if is_floating(x):
                 v = self.direction(rng, i)
-                if x.ndim >= 2 and x.shape[-1] == x.shape[-2] and np.array_equal(x, np.conj(x).mT):
+                if is_hermitian(x):
                     v = sampling.hermitian(v)
                 limit = np.maximum(abs(v) / np.where(x == 0, np.inf, abs(x)), 1)
                 x = np.asarray(

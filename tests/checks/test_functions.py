@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import customops as co
-from tests.checks.zoo import unary
+from tests.checks.awkward_ops import AWKWARD
+from tests.checks.faulty_ops import CASES
+from tests.checks.zoo import make, unary
 
 Sine = unary(np.sin, np.cos)
 Cut = type("Cut", (unary(np.arcsinh, lambda x: (x < 5000) / np.hypot(1, x)),), {})
@@ -40,6 +42,23 @@ def test_blames_the_op_at_the_inputs_that_it_received(args):
 def test_kinks_and_updates():
     x = np.array([0.0, 2.0, 2.0, -1.0])
     assert co.check_function(lambda x: np.max(x) + np.sum(abs(x.at[3].add(x[1] / 4))), x).passed
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("op", [np.linalg.cholesky, np.linalg.eigvalsh, AWKWARD["cholesky"]()])
+def test_symmetric_argument_stays_in_the_domain(op, dtype):
+    k, w = np.array([[2, 0.3], [0.3, 1]], dtype), np.eye(2, dtype=dtype)
+    report = co.check_function(lambda k, w: np.sum(op(k + w @ w.T) ** 3), k, w)
+    assert report.passed, report
+    (note,) = report.notes
+    assert "args[0] to stay symmetric" in note
+
+
+def test_faults_show_at_a_symmetric_argument():
+    k = np.array([[2, 0.3], [0.3, 1]])
+    assert not co.check_function(CASES["mismatch: cholesky diagonal"][1](), k)
+    transposed = make("(n,n)->(n,n)", lambda x: 2 * x, lambda g, x: 2 * g.T)
+    assert co.check_function(transposed(), k).findings[0].cause == "transpose"
 
 
 def test_stop_gradient_is_explained():
