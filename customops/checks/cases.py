@@ -151,7 +151,11 @@ class _Shapes:
         self._names = list(dict.fromkeys(name for name in cores if isinstance(name, str)))
         self._unequal = dict(zip(self._names, itertools.cycle((4, 3, 5, 2, 6))))
         self._loops = op._plan.loops
-        self._batches = self._rows_have_one_size()
+        specs = [
+            Spec(shape, np.int64 if op._plan.domain(i).is_integer else op.checks.dtypes[0])
+            for i, shape in enumerate(self._shapes(self._unequal, ()))
+        ]
+        self._batches = rows_have_one_size(op, specs)
 
     def for_values(self) -> list[list[Shape]]:
         """Shapes with enough elements for a rare value to turn up."""
@@ -232,21 +236,19 @@ class _Shapes:
             return False
         return True
 
-    def _rows_have_one_size(self) -> bool:
-        """Outputs whose size depends on the data cannot be stacked into a batch."""
-        named = {d for core in self._signature.outputs for d in core if isinstance(d, str)}
-        if named <= set(self._names):
-            return True
-        dtype = self._op.checks.dtypes[0]
-        specs = [
-            Spec(shape, np.int64 if self._op._plan.domain(i).is_integer else dtype)
-            for i, shape in enumerate(self._shapes(self._unequal, ()))
-        ]
-        try:
-            outputs = hooks.as_tuple(hooks.infer(self._op, specs))
-        except Exception:  # the check of infer_outputs reports it
-            return False
-        return all(dims.is_static(spec.shape) for spec in outputs)
+
+def rows_have_one_size(op: UserFunction, specs: Sequence[Spec]) -> bool:
+    """Outputs whose size depends on the data cannot be stacked into a batch."""
+    signature = op._plan.signature
+    assert signature is not None
+    named = {d for core in signature.outputs for d in core if isinstance(d, str)}
+    if named <= set(itertools.chain(*signature.inputs)):
+        return True
+    try:
+        outputs = hooks.as_tuple(hooks.infer(op, specs))
+    except Exception:  # the check of infer_outputs reports it
+        return False
+    return all(dims.is_static(spec.shape) for spec in outputs)
 
 
 def _domain(op: UserFunction, index: int, shapes: Sequence[Shape]) -> domains.Domain:

@@ -114,7 +114,11 @@ class Run:
             # The rows of a batch affect each other, so differences taken row by row would mislead.
             primary[:] = [point for point in primary if not (point.layout and point.layout.leading)]
         else:
-            trial.apply(batching.check_batched_gradients, [p for p in shapes if p in primary])
+            # Elementwise ops are left to the finite differences, which say more about them.
+            cores = [p for p in shapes if p in primary and p.layout and any(p.layout.input_ranks)]
+            trial.apply(batching.check_batched_gradients, cores)
+        if not self._given and not trial.findings and "batching" not in trial.checked:
+            self._check_stacked(_several(ordinary, 2))
         if not self.op.checks.surrogate:
             check_gradients(trial, primary)
             if trial.compared:
@@ -135,6 +139,17 @@ class Run:
             trial.apply(forward_mode.check_jvp, _several(ordinary, 1))
         for point in ordinary[:1]:
             inference.advise_on_mixed_dtypes(trial, point)
+
+    def _check_stacked(self, points: Sequence[Point]) -> None:
+        """Hooks that claim to handle leading axes are held to it, even if no example has any."""
+        trial = self.trial
+        for point in points:
+            if stacked := list(batching.stacked_cases(trial, point)):
+                _, sound = survey(trial, [point.case, *stacked])
+                if not trial.apply(batching.check_batched_outputs, sound):
+                    trial.apply(batching.check_batched_gradients, sound)
+                if not trial.findings:
+                    trial.apply(inference.check_inference, sound)
 
     def _has_wider_twin(self, point: Point) -> bool:
         """Whether the inputs are in a narrow dtype, and the op takes them in double precision."""

@@ -448,6 +448,14 @@ AWKWARD = {
     # The rest of the contract.
     "identity": make("()->()", lambda x: x, lambda g, x: g),
     "examples alone": make(None, np.sin, lambda g, x: g * np.cos(x), examples=normal((2, 3))),
+    "unbatched examples whose weights sum to one": make(
+        "(n),(n)->()",
+        lambda x, y: -np.sum(y * np.log(softmax(x)), axis=-1),
+        lambda g, x, y: (g[..., None] * (softmax(x) - y), None),
+        vectorized=True,
+        nondifferentiable=("y",),
+        examples=lambda self, rng: [(rng.normal(size=4), rng.dirichlet(np.ones(4)))],
+    ),
     "copies": make("()->()", lambda x: np.sin(unstrided(x)), in_place, copy_arguments=True),
     "callable attributes": Applied,
     "memoized": Memoized,

@@ -479,6 +479,23 @@ FAULTY = {
             lambda g, x: softmax(x) * (g - np.sum(g * softmax(x), axis=0)),
             vectorized=True,
         ),
+        "over the batch, with unbatched examples": make(
+            "(n)->(n)",
+            lambda x: x - x.mean(),
+            lambda g, x: g - g.mean(),
+            vectorized=True,
+            examples=lambda self, rng: [np.arange(5.0)],
+        ),
+        "in backward, with unbatched examples": make(
+            "(n)->(n)",
+            softmax,
+            lambda g, x: softmax(x) * (g - np.sum(g * softmax(x))),
+            vectorized=True,
+            examples=normal((5,)),
+        ),
+        "scalars alone, with 0-d examples": unary(
+            lambda x: x if x > 0 else 2 * x, lambda x: 2 - (x > 0), examples=normal(())
+        ),
         "not elementwise": make("()->()", lambda x: x - x.mean(), lambda g, x: g - g.mean()),
         "hook on the wrong axis": make(
             "(n)->(n)",

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from ...core import hooks
 from ...core.arrays import Array
 from ...core.signature import Layout
+from ...core.spec import Spec
 from ...grad import vjp, vmap
+from ..cases import Case, rows_have_one_size
 from ..diagnosis import by_values
 from ..measures import first_difference
 from ..points import Point
@@ -46,9 +48,8 @@ def check_batched_outputs(trial: Trial, point: Point) -> Iterator[Finding]:
 
 
 def check_batched_gradients(trial: Trial, point: Point) -> Iterator[Finding]:
-    """Elementwise ops are left to the finite differences, which say more about them."""
     layout = point.layout
-    if layout is None or not layout.leading or not any(layout.input_ranks):
+    if layout is None or not layout.leading:
         return
     if trial.op._plan.loops or not point.is_finite or not point.pulls:
         return
@@ -114,11 +115,33 @@ def _compared(
         yield Finding("batching", message, comparison=comparison)
 
 
-def check_batch_hook(trial: Trial, point: Point) -> Iterator[Finding]:
-    if "batch" not in trial.op._plan.hooks or not point.is_finite or not point.inputs:
+def stacked_cases(trial: Trial, point: Point) -> Iterator[Case]:
+    """Batches of an example that has no leading axes, with its neighbours as the other rows.
+
+    A neighbour may break a constraint that `backward` relies on, such as a sum of one. So these
+    cases are only fit to be compared with their own rows.
+    """
+    layout = point.layout
+    if layout is None or layout.leading or layout.missing or trial.op._plan.loops:
         return
+    if not rows_have_one_size(trial.op, [Spec.of(x) for x in point.inputs]):
+        return
+
+    def runs(row: Arrays) -> bool:
+        try:
+            return all(np.isfinite(x).all() for x in point.results(point.run(row)) if x is not None)
+        except Failure:
+            return False
+
+    for batched, rows in _batches(point):
+        valid = [row if runs(row) else point.inputs for row in rows]
+        yield Case(_stacked(batched, valid), f"a batch made from {point.case.label}")
+
+
+def _batches(point: Point) -> Iterator[tuple[tuple[bool, ...], list[Arrays]]]:
+    """Which inputs are batched, and rows near the point that differ in those inputs alone."""
     count = len(point.inputs)
-    patterns = [(True,) * count]
+    patterns = [(True,) * count] if count else []
     if count > 1:
         patterns += [tuple(i == j for j in range(count)) for i in range(min(count, 4))]
     if count > 2:
@@ -127,10 +150,24 @@ def check_batch_hook(trial: Trial, point: Point) -> Iterator[Finding]:
     lengths = [3, 2] if not point.case.is_large else [2]
     for batched, length in zip(patterns * (1 + (count == 1)), itertools.cycle(lengths)):
         rows = [point.inputs, *(point.neighbour(f"row {k}") for k in range(1, length))]
-        rows = [
-            tuple(x if b else y for x, y, b in zip(row, point.inputs, batched, strict=True))
-            for row in rows
-        ]
+        yield (
+            batched,
+            [
+                tuple(x if b else y for x, y, b in zip(row, point.inputs, batched, strict=True))
+                for row in rows
+            ],
+        )
+
+
+def _stacked(batched: Sequence[bool], rows: Sequence[Arrays]) -> tuple[Array, ...]:
+    columns = zip(*rows, strict=True)
+    return tuple(np.stack(xs) if b else xs[0] for xs, b in zip(columns, batched, strict=True))
+
+
+def check_batch_hook(trial: Trial, point: Point) -> Iterator[Finding]:
+    if "batch" not in trial.op._plan.hooks or not point.is_finite:
+        return
+    for batched, rows in _batches(point):
         try:
             calls = [point.run(row) for row in rows]
             if len({tuple(y.shape for y in call.outputs) for call in calls}) > 1:
@@ -146,13 +183,9 @@ def check_batch_hook(trial: Trial, point: Point) -> Iterator[Finding]:
                 strict=False,
             )
         ]
-        inputs = [
-            np.stack(xs) if b else xs[0]
-            for xs, b in zip(zip(*rows, strict=True), batched, strict=True)
-        ]
         in_axes = tuple(0 if b else None for b in batched)
         try:
-            got = _by_vmap(trial, point, inputs, in_axes, length)
+            got = _by_vmap(trial, point, _stacked(batched, rows), in_axes, len(rows))
         except Failure as failure:
             yield Finding("batching", f"under vmap with in_axes {in_axes}, {failure}")
             return
