@@ -21,9 +21,9 @@ from .measures import is_floating, is_hermitian, same_bits, widened
 
 __all__: list[str] = []
 
-Kind = Literal["ordinary", "edge", "special", "extreme"]
-"""An edge case has an unusual shape, a special one has zeros or ties, and an extreme one has
-unusual magnitudes. Only on an ordinary one must `forward` work."""
+Kind = Literal["ordinary", "edge", "special", "extreme", "end"]
+"""An edge case has an unusual shape, a special one has zeros or ties, an extreme one has unusual
+magnitudes, and an end case all but leaves a domain. Only on an ordinary one must `forward` work."""
 
 _LARGE = 20_000
 _EXAMPLE_DRAWS = 3
@@ -39,6 +39,8 @@ class Case(NamedTuple):
     label: str
     """What sets the inputs apart, as the object of "for": "an empty batch"."""
     kind: Kind = "ordinary"
+    generated: bool = False
+    """Whether the inputs come from the signature, so that the op may not be meant for them."""
 
     @property
     def size(self) -> int:
@@ -109,7 +111,7 @@ def generated_cases(op: UserFunction, seed: int) -> Iterator[Case]:
                 sampling.sample(rng, _domain(op, i, sizes), shape, dtype, regime, pool)
                 for i, (shape, regime) in enumerate(zip(sizes, regimes, strict=True))
             ]
-            yield Case(call.prepare(op, inputs), label, kind)
+            yield Case(call.prepare(op, inputs), label, kind, generated=True)
 
 
 def _regimes(count: int) -> Iterator[tuple[str, Kind, list[str]]]:

@@ -84,6 +84,8 @@ class Search:
         if accuracy.declared and point.case.kind != "ordinary":
             # A solver's tolerance holds for ordinary problems. Elsewhere only a gross error counts.
             self._slack = max(accuracy.slack, min(_GROSS / accuracy.rtol, 1e3))
+        if point.case.kind == "end":  # a guard such as 1 / (x + 1e-12) starts to show there
+            self._slack = _GROSS / accuracy.rtol
         self.dispute = next(self._disputes(), None)
 
     def _disputes(self) -> Iterator[Dispute]:
@@ -258,7 +260,7 @@ class Search:
         high = np.maximum(np.maximum(probe.left, probe.right), 0) + margin
         kink = np.isinf(probe.error) & (abs(probe.left - probe.right) > 10 * margin)
         outside = kink & np.isfinite(probe.claim) & ((probe.claim < low) | (probe.claim > high))
-        if point.case.kind != "extreme":
+        if point.case.kind not in ("extreme", "end"):
             yield from (Dispute(probe, cell, True) for cell in np.flatnonzero(outside)[:1])
 
 

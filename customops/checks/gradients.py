@@ -97,9 +97,8 @@ def _may_be_solver_error(trial: Trial, search: Search) -> bool:
     """An adaptive solver can lose all accuracy on a problem far larger than it was tuned for."""
     is_solver = isinstance(trial.subject, OpSubject) and trial.op.checks.rtol is not None
     point = search.point
-    finite = all(np.isfinite(g[i]).all() for _, g in point.pulls for i in point.wanted)
     far = max(map(largest, point.inputs)) > 5
-    return is_solver and point.case.kind == "extreme" and far and finite
+    return is_solver and point.case.kind == "extreme" and far and point.has_finite_gradients
 
 
 def _finding(trial: Trial, point: Point, dispute: Dispute) -> Finding:

@@ -73,6 +73,10 @@ class Point:
     def is_finite(self) -> bool:
         return all(mask.all() for mask in self.usable)
 
+    @property
+    def has_finite_gradients(self) -> bool:
+        return all(np.isfinite(g[i]).all() for _, g in self.pulls for i in self.wanted)
+
     @functools.cached_property
     def steps(self) -> dict[int, Array]:
         """For each floating input, the step of each element, which is also its unit."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from ..grad.primitives import unbroadcast
 from . import extrapolation
 from .measures import default_rtol, finite_part, inner, is_floating, largest, typical, widened
 from .points import Direction, Point
-from .subjects import Failure
+from .subjects import Arrays, Failure
 
 __all__: list[str] = []
 
@@ -67,7 +67,7 @@ class Accuracy(NamedTuple):
             own = point.steps[i]
             gradients[i], effects[i], steps[i] = least(i, 1.0), least(i, own), largest(own)
         outputs = [typical(y) for y in point.outputs]
-        noise = np.clip(_measured_noise(point, outputs), point.unit, max(point.unit, 1e-6))
+        noise = np.clip(_measured_noise(point), point.unit, max(point.unit, 1e-6))
         declared, rtol = rtol is not None, rtol or default_rtol(point.unit)
         return cls(rtol, declared, noise, outputs, gradients, effects, steps)
 
@@ -83,28 +83,31 @@ class Accuracy(NamedTuple):
         return max(1.0, min(50.0 if self.declared else 10.0, 0.1 / self.rtol))
 
 
-def _measured_noise(point: Point, sizes: Sequence[float]) -> float:
-    """Sixth differences at a tiny spacing leave only noise, such as that of float32 inside."""
+def _measured_noise(point: Point) -> float:
+    """The relative noise in the outputs, such as that of float32 inside."""
     if point.unit > 1e-10:
         return point.unit
     direction = point.random_direction(point.rng("noise"))
-    totals = {
-        j: np.zeros_like(widened(y))
-        for j, y in enumerate(point.outputs)
-        if sizes[j] and is_floating(y)
-    }
+    found = relative_noise(
+        lambda step: point.subject.value(point.moved(direction, step)), 1.7e-6, 0.8
+    )
+    return found or point.unit
+
+
+def relative_noise(f: Callable[[float], Arrays], spacing: float, quantile: float) -> float | None:
+    """What sixth differences leave of some arrays, relative to their size. None if `f` fails."""
     try:
-        for k in range(7):
-            outputs = point.subject.value(point.moved(direction, (k - 3) * 1.7e-6))
-            for j, total in totals.items():
-                total += (-1) ** k * math.comb(6, k) * (outputs[j] - point.outputs[j])
-    except (Failure, ValueError, IndexError):  # the outputs' shapes may depend on the values
-        return point.unit
-    relative = [
-        np.quantile(finite_part(abs(total) / (abs(point.outputs[j]) + sizes[j])), 0.8) / 15
-        for j, total in totals.items()
-    ]
-    return float(max(relative, default=0.0))
+        samples = [[np.array(y) for y in f(k * spacing)] for k in range(-3, 4)]
+    except Failure:
+        return None
+    if len({tuple(y.shape for y in sample) for sample in samples}) > 1:
+        return None
+    relative = [0.0]
+    for ys in zip(*samples, strict=True):
+        if is_floating(ys[3]) and (size := typical(ys[3])):
+            total = sum((-1) ** k * math.comb(6, k) * (y - ys[3]) for k, y in enumerate(ys))
+            relative.append(np.quantile(finite_part(abs(total) / (abs(ys[3]) + size)), quantile))
+    return float(max(relative)) / 15
 
 
 class Rows:

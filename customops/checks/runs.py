@@ -11,6 +11,7 @@ import numpy as np
 from ..core.function import UserFunction
 from . import cases, outside_state
 from .cases import Case
+from .ends import near_ends
 from .gradients import check_gradients
 from .measures import epsilon, is_floating
 from .points import Point
@@ -120,7 +121,8 @@ class Run:
         if not self._given and not trial.findings and "batching" not in trial.checked:
             self._check_stacked(_several(ordinary, 2))
         if not self.op.checks.surrogate:
-            check_gradients(trial, primary)
+            ends = [end for p in ordinary[:1] if p.case.generated for end in near_ends(trial, p)]
+            check_gradients(trial, primary + ends)
             if trial.compared:
                 trial.checked["finite differences"] = None
         if trial.findings.keys() - {"serialization", "dtype"}:

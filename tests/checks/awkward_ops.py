@@ -24,6 +24,7 @@ from tests.checks.faulty_ops import (
     arrhenius,
     assigned,
     cholesky_vjp,
+    clipped_log,
     in_place,
     in_units,
     norm_vjp,
@@ -290,6 +291,18 @@ AWKWARD = {
     ),
     "gammaln": unary(scipy.special.gammaln, scipy.special.digamma),
     "arctanh": unary(np.arctanh, lambda x: 1 / (1 - x * x), checks=within(x=interval(-1, 1))),
+    "clipped near both ends": clipped_log(1e-7, 1 - 1e-3, masked=True),
+    "cancels near an end": unary(
+        lambda x: (1 - np.cos(x)) / x**2,
+        lambda x: np.sin(x) / x**2 - 2 * (1 - np.cos(x)) / x**3,
+        checks=co.Checks({"x": interval(0, 3)}, FLOAT64),
+    ),
+    "rule that cancels near an end": unary(
+        lambda x: np.log(np.sinc(x / np.pi)),
+        lambda x: (x * np.cos(x) - np.sin(x)) / (x * np.sin(x)),
+        checks=within(x=interval(0, 3)),
+    ),
+    "tiny guard": unary(np.log, lambda x: 1 / (x + 1e-12), checks=within(x=positive)),
     "narrow interval": unary(np.log, np.reciprocal, checks=within(x=interval(1e-9, 1e-8))),
     "power": make(
         BINARY,

@@ -7,7 +7,14 @@ import jax
 import numpy as np
 
 import customops as co
-from customops.core.domains import index, invertible, positive, positive_definite, symmetric
+from customops.core.domains import (
+    index,
+    interval,
+    invertible,
+    positive,
+    positive_definite,
+    symmetric,
+)
 from tests.checks.zoo import (
     COMPLEX,
     DOUBLE,
@@ -242,6 +249,20 @@ def weighted(factor):
         lambda x: np.asarray(x) ** 2 @ weights,
         lambda g, x: 2 * g * x * weights * np.array([1, 1, factor]),
         checks=DOUBLE,
+    )
+
+
+def clipped_log(low, high, masked):
+    """The log-odds of a clipped probability. Its slope must be `masked` where the clip acts."""
+
+    def slope(x):
+        p = np.clip(x, low, high)
+        return (1 - masked * (p != x)) / (p * (1 - p))
+
+    return unary(
+        lambda x: np.log(np.clip(x, low, high)) - np.log1p(-np.clip(x, low, high)),
+        slope,
+        checks=within(x=interval(0, 1)),
     )
 
 
@@ -579,6 +600,13 @@ FAULTY = {
             lambda x, y: x[y],
             lambda g, x, y: (assigned(x, y, g), None),
             checks=within(y=index("n")),
+        ),
+        "clip near the low end": clipped_log(1e-3, 1, masked=False),
+        "clip near the high end": clipped_log(0, 1 - 1e-7, masked=False),
+        "clip of a positive input": unary(
+            lambda x: np.log(np.maximum(x, 1e-6)),
+            lambda x: 1 / np.maximum(x, 1e-6),
+            checks=within(x=positive),
         ),
         "rounding passed through": unary(np.round, np.ones_like),
         "guard in the denominator": unary(

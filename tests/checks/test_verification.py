@@ -1,6 +1,7 @@
 """`check` and `verify`: targets, verdicts, messages, shrinking and snippets."""
 
 import pickle
+import time
 import tracemalloc
 
 import jax
@@ -10,7 +11,7 @@ import pytest
 import customops as co
 from tests.checks.awkward_ops import AWKWARD
 from tests.checks.faulty_ops import CASES, Scaled
-from tests.checks.zoo import make, sine, unary
+from tests.checks.zoo import make, sine, unary, within
 
 
 class Halved(Scaled):
@@ -103,6 +104,20 @@ def test_given_inputs_of_any_magnitude(x):
 
 def test_saturated_given_input_is_no_failure():
     assert co.check(AWKWARD["naive softplus"], np.array([-50.0, -30.0])).status != "failed"
+
+
+def test_an_end_is_not_approached_once_the_op_slows_down():
+    nearest = []
+
+    def forward(x):
+        nearest.append(np.min(np.asarray(x), initial=1))
+        deadline = time.thread_time() + 0.1 * (nearest[-1] < 1e-4)
+        while time.thread_time() < deadline:
+            pass
+        return np.log(x)
+
+    co.verify(unary(forward, np.reciprocal, checks=within(x=co.domains.interval(0, 1))))
+    assert 1e-5 < min(nearest) < 1e-4
 
 
 def test_same_seed_same_report():

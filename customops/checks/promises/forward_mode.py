@@ -22,9 +22,7 @@ _DIRECTIONS = 3
 
 
 def check_jvp(trial: Trial, point: Point) -> Iterator[Finding]:
-    if not point.pulls or not point.is_finite:
-        return
-    if not all(np.isfinite(g[i]).all() for _, g in point.pulls for i in point.wanted):
+    if not point.pulls or not point.is_finite or not point.has_finite_gradients:
         return
     groups = [[i] for i in point.wanted[:6]] + [point.wanted] * (len(point.wanted) > 1)
     for moving in groups:

@@ -5,8 +5,6 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from ...core import domains, hooks
 from ...core.arrays import Array
 from ...core.errors import NotDifferentiableError
@@ -90,7 +88,7 @@ def check_second_order(trial: Trial, points: Sequence[Point]) -> None:
         return
     inner = Trial(trial.subject, trial.seed, trial.rtol)
     seconds: dict[Point, Point] = {}
-    for point in filter(_has_finite_gradients, points):
+    for point in filter(_is_fit, points):
         try:
             seconds[point] = _second(point)
         except Failure as failure:
@@ -165,6 +163,5 @@ def _reason(failure: Failure) -> str:
     return text.splitlines()[0].split(". ")[0].rstrip(".")
 
 
-def _has_finite_gradients(point: Point) -> bool:
-    finite = all(np.isfinite(g[i]).all() for _, g in point.pulls for i in point.wanted)
-    return bool(point.pulls) and point.is_finite and finite and point.case.size > 0
+def _is_fit(point: Point) -> bool:
+    return bool(point.pulls and point.case.size) and point.is_finite and point.has_finite_gradients
