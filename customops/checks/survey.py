@@ -8,8 +8,9 @@ import numpy as np
 
 from ..core.arrays import Array
 from ..core.errors import InputError, NotDifferentiableError
+from . import remedies
 from .cases import Case
-from .measures import largest
+from .measures import epsilon, largest
 from .points import Point
 from .report import Finding
 from .subjects import Failure, OpSubject
@@ -31,6 +32,8 @@ def survey(trial: Trial, cases: Sequence[Case]) -> tuple[list[Point], list[Point
             failures.append((case, failure))
     for case, problem in failures:
         _forward_failed(trial, case, problem, points)
+    if trial.findings and any(_is_outside_domain(*failure, points) for failure in failures):
+        return [], []
 
     sound = []
     for point in points:
@@ -53,22 +56,33 @@ def survey(trial: Trial, cases: Sequence[Case]) -> tuple[list[Point], list[Point
 def _forward_failed(trial: Trial, case: Case, failure: Failure, points: Sequence[Point]) -> None:
     ordinary = [point for point in points if point.case.kind == "ordinary"]
     dtypes = [x.dtype for x in case.inputs]
-    refused = isinstance(failure.__cause__, InputError) and any(
-        [x.dtype for x in point.inputs] == dtypes for point in ordinary
-    )
+    alike = [point for point in ordinary if [x.dtype for x in point.inputs] == dtypes]
+    refused = isinstance(failure.__cause__, InputError) and alike
     if failure.cause not in _BROKEN_CONTRACTS and (case.kind != "ordinary" or refused):
         if ordinary:
             trial.note(_first_line(failure), case)
         return
-    finding = Finding(failure.cause, str(failure))
-    layout = trial.subject.layout(case.inputs)
-    if failure.cause == "raised" and layout is not None and layout.leading:
-        alike = [p.layout for p in ordinary if [x.dtype for x in p.inputs] == dtypes]
-        assert isinstance(trial.subject, OpSubject)
-        if any(other and not other.leading for other in alike) and not trial.subject.plan.loops:
-            advice = "\nThe hooks must handle leading axes, or set vectorized = False."
-            finding = Finding("batching", finding.message + advice)
-    trial.add(finding, case)
+    cause, remedy = failure.cause, ""
+    if cause == "raised" and isinstance(trial.subject, OpSubject):
+        layout = trial.subject.layout(case.inputs)
+        unbatched = any(point.layout and not point.layout.leading for point in alike)
+        if layout and layout.leading and unbatched and not trial.subject.plan.loops:
+            cause, remedy = (
+                "batching",
+                "The hooks must handle leading axes, or set vectorized = False.",
+            )
+        elif ordinary and not alike and epsilon(case.inputs) > min(p.unit for p in ordinary):
+            remedy = remedies.DOUBLE_PRECISION
+        elif case.generated:
+            remedy = remedies.for_generated_inputs(failure)
+    trial.add(Finding(cause, f"{failure}\n{remedy}".rstrip()), case)
+
+
+def _is_outside_domain(case: Case, failure: Failure, points: Sequence[Point]) -> bool:
+    """Whether the op has a domain that it did not declare, so that no generated point is valid."""
+    if not case.generated or case.kind != "ordinary":
+        return False
+    return remedies.is_bad_matrix(failure) or all(p.case.kind != "ordinary" for p in points)
 
 
 def _backward_runs(trial: Trial, point: Point) -> Iterator[Finding]:
