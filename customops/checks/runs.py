@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..core.function import UserFunction
-from . import cases, outside_state
+from . import advice, cases, outside_state
 from .cases import Case
 from .ends import near_ends
 from .gradients import check_gradients
@@ -165,14 +165,16 @@ class Run:
         for first in ranked(self.trial.findings.values())[:1]:
             vague = first.cause in ("nondeterministic", "zero", "mismatch")
             if vague and (name := outside_state.changed(self.op, before)):
-                advice = f"The hooks keep arrays in {name!r}. Are those of an earlier call used?"
-                message = first.message.replace("\n", f" {advice}\n", 1)
+                hint = f"The hooks keep arrays in {name!r}. Are those of an earlier call used?"
+                message = first.message.replace("\n", f" {hint}\n", 1)
                 finding = dataclasses.replace(first, cause="shared_state", message=message)
                 self.trial.findings[finding.cause] = finding
 
     def finish(self, bridges: bool) -> Status:
         """Consult the frameworks, whose tracers a hook may keep, and give the verdict."""
         trial = self.trial
+        for point in _of_kind(self._primary, "ordinary")[:1] if not trial.findings else ():
+            advice.advise(trial, point)
         if self._primary and ("reference" in self.op._plan.hooks or not trial.findings):
             from .oracle import check_against_jax
 

@@ -87,6 +87,17 @@ def direction(rng: Rng, domain: Domain, x: Array, steps: Array) -> Array:
     return np.asarray(v)
 
 
+def other_value(value: Any) -> Any:
+    """Another value for a numeric attribute, which is no round number. None for any other kind."""
+    if type(value) is bool:
+        return not value
+    if type(value) is int:
+        return value + 1
+    if type(value) is float or (type(value) is np.ndarray and value.dtype.kind == "f"):
+        return value * 0.8765432101234 if np.any(value) else value + 0.1234567890123
+    return None
+
+
 def _repeats(regime: str) -> bool:
     return regime in ("zeros", "one zero", "all zero", "tied", "all equal", "whole")
 

@@ -12,7 +12,7 @@ from .measures import default_rtol
 from .points import Point
 from .probes import Accuracy
 from .report import Finding
-from .subjects import Failure, OpSubject, Subject
+from .subjects import Failure, OpSubject, Subject, calling
 
 __all__: list[str] = []
 
@@ -41,6 +41,17 @@ class Trial:
 
     def point(self, case: Case) -> Point:
         return Point(self.subject, case, self.seed)
+
+    def with_attribute(self, point: Point, name: str, value: object) -> Point | None:
+        """The same point for an op with one attribute changed, if that op works there."""
+        try:
+            with calling("__init__"):
+                subject = OpSubject(type(self.op)(**self.op._attributes() | {name: value}))
+            other = Point(subject, point.case, point.seed)
+            other.results(other.run())
+        except Failure:
+            return None
+        return other
 
     def note(self, text: str, case: Case | None = None) -> None:
         labels = self.notes.setdefault(text, [])

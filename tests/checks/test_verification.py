@@ -10,8 +10,8 @@ import pytest
 
 import customops as co
 from tests.checks.awkward_ops import AWKWARD
-from tests.checks.faulty_ops import CASES, Scaled
-from tests.checks.zoo import make, sine, unary, within
+from tests.checks.faulty_ops import CASES, Scaled, cholesky_vjp
+from tests.checks.zoo import DOUBLE, make, sine, unary, within
 
 
 class Halved(Scaled):
@@ -157,6 +157,70 @@ def test_diagnosis_in_words(name, words):
 )
 def test_notes(name, words):
     assert any(words in note for note in co.verify(AWKWARD[name]).notes)
+
+
+def forgetful(annotation, default):
+    """An op whose rule leaves out its attribute."""
+    body = {"__annotations__": {"factor": annotation}, "factor": default}
+    body["backward"] = lambda self, ctx, g: g * np.cos(self.factor * ctx.inputs[0])
+    return type("Op", (Scaled,), body | {"checks": DOUBLE})
+
+
+def solve_by(solve, arrange):
+    def vjp(g, x, y):
+        adjoint = solve(x.T, g)
+        return arrange(-np.outer(adjoint, solve(x, y))), adjoint
+
+    checks = co.Checks({"x": co.domains.positive_definite}, ("float64",), order=1)
+    return make("(n,n),(n)->(n)", lambda x, y: solve(x, y), vjp, checks=checks)
+
+
+def by_lower_triangle(x, y):
+    return np.linalg.solve(np.tril(x) + np.tril(x, -1).T, y)
+
+
+@pytest.mark.parametrize(
+    ("op", "words"),
+    [
+        (forgetful(float, 1.0), "right for factor=1, but wrong for factor=0.877. Write variants"),
+        (forgetful("float", 1), "right for factor=1, but wrong for"),
+        (type("Op", (Scaled,), {"checks": DOUBLE}), None),
+        (unary(np.sin, np.cos), "add 'complex128' to checks.dtypes"),
+        (unary(np.sin, lambda x: np.conjugate(np.cos(x))), None),
+        (unary(lambda x: x * abs(x), lambda x: 2 * abs(x), checks=co.Checks(order=1)), None),
+        (solve_by(np.linalg.solve, np.transpose), "reads both triangles of 'x'"),
+        (solve_by(np.linalg.solve, lambda g: g), None),
+        (solve_by(by_lower_triangle, lambda g: (g + g.T) / 2), None),
+    ],
+)
+def test_advice_on_uses_beyond_the_checks(op, words, monkeypatch):
+    monkeypatch.setattr("customops.checks.oracle.check_against_jax", lambda trial, points: None)
+    notes = co.verify(op).notes
+    assert len(notes) == bool(words), notes
+    assert all(words in note for note in notes)
+
+
+def double_alone(x):
+    if x.dtype != np.float64:
+        raise TypeError("array must have data type float64")
+    return x
+
+
+@pytest.mark.parametrize(
+    ("op", "words"),
+    [
+        (make("(n),(k)->(k)", lambda x, y: x[y], None), "co.domains.index"),
+        (make("(n),(k)->(k)", lambda x, y: np.take(x, y), None), "co.domains.index"),
+        (make("(n)->(n)", lambda x: np.eye(8, dtype=x.dtype) @ x, lambda g, x: g), "examples"),
+        (make("(n,n)->(n,n)", np.linalg.cholesky, cholesky_vjp), "co.domains.positive_definite"),
+        (make("(n,n)->(n,n)", lambda x: np.linalg.inv(0 * x), None), "co.domains.invertible"),
+        (make("(n)->()", lambda x: float(x.sum()), lambda g, x: g + 0 * x), "Checks(dtypes="),
+        (make("()->()", double_alone, lambda g, x: g), "Checks(dtypes="),
+    ],
+)
+def test_failure_of_an_undeclared_need_names_the_remedy(op, words):
+    (finding,) = co.check(op).findings
+    assert words in finding.message
 
 
 @pytest.mark.parametrize(

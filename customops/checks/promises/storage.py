@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from typing import Any
-
-import numpy as np
 
 from ...core.errors import SerializationError
 from ...core.function import UserFunction
 from ...core.serialization import Decoder, Encoder
+from .. import sampling
 from ..measures import first_difference
 from ..points import Point
 from ..report import Finding
@@ -38,7 +36,8 @@ def check_storage(trial: Trial, point: Point) -> Iterator[Finding]:
     # An attribute that is dropped at its default value comes back by luck.
     lucky = (own or "deserialize" in op._plan.hooks) and not point.case.is_large
     for name, value in op._attributes().items() if lucky else ():
-        other = None if problem else _elsewhere(point, op, name, value)
+        changed = sampling.other_value(value)
+        other = None if problem or changed is None else trial.with_attribute(point, name, changed)
         if other is not None and (problem := _round_trip(trial, other)):
             problem.message = f"with another value of {name!r}, {problem.message}"
     if problem is not None:
@@ -81,23 +80,3 @@ def _round_trip(trial: Trial, point: Point) -> Finding | None:
         message = f"{found[0]} of a serialized copy differs from the original's{hint}."
         return Finding("serialization", message, comparison=found[1])
     return None
-
-
-def _elsewhere(point: Point, op: UserFunction, name: str, value: Any) -> Point | None:
-    """The same point for an op with one attribute changed, if that op works there."""
-    if type(value) is bool:
-        value = not value
-    elif type(value) is int:
-        value += 1
-    elif type(value) is float or (type(value) is np.ndarray and value.dtype.kind == "f"):
-        value = value * 0.8765432101234 if np.any(value) else value + 0.1234567890123
-    else:
-        return None
-    try:
-        with calling("__init__"):
-            subject = OpSubject(type(op)(**op._attributes() | {name: value}))
-        other = Point(subject, point.case, point.seed)
-        other.results(other.run())
-    except Failure:
-        return None
-    return other
