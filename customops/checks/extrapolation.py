@@ -5,6 +5,7 @@ Everything here works on many functions of one variable at once, a column each.
 
 from __future__ import annotations
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,7 @@ class Slopes(NamedTuple):
     """The one-sided slopes, or NaN where they do not converge."""
 
 
+@functools.cache
 def ladder(unit: float) -> Array:
     """Ascending steps, from just above the rounding unit to 0.4."""
     count = int(np.log(0.4 / min(5e3 * unit, max(8 * unit, 1e-12))) / np.log(RATIO)) + 1

@@ -31,7 +31,7 @@ def default_rtol(unit: float) -> float:
 
 def widened(x: Array) -> Array:
     """`x` in at least double precision, or as it is if it is not floating."""
-    return x.astype(np.result_type(x.dtype, np.float64), copy=False) if is_floating(x) else x
+    return x.astype(np.promote_types(x.dtype, np.float64), copy=False) if is_floating(x) else x
 
 
 def finite_part(x: Array) -> Array:
@@ -40,7 +40,7 @@ def finite_part(x: Array) -> Array:
 
 def largest(x: Array) -> float:
     """The largest finite magnitude."""
-    return float(np.max(abs(finite_part(x)), initial=0))
+    return float(np.maximum.reduce(abs(x), None, initial=0, where=np.isfinite(x)))
 
 
 def typical(x: Array) -> float:
@@ -54,7 +54,7 @@ def inner(a: Array, b: Array) -> Array:
     """The terms of the real inner product, under which `backward` is the transpose of `jvp`."""
     if a.dtype.kind == "c" and b.dtype.kind == "c":
         return a.real * b.real + a.imag * b.imag
-    return np.real(a) * np.real(b)
+    return a.real * b.real
 
 
 def is_square(x: Array) -> bool:
@@ -70,6 +70,8 @@ def is_hermitian(x: Array) -> bool:
 def same_bits(a: Array, b: Array) -> bool:
     if a.shape != b.shape or a.dtype != b.dtype:
         return False
+    if a.size < 4096 and a.tobytes() == b.tobytes():  # far quicker for the usual few elements
+        return True
     return bool((a == b).all() or np.array_equal(a, b, equal_nan=True))
 
 

@@ -69,7 +69,7 @@ class Point:
             for y in self.outputs
         ]
 
-    @property
+    @functools.cached_property
     def is_finite(self) -> bool:
         return all(mask.all() for mask in self.usable)
 
@@ -134,7 +134,7 @@ class Point:
             raise self.refusals[floating[0]]
         return pulls
 
-    @property
+    @functools.cached_property
     def cotangents(self) -> list[Array | None]:
         """The cotangents of all the pulls at once."""
         columns = zip(*(cotangents for cotangents, _ in self.pulls), strict=True)

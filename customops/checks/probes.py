@@ -74,7 +74,7 @@ class Accuracy(NamedTuple):
     def usual(self, point: Point, index: int) -> Scale:
         """The scale of an input's gradient at ordinary inputs, for use at this point."""
         # Rounding in a gradient stays as it is when inputs grow, so its effect grows with them.
-        growth = np.clip(largest(point.steps[index]) / (self.steps[index] or 1.0), 1, 1e3)
+        growth = min(max(largest(point.steps[index]) / (self.steps[index] or 1.0), 1), 1e3)
         return Scale(self.gradients[index], self.effects[index] * growth)
 
     @property
@@ -130,11 +130,13 @@ class Rows:
 
     def of_outputs(self, terms: Sequence[Array]) -> Array:
         """The sum of arrays shaped like outputs over whatever each row affects."""
-        total = sum(
-            t.reshape(math.prod(self._batch), -1).sum(axis=1) if t.size else 0.0 for t in terms
-        )
-        total = np.broadcast_to(total, math.prod(self._batch)).reshape(self._batch)
-        return (total if self._batch == self.shape else unbroadcast(total, self.shape)).ravel()
+        total = np.zeros(math.prod(self._batch))
+        for t in terms:
+            if t.size:
+                total = total + t.reshape(total.size, -1).sum(axis=1)
+        if self._batch == self.shape:
+            return total
+        return unbroadcast(total.reshape(self._batch), self.shape).ravel()
 
     def of_input(self, terms: Array) -> Array:
         return np.reshape(terms, (self.count, -1)).sum(axis=1)

@@ -190,16 +190,16 @@ def filled(derivatives: Cotangents, likes: Arrays, wanted: Sequence[bool]) -> li
 def unchanged(hook: str, arrays: dict[str, Cotangents]) -> Iterator[None]:
     """Catch writes that get past the read-only flag, as those of C code do, and undo them."""
     saved = [
-        (f"{noun} {i}", x, x.copy())
+        (noun, i, x, x.copy())
         for noun, group in arrays.items()
         for i, x in enumerate(group)
         if x is not None
     ]
     yield
-    changed = [entry for entry in saved if not same_bits(*entry[1:])]
-    for _, x, before in changed:
+    changed = [(f"{noun} {i}", x, old) for noun, i, x, old in saved if not same_bits(x, old)]
+    for _, x, old in changed:
         if x.flags.writeable:
-            x[...] = before
+            x[...] = old
     if changed:
         message = (
             f"{hook} overwrites {changed[0][0]}, although it is read-only. Work on a copy, or "
