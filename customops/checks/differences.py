@@ -188,6 +188,12 @@ class Search:
             ~np.isfinite(probe.claim) & (degenerate | (probe.rows.index is None)), 0, excess
         )
         self._kinked |= not np.isfinite(probe.error).all()
+        several = probe.rows.index is not None and not _is_of_one_number(probe)
+        if several and np.any(excess > 1) and _has_ties(self.point):
+            # However slight the kink, several tied elements have more slopes than the two seen.
+            jump = abs(probe.left - probe.right)
+            kink = (jump > 1e-5 * abs(probe.slope)) & (probe.error > jump / 2)
+            excess = np.where(kink & np.isfinite(probe.claim), 0, excess)
         for cell in np.argsort(-excess, kind="stable")[: 1 if self.point.case.is_large else 3]:
             if excess[cell] > self._slack:
                 if self._holds(dispute := Dispute(probe, cell)):
@@ -251,9 +257,7 @@ class Search:
     def _outside_kink(self, probe: Probe) -> Iterator[Dispute]:
         """For a function of one real number, the valid choices at a kink are known exactly."""
         point = self.point
-        if len(point.inputs) > 1 or probe.rows.count != point.inputs[0].size:
-            return
-        if point.inputs[0].dtype.kind == "c" or probe.rows.index is None:
+        if not _is_of_one_number(probe) or point.inputs[0].dtype.kind == "c":
             return
         margin = 0.01 * (abs(probe.left) + abs(probe.right)) + 1e-3 * probe.usual
         low = np.minimum(np.minimum(probe.left, probe.right), 0) - margin
@@ -337,6 +341,12 @@ def _bisected(basis: Basis, cell: int, gap: float, step: float) -> int:
             else (upper, gap - lower_gap)
         )
     return int(parts[0])
+
+
+def _is_of_one_number(probe: Probe) -> bool:
+    """Whether each cell is a function of a single element."""
+    rows, inputs = probe.rows, probe.rows.point.inputs
+    return rows.index is not None and len(inputs) == 1 and rows.count == inputs[0].size
 
 
 def _by_element(values: Array, like: Array) -> Array:

@@ -146,6 +146,16 @@ def simplex_vjp(g, x):
     return support * (g - np.sum(g * support) / np.sum(support))
 
 
+def soft_sort(x):
+    return softmax(-abs(np.sort(x)[:, None] - x))
+
+
+def soft_sort_vjp(g, x):
+    p, order = soft_sort(x), np.argsort(x)
+    slopes = p * (np.sum(g * p, axis=1, keepdims=True) - g) * np.sign(x[order][:, None] - x)
+    return scattered(x, order, slopes.sum(axis=1)) - slopes.sum(axis=0)
+
+
 def distances(x):
     return np.sqrt(np.sum((x[:, None] - x[None]) ** 2, axis=-1))
 
@@ -273,6 +283,7 @@ AWKWARD = {
         lambda x: np.sum(abs(np.diff(x))),
         lambda g, x: -g * np.diff(np.sign(np.diff(np.asarray(x))), prepend=0, append=0),
     ),
+    "soft sort": make("(n)->(n,n)", soft_sort, soft_sort_vjp),
     "simplex projection": make("(n)->(n)", simplex, simplex_vjp),
     "pairwise distances": make("(n,d)->(n,n)", distances, distances_vjp, checks=co.Checks(order=1)),
     # Singularities.

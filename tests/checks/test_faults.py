@@ -39,6 +39,10 @@ def test_a_flat_tail_and_a_solvers_own_error_raise_no_alarm(name, seed):
     co.verify(AWKWARD[name], seed=seed)
 
 
+def test_a_slight_kink_among_ties_raises_no_alarm():
+    co.verify(AWKWARD["soft sort"], seed=1)
+
+
 @pytest.mark.parametrize("name", ["offset", "float32 inside", "oscillating", "max, shared ties"])
 def test_differences_alone_are_enough(name, monkeypatch):
     monkeypatch.setattr(oracle, "check_against_jax", lambda trial, points: None)
