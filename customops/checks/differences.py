@@ -21,6 +21,7 @@ from .measures import finite_part, inner, is_floating, largest, widened
 from .points import Direction, Point
 from .probes import SAFETY, Accuracy, Probe, Rows
 from .report import Comparison
+from .subjects import Failure, times
 
 __all__: list[str] = []
 
@@ -152,11 +153,19 @@ class Search:
         if gap < _FAINT * largest(rises):
             return False
 
-        # The step is long enough to stir the rounding of a rule that works in float32.
         def claim(gradients: list[Array]) -> Array:
             return rows.claim(gradients, probe.direction)[dispute.row]
 
-        return not point.unsteadiness(point.pulls[dispute.pull][0], claim, gap / 8, step=1e-5)
+        # Rounding, even that of a rule in float32, changes with the cotangents or the inputs.
+        cotangents = point.pulls[dispute.pull][0]
+        for factor in point.rng("factors").uniform(0.5, 2, 8):
+            try:
+                scaled = claim(point.run().pull(times(float(factor), cotangents)))
+            except Failure:
+                return False
+            if abs(scaled / factor - probe.claim[cell]) > gap / 50:
+                return False
+        return not point.unsteadiness(cotangents, claim, gap / 8, step=1e-5)
 
     def _suspects(self, basis: Basis, whole: Probe) -> Iterator[int]:
         point = self.point

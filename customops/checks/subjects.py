@@ -186,6 +186,10 @@ def filled(derivatives: Cotangents, likes: Arrays, wanted: Sequence[bool]) -> li
     ]
 
 
+def times(factor: float, cotangents: Cotangents) -> Cotangents:
+    return [None if g is None else np.asarray(factor * g) for g in cotangents]
+
+
 @contextlib.contextmanager
 def unchanged(hook: str, arrays: dict[str, Cotangents]) -> Iterator[None]:
     """Catch writes that get past the read-only flag, as those of C code do, and undo them."""

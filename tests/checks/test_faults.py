@@ -33,14 +33,19 @@ def test_awkward_op_passes(name, seed):
 
 
 @pytest.mark.parametrize(
-    ("name", "seed"), [("steep", 1), ("steep", 6), *[("ode without a domain", k) for k in (4, 8)]]
+    ("name", "seed"),
+    [
+        ("steep", 1),
+        ("steep", 6),
+        ("ode without a domain", 4),
+        ("ode without a domain", 8),
+        ("soft sort", 1),
+        ("faint elements through an FFT in float32", 4),
+        ("tails of a softmax", 3),
+    ],
 )
-def test_a_flat_tail_and_a_solvers_own_error_raise_no_alarm(name, seed):
+def test_the_hardest_seeds_raise_no_alarm(name, seed):
     co.verify(AWKWARD[name], seed=seed)
-
-
-def test_a_slight_kink_among_ties_raises_no_alarm():
-    co.verify(AWKWARD["soft sort"], seed=1)
 
 
 @pytest.mark.parametrize("name", ["offset", "float32 inside", "oscillating", "max, shared ties"])

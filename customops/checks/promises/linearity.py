@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from ...core.arrays import Array
-from ..measures import compare, largest, same_bits, typical
+from ..measures import compare, largest, same_bits
 from ..points import Point
 from ..report import Comparison, Finding
-from ..subjects import Cotangents, Failure
+from ..subjects import Cotangents, Failure, times
 from ..trial import Trial
 
 __all__: list[str] = []
@@ -33,7 +33,7 @@ def check_linearity(trial: Trial, point: Point) -> Iterator[Finding]:
         if (
             np.any(of_g[i])
             and same_bits(of_g[i], of_h[i])
-            and same_bits(of_g[i], pull(_times(-3, g))[i])
+            and same_bits(of_g[i], pull(times(-3, g))[i])
         ):
             yield Finding(
                 "ignores_cotangent", f"{name(i)} is the same for every cotangent. Multiply by it."
@@ -54,7 +54,7 @@ def check_linearity(trial: Trial, point: Point) -> Iterator[Finding]:
         return None
 
     if found := departure(
-        pull(_times(0, g)), (1.0, of_g), (-1.0, of_g), rtol=rtol / (20 if trial.rtol else 500)
+        pull(times(0, g)), (1.0, of_g), (-1.0, of_g), rtol=rtol / (20 if trial.rtol else 500)
     ):
         finite = np.isfinite(found.got).all()
         message = f"{found.what} is not zero for a zero cotangent."
@@ -62,7 +62,7 @@ def check_linearity(trial: Trial, point: Point) -> Iterator[Finding]:
         return
     total = [a if a is None else np.asarray(a + b) for a, b in zip(g, h, strict=True)]
     trials = [
-        ("does not change sign with the cotangent", _times(-1, g), [(-1.0, of_g)]),
+        ("does not change sign with the cotangent", times(-1, g), [(-1.0, of_g)]),
         (
             "for a sum of cotangents is not the sum of those for each",
             total,
@@ -85,7 +85,7 @@ def check_linearity(trial: Trial, point: Point) -> Iterator[Finding]:
         if factor < 1 and trial.rtol is not None:
             allowed = max(allowed, trial.rtol / factor)
         try:
-            scaled = pull(_times(factor, g))
+            scaled = pull(times(factor, g))
         except Failure as failure:
             trial.note(f"with a cotangent near {factor:.0e}, {str(failure).splitlines()[0]}")
             continue
@@ -116,8 +116,4 @@ def _sparse_trials(
 
 def _usual(point: Point, index: int) -> float:
     """What stands in for the size of a gradient that is zero but for rounding."""
-    return 1e-6 * max(map(typical, point.outputs)) / (largest(point.inputs[index]) or 1)
-
-
-def _times(factor: float, cotangents: Cotangents) -> Cotangents:
-    return [None if g is None else np.asarray(factor * g) for g in cotangents]
+    return 1e-6 * max(map(largest, point.outputs)) / (largest(point.inputs[index]) or 1)
