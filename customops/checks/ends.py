@@ -14,6 +14,7 @@ import numpy as np
 
 from ..core.arrays import Array
 from .cases import Case
+from .measures import is_narrow
 from .points import Point
 from .probes import relative_noise
 from .subjects import Failure
@@ -30,7 +31,7 @@ _SLOW_SECONDS = 0.02
 
 def near_ends(trial: Trial, point: Point) -> Iterator[Point]:
     """An ordinary point, with one input at a time moved towards each end of its domain."""
-    if trial.rtol or point.unit > 1e-10 or not point.is_differentiable:
+    if trial.rtol or is_narrow(point.unit) or not point.is_differentiable:
         return
     bounded = [
         i

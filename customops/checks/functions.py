@@ -19,7 +19,7 @@ from ..grad.trees import Tree
 from . import sampling, snippets, verification
 from .cases import Case, widened_case
 from .gradients import check_gradients
-from .measures import epsilon, is_floating, is_hermitian, largest
+from .measures import epsilon, is_floating, is_hermitian, is_narrow, largest
 from .promises import linearity, purity
 from .report import Finding, Report, ranked
 from .runs import Run
@@ -88,7 +88,7 @@ def _compare(trial: Trial, case: Case) -> None:
     _, points = survey(trial, [case])
     if trial.apply(purity.check_purity, points) or not points:
         return
-    if epsilon(case.inputs) > 1e-10:  # differences are far sharper in double precision
+    if is_narrow(epsilon(case.inputs)):  # differences are far sharper in double precision
         wide = Trial(trial.subject, trial.seed, trial.rtol)
         points = survey(wide, [widened_case(case)])[1] or points
     trial.apply(linearity.check_linearity, points)

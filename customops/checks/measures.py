@@ -24,9 +24,14 @@ def epsilon(arrays: Iterable[Array]) -> float:
     return max([float(np.finfo(np.float64).eps), *units])
 
 
+def is_narrow(unit: float) -> bool:
+    """Whether a rounding unit is that of less than double precision."""
+    return unit > 1e-10
+
+
 def default_rtol(unit: float) -> float:
     """The relative error that a derivative may have in a dtype with this rounding unit."""
-    return 1e-6 if unit < 1e-10 else 1e-3 if unit < 1e-5 else 2e-2
+    return 1e-6 if not is_narrow(unit) else 1e-3 if unit < 1e-5 else 2e-2
 
 
 def widened(x: Array) -> Array:

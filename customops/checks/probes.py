@@ -13,7 +13,16 @@ from ..core.arrays import Array
 from ..core.dims import Shape
 from ..grad.primitives import unbroadcast
 from . import extrapolation
-from .measures import default_rtol, finite_part, inner, is_floating, largest, typical, widened
+from .measures import (
+    default_rtol,
+    finite_part,
+    inner,
+    is_floating,
+    is_narrow,
+    largest,
+    typical,
+    widened,
+)
 from .points import Direction, Point
 from .subjects import Arrays, Failure
 
@@ -85,7 +94,7 @@ class Accuracy(NamedTuple):
 
 def _measured_noise(point: Point) -> float:
     """The relative noise in the outputs, such as that of float32 inside."""
-    if point.unit > 1e-10:
+    if is_narrow(point.unit):
         return point.unit
     direction = point.random_direction(point.rng("noise"))
     found = relative_noise(

@@ -13,7 +13,7 @@ from . import advice, cases, outside_state
 from .cases import Case
 from .ends import near_ends
 from .gradients import check_gradients
-from .measures import epsilon, is_floating
+from .measures import epsilon, is_floating, is_narrow
 from .points import Point
 from .promises import (
     batching,
@@ -158,7 +158,7 @@ class Run:
         kinds = {x.dtype.kind for x in point.inputs if is_floating(x)}
         declared = {np.dtype(name).kind for name in self.op.checks.dtypes}
         wide = "complex128" if "c" in kinds & declared else "float64"
-        return epsilon(point.inputs) > 1e-10 and wide in self.op.checks.dtypes
+        return is_narrow(epsilon(point.inputs)) and wide in self.op.checks.dtypes
 
     def _blame_outside_state(self, before: outside_state.Snapshot) -> None:
         """A stale cache repeats itself faithfully, so it shows only as a wrong gradient."""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from ..core.function import UserFunction
 from . import shrinking
 from .cases import Case
-from .measures import default_rtol
+from .measures import default_rtol, is_narrow
 from .points import Point
 from .probes import Accuracy
 from .report import Finding
@@ -65,12 +65,12 @@ class Trial:
 
     def tolerance(self, point: Point) -> float:
         """How far two ways of computing one result may be apart."""
-        inner_rounding = 300 * self.accuracy(point).noise if point.unit < 1e-10 else 0
+        inner_rounding = 0 if is_narrow(point.unit) else 300 * self.accuracy(point).noise
         return max(self.rtol or 0, default_rtol(point.unit), inner_rounding)
 
     def repeatability(self, point: Point) -> float:
         """How far threads and iterative solvers may move a result from one call to the next."""
-        return max(self.rtol or 0, 1e-10 if point.unit < 1e-10 else 300 * point.unit)
+        return max(self.rtol or 0, 300 * point.unit if is_narrow(point.unit) else 1e-10)
 
     def accuracy(self, point: Point) -> Accuracy:
         """That of the first point with these dtypes, which is an ordinary one if any is."""

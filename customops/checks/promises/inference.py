@@ -9,7 +9,7 @@ import numpy as np
 from ...core import hooks
 from ...core.spec import Spec
 from .. import remedies
-from ..measures import epsilon, is_floating
+from ..measures import epsilon, is_floating, is_narrow
 from ..points import Point
 from ..report import Finding
 from ..subjects import Arrays, Failure, calling
@@ -25,7 +25,9 @@ def check_inference(trial: Trial, point: Point) -> Iterator[Finding]:
     try:
         _hold_to_specs(trial, point.inputs, point.outputs)
     except Failure as failure:
-        widens = epsilon(point.inputs) > 1e-10 and any(y.dtype.char in "dD" for y in point.outputs)
+        widens = is_narrow(epsilon(point.inputs)) and any(
+            y.dtype.char in "dD" for y in point.outputs
+        )
         remedy = f"\n{remedies.DOUBLE_PRECISION}" * (failure.cause == "dtype" and widens)
         yield Finding(failure.cause, f"{failure}{remedy}")
     trial.checked["infer_outputs"] = None
