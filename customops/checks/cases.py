@@ -17,13 +17,13 @@ from ..core.signature import Signature
 from ..core.spec import Spec
 from ..core.tensor import Tensor
 from . import sampling
-from .measures import is_floating, same_bits, widened
+from .measures import is_floating, is_hermitian, same_bits, widened
 
 __all__: list[str] = []
 
-Kind = Literal["ordinary", "edge", "special", "extreme"]
-"""An edge case has an unusual shape, a special one has zeros or ties, and an extreme one has
-unusual magnitudes. Only on an ordinary one must `forward` work."""
+Kind = Literal["ordinary", "edge", "special", "extreme", "end"]
+"""An edge case has an unusual shape, a special one has zeros or ties, an extreme one has unusual
+magnitudes, and an end case all but leaves a domain. Only on an ordinary one must `forward` work."""
 
 _LARGE = 20_000
 _EXAMPLE_DRAWS = 3
@@ -39,6 +39,8 @@ class Case(NamedTuple):
     label: str
     """What sets the inputs apart, as the object of "for": "an empty batch"."""
     kind: Kind = "ordinary"
+    generated: bool = False
+    """Whether the inputs come from the signature, so that the op may not be meant for them."""
 
     @property
     def size(self) -> int:
@@ -109,7 +111,7 @@ def generated_cases(op: UserFunction, seed: int) -> Iterator[Case]:
                 sampling.sample(rng, _domain(op, i, sizes), shape, dtype, regime, pool)
                 for i, (shape, regime) in enumerate(zip(sizes, regimes, strict=True))
             ]
-            yield Case(call.prepare(op, inputs), label, kind)
+            yield Case(call.prepare(op, inputs), label, kind, generated=True)
 
 
 def _regimes(count: int) -> Iterator[tuple[str, Kind, list[str]]]:
@@ -151,7 +153,11 @@ class _Shapes:
         self._names = list(dict.fromkeys(name for name in cores if isinstance(name, str)))
         self._unequal = dict(zip(self._names, itertools.cycle((4, 3, 5, 2, 6))))
         self._loops = op._plan.loops
-        self._batches = self._rows_have_one_size()
+        specs = [
+            Spec(shape, np.int64 if op._plan.domain(i).is_integer else op.checks.dtypes[0])
+            for i, shape in enumerate(self._shapes(self._unequal, ()))
+        ]
+        self._batches = rows_have_one_size(op, specs)
 
     def for_values(self) -> list[list[Shape]]:
         """Shapes with enough elements for a rare value to turn up."""
@@ -232,21 +238,19 @@ class _Shapes:
             return False
         return True
 
-    def _rows_have_one_size(self) -> bool:
-        """Outputs whose size depends on the data cannot be stacked into a batch."""
-        named = {d for core in self._signature.outputs for d in core if isinstance(d, str)}
-        if named <= set(self._names):
-            return True
-        dtype = self._op.checks.dtypes[0]
-        specs = [
-            Spec(shape, np.int64 if self._op._plan.domain(i).is_integer else dtype)
-            for i, shape in enumerate(self._shapes(self._unequal, ()))
-        ]
-        try:
-            outputs = hooks.as_tuple(hooks.infer(self._op, specs))
-        except Exception:  # the check of infer_outputs reports it
-            return False
-        return all(dims.is_static(spec.shape) for spec in outputs)
+
+def rows_have_one_size(op: UserFunction, specs: Sequence[Spec]) -> bool:
+    """Outputs whose size depends on the data cannot be stacked into a batch."""
+    signature = op._plan.signature
+    assert signature is not None
+    named = {d for core in signature.outputs for d in core if isinstance(d, str)}
+    if named <= set(itertools.chain(*signature.inputs)):
+        return True
+    try:
+        outputs = hooks.as_tuple(hooks.infer(op, specs))
+    except Exception:  # the check of infer_outputs reports it
+        return False
+    return all(dims.is_static(spec.shape) for spec in outputs)
 
 
 def _domain(op: UserFunction, index: int, shapes: Sequence[Shape]) -> domains.Domain:
@@ -295,7 +299,7 @@ def _turned(rng: sampling.Rng, x: Array) -> Array:
     if x.dtype.kind != "c":
         return x
     phases = 0.2 * sampling.signed(rng, x.shape)
-    if x.ndim >= 2 and x.shape[-1] == x.shape[-2] and np.allclose(x, x.mT, 1e-6, 0):
+    if is_hermitian(x):
         phases = phases[..., :1] - phases[..., :1].mT  # a unitary similarity keeps the spectrum
     return np.asarray(x * np.exp(1j * phases), x.dtype)
 

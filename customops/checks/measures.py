@@ -24,14 +24,19 @@ def epsilon(arrays: Iterable[Array]) -> float:
     return max([float(np.finfo(np.float64).eps), *units])
 
 
+def is_narrow(unit: float) -> bool:
+    """Whether a rounding unit is that of less than double precision."""
+    return unit > 1e-10
+
+
 def default_rtol(unit: float) -> float:
     """The relative error that a derivative may have in a dtype with this rounding unit."""
-    return 1e-6 if unit < 1e-10 else 1e-3 if unit < 1e-5 else 2e-2
+    return 1e-6 if not is_narrow(unit) else 1e-3 if unit < 1e-5 else 2e-2
 
 
 def widened(x: Array) -> Array:
     """`x` in at least double precision, or as it is if it is not floating."""
-    return x.astype(np.result_type(x.dtype, np.float64), copy=False) if is_floating(x) else x
+    return x.astype(np.promote_types(x.dtype, np.float64), copy=False) if is_floating(x) else x
 
 
 def finite_part(x: Array) -> Array:
@@ -40,7 +45,7 @@ def finite_part(x: Array) -> Array:
 
 def largest(x: Array) -> float:
     """The largest finite magnitude."""
-    return float(np.max(abs(finite_part(x)), initial=0))
+    return float(np.maximum.reduce(abs(x), None, initial=0, where=np.isfinite(x)))
 
 
 def typical(x: Array) -> float:
@@ -54,12 +59,24 @@ def inner(a: Array, b: Array) -> Array:
     """The terms of the real inner product, under which `backward` is the transpose of `jvp`."""
     if a.dtype.kind == "c" and b.dtype.kind == "c":
         return a.real * b.real + a.imag * b.imag
-    return np.real(a) * np.real(b)
+    return a.real * b.real
+
+
+def is_square(x: Array) -> bool:
+    """Whether the last two axes hold matrices that a transpose could change."""
+    return bool(x.ndim >= 2 and x.shape[-1] == x.shape[-2] > 1)
+
+
+def is_hermitian(x: Array) -> bool:
+    """Whether `x` holds matrices that equal their conjugate transposes, but for rounding."""
+    return is_square(x) and largest(x - np.conjugate(x).mT) <= epsilon([x]) ** 0.6 * largest(x)
 
 
 def same_bits(a: Array, b: Array) -> bool:
     if a.shape != b.shape or a.dtype != b.dtype:
         return False
+    if a.size < 4096 and a.tobytes() == b.tobytes():  # far quicker for the usual few elements
+        return True
     return bool((a == b).all() or np.array_equal(a, b, equal_nan=True))
 
 

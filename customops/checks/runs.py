@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from ..core.function import UserFunction
-from . import cases, outside_state
+from . import advice, cases, outside_state
 from .cases import Case
+from .ends import near_ends
 from .gradients import check_gradients
-from .measures import epsilon, is_floating
+from .measures import epsilon, is_floating, is_narrow
 from .points import Point
 from .promises import (
     batching,
@@ -114,9 +115,14 @@ class Run:
             # The rows of a batch affect each other, so differences taken row by row would mislead.
             primary[:] = [point for point in primary if not (point.layout and point.layout.leading)]
         else:
-            trial.apply(batching.check_batched_gradients, [p for p in shapes if p in primary])
+            # Elementwise ops are left to the finite differences, which say more about them.
+            cores = [p for p in shapes if p in primary and p.layout and any(p.layout.input_ranks)]
+            trial.apply(batching.check_batched_gradients, cores)
+        if not self._given and not trial.findings and "batching" not in trial.checked:
+            self._check_stacked(_several(ordinary, 2))
         if not self.op.checks.surrogate:
-            check_gradients(trial, primary)
+            ends = [end for p in ordinary[:1] if p.case.generated for end in near_ends(trial, p)]
+            check_gradients(trial, primary + ends)
             if trial.compared:
                 trial.checked["finite differences"] = None
         if trial.findings.keys() - {"serialization", "dtype"}:
@@ -136,26 +142,39 @@ class Run:
         for point in ordinary[:1]:
             inference.advise_on_mixed_dtypes(trial, point)
 
+    def _check_stacked(self, points: Sequence[Point]) -> None:
+        """Hooks that claim to handle leading axes are held to it, even if no example has any."""
+        trial = self.trial
+        for point in points:
+            if stacked := list(batching.stacked_cases(trial, point)):
+                _, sound = survey(trial, [point.case, *stacked])
+                if not trial.apply(batching.check_batched_outputs, sound):
+                    trial.apply(batching.check_batched_gradients, sound)
+                if not trial.findings:
+                    trial.apply(inference.check_inference, sound)
+
     def _has_wider_twin(self, point: Point) -> bool:
         """Whether the inputs are in a narrow dtype, and the op takes them in double precision."""
         kinds = {x.dtype.kind for x in point.inputs if is_floating(x)}
         declared = {np.dtype(name).kind for name in self.op.checks.dtypes}
         wide = "complex128" if "c" in kinds & declared else "float64"
-        return epsilon(point.inputs) > 1e-10 and wide in self.op.checks.dtypes
+        return is_narrow(epsilon(point.inputs)) and wide in self.op.checks.dtypes
 
     def _blame_outside_state(self, before: outside_state.Snapshot) -> None:
         """A stale cache repeats itself faithfully, so it shows only as a wrong gradient."""
         for first in ranked(self.trial.findings.values())[:1]:
             vague = first.cause in ("nondeterministic", "zero", "mismatch")
             if vague and (name := outside_state.changed(self.op, before)):
-                advice = f"The hooks keep arrays in {name!r}. Are those of an earlier call used?"
-                message = first.message.replace("\n", f" {advice}\n", 1)
+                hint = f"The hooks keep arrays in {name!r}. Are those of an earlier call used?"
+                message = first.message.replace("\n", f" {hint}\n", 1)
                 finding = dataclasses.replace(first, cause="shared_state", message=message)
                 self.trial.findings[finding.cause] = finding
 
     def finish(self, bridges: bool) -> Status:
         """Consult the frameworks, whose tracers a hook may keep, and give the verdict."""
         trial = self.trial
+        for point in _of_kind(self._primary, "ordinary")[:1] if not trial.findings else ():
+            advice.advise(trial, point)
         if self._primary and ("reference" in self.op._plan.hooks or not trial.findings):
             from .oracle import check_against_jax
 

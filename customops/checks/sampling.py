@@ -79,12 +79,23 @@ def is_symmetric(domain: Domain, x: Array) -> bool:
     return domain.kind in SYMMETRIC and x.ndim >= 2 and x.shape[-1] == x.shape[-2]
 
 
-def direction(rng: Rng, domain: Domain, x: Array) -> Array:
+def direction(rng: Rng, domain: Domain, x: Array, steps: Array) -> Array:
     """A random direction in which `x` stays inside its domain for steps of up to a half."""
-    v = signed(rng, x.shape, np.result_type(x.dtype, np.float64)) * step_sizes(domain, x) / 1.5
+    v = signed(rng, x.shape, np.result_type(x.dtype, np.float64)) * steps / 1.5
     if is_symmetric(domain, x):
         v = 2 * hermitian(np.triu(v, 1)) + np.real(v) * np.eye(x.shape[-1])
     return np.asarray(v)
+
+
+def other_value(value: Any) -> Any:
+    """Another value for a numeric attribute, which is no round number. None for any other kind."""
+    if type(value) is bool:
+        return not value
+    if type(value) is int:
+        return value + 1
+    if type(value) is float or (type(value) is np.ndarray and value.dtype.kind == "f"):
+        return value * 0.8765432101234 if np.any(value) else value + 0.1234567890123
+    return None
 
 
 def _repeats(regime: str) -> bool:

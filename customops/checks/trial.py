@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable, Iterator
 from ..core.function import UserFunction
 from . import shrinking
 from .cases import Case
-from .measures import default_rtol
+from .measures import default_rtol, is_narrow
 from .points import Point
 from .probes import Accuracy
 from .report import Finding
-from .subjects import Failure, OpSubject, Subject
+from .subjects import Failure, OpSubject, Subject, calling
 
 __all__: list[str] = []
 
@@ -42,6 +42,17 @@ class Trial:
     def point(self, case: Case) -> Point:
         return Point(self.subject, case, self.seed)
 
+    def with_attribute(self, point: Point, name: str, value: object) -> Point | None:
+        """The same point for an op with one attribute changed, if that op works there."""
+        try:
+            with calling("__init__"):
+                subject = OpSubject(type(self.op)(**self.op._attributes() | {name: value}))
+            other = Point(subject, point.case, point.seed)
+            other.results(other.run())
+        except Failure:
+            return None
+        return other
+
     def note(self, text: str, case: Case | None = None) -> None:
         labels = self.notes.setdefault(text, [])
         if case is not None and case.label not in labels:
@@ -54,16 +65,16 @@ class Trial:
 
     def tolerance(self, point: Point) -> float:
         """How far two ways of computing one result may be apart."""
-        inner_rounding = 300 * self.accuracy(point).noise if point.unit < 1e-10 else 0
+        inner_rounding = 0 if is_narrow(point.unit) else 300 * self.accuracy(point).noise
         return max(self.rtol or 0, default_rtol(point.unit), inner_rounding)
 
     def repeatability(self, point: Point) -> float:
         """How far threads and iterative solvers may move a result from one call to the next."""
-        return max(self.rtol or 0, 1e-10 if point.unit < 1e-10 else 300 * point.unit)
+        return max(self.rtol or 0, 300 * point.unit if is_narrow(point.unit) else 1e-10)
 
     def accuracy(self, point: Point) -> Accuracy:
         """That of the first point with these dtypes, which is an ordinary one if any is."""
-        key = tuple(x.dtype for x in point.inputs)
+        key = tuple(x.dtype for x in point.inputs), point.needs
         if key not in self._accuracies:
             self._accuracies[key] = Accuracy.of(point, self.rtol)
         return self._accuracies[key]

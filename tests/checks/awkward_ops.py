@@ -19,9 +19,20 @@ from customops.core.domains import (
     positive_definite,
     symmetric,
 )
-from tests.checks.faulty_ops import BINARY, assigned, cholesky_vjp, in_place, norm_vjp
+from tests.checks.faulty_ops import (
+    BINARY,
+    arrhenius,
+    assigned,
+    cholesky_vjp,
+    clipped_log,
+    in_place,
+    in_units,
+    norm_vjp,
+    weighted,
+)
 from tests.checks.zoo import (
     COMPLEX,
+    DOUBLE,
     make,
     normal,
     scattered,
@@ -135,6 +146,16 @@ def simplex_vjp(g, x):
     return support * (g - np.sum(g * support) / np.sum(support))
 
 
+def soft_sort(x):
+    return softmax(-abs(np.sort(x)[:, None] - x))
+
+
+def soft_sort_vjp(g, x):
+    p, order = soft_sort(x), np.argsort(x)
+    slopes = p * (np.sum(g * p, axis=1, keepdims=True) - g) * np.sign(x[order][:, None] - x)
+    return scattered(x, order, slopes.sum(axis=1)) - slopes.sum(axis=0)
+
+
 def distances(x):
     return np.sqrt(np.sum((x[:, None] - x[None]) ** 2, axis=-1))
 
@@ -154,6 +175,27 @@ def logistic_map(x):
 
 def by_loop(self, x):
     return jax.lax.while_loop(lambda s: s[0] < 1, lambda s: (1, jax.numpy.sin(s[1])), (0, x))[1]
+
+
+def decaying_sum(dtype):
+    """The last value of a filter that forgets fast, with a rule that goes through an FFT."""
+    kernel = 0.3 ** np.arange(40)
+
+    def by_fft(g, x):
+        return np.fft.irfft(np.fft.rfft((g * kernel).astype(dtype)))
+
+    return make("(n)->()", lambda x: x @ kernel, by_fft, checks=DOUBLE, examples=normal((40,)))
+
+
+def tails(f, vjp):
+    """An op whose examples reach from where it is steep to where it has long levelled off."""
+    return make(
+        "(n)->(n)",
+        f,
+        vjp,
+        checks=co.Checks(dtypes=FLOAT64, order=1),
+        examples=lambda self, rng: [np.r_[rng.normal(size=4), rng.uniform(-40, 40, 8)]],
+    )
 
 
 class Applied(co.UserFunction):
@@ -241,6 +283,7 @@ AWKWARD = {
         lambda x: np.sum(abs(np.diff(x))),
         lambda g, x: -g * np.diff(np.sign(np.diff(np.asarray(x))), prepend=0, append=0),
     ),
+    "soft sort": make("(n)->(n,n)", soft_sort, soft_sort_vjp),
     "simplex projection": make("(n)->(n)", simplex, simplex_vjp),
     "pairwise distances": make("(n,d)->(n,n)", distances, distances_vjp, checks=co.Checks(order=1)),
     # Singularities.
@@ -259,6 +302,18 @@ AWKWARD = {
     ),
     "gammaln": unary(scipy.special.gammaln, scipy.special.digamma),
     "arctanh": unary(np.arctanh, lambda x: 1 / (1 - x * x), checks=within(x=interval(-1, 1))),
+    "clipped near both ends": clipped_log(1e-7, 1 - 1e-3, masked=True),
+    "cancels near an end": unary(
+        lambda x: (1 - np.cos(x)) / x**2,
+        lambda x: np.sin(x) / x**2 - 2 * (1 - np.cos(x)) / x**3,
+        checks=co.Checks({"x": interval(0, 3)}, FLOAT64),
+    ),
+    "rule that cancels near an end": unary(
+        lambda x: np.log(np.sinc(x / np.pi)),
+        lambda x: (x * np.cos(x) - np.sin(x)) / (x * np.sin(x)),
+        checks=within(x=interval(0, 3)),
+    ),
+    "tiny guard": unary(np.log, lambda x: 1 / (x + 1e-12), checks=within(x=positive)),
     "narrow interval": unary(np.log, np.reciprocal, checks=within(x=interval(1e-9, 1e-8))),
     "power": make(
         BINARY,
@@ -313,6 +368,26 @@ AWKWARD = {
     ),
     "standardized": make("(n)->(n)", standardized, standardized_vjp),
     "logsumexp": make("(n)->()", lambda x: scipy.special.logsumexp(x), lambda g, x: g * softmax(x)),
+    # Elements of very different sizes.
+    "mixed units": arrhenius(1),
+    "minute units": in_units([1e-19, 1e-9, 1, 1e13], 1),
+    "residues beside a kink": make(
+        "(n)->()",
+        lambda x: np.sort(x)[1] + x[-1],
+        lambda g, x: g * (assigned(x, np.argsort(x)[1], 1) + assigned(x, -1, 1)),
+        examples=lambda self, rng: [np.array([1e-17, 2e-17, 3e-17, last]) for last in (1e-9, 5)],
+    ),
+    "faint element": weighted(1),
+    "faint elements through an FFT": decaying_sum(np.float64),
+    "faint elements through an FFT in float32": decaying_sum(np.float32),
+    "tails of a sigmoid": tails(
+        scipy.special.expit, lambda g, x: g * (1 - np.tanh(x / 2) ** 2) / 4
+    ),
+    "tails in float32": tails(np.tanh, lambda g, x: g * single(lambda x: 1 - np.tanh(x) ** 2)(x)),
+    "tails cut off": tails(
+        lambda x: np.logaddexp(0, x), lambda g, x: g * (x > -20) * scipy.special.expit(x)
+    ),
+    "tails of a softmax": tails(softmax, lambda g, x: softmax(x) * (g - g @ softmax(x))),
     # Solvers.
     "bisection": implicit(bisection(1e-10), lambda y: 1 / (3 * y * y + 1)),
     "coarse bisection": implicit(
@@ -397,6 +472,14 @@ AWKWARD = {
     # The rest of the contract.
     "identity": make("()->()", lambda x: x, lambda g, x: g),
     "examples alone": make(None, np.sin, lambda g, x: g * np.cos(x), examples=normal((2, 3))),
+    "unbatched examples whose weights sum to one": make(
+        "(n),(n)->()",
+        lambda x, y: -np.sum(y * np.log(softmax(x)), axis=-1),
+        lambda g, x, y: (g[..., None] * (softmax(x) - y), None),
+        vectorized=True,
+        nondifferentiable=("y",),
+        examples=lambda self, rng: [(rng.normal(size=4), rng.dirichlet(np.ones(4)))],
+    ),
     "copies": make("()->()", lambda x: np.sin(unstrided(x)), in_place, copy_arguments=True),
     "callable attributes": Applied,
     "memoized": Memoized,
@@ -407,9 +490,7 @@ AWKWARD = {
         reference=lambda self, x: x + jax.lax.stop_gradient(x.round() - x),
     ),
     "JAX is wrong at zero": unary(
-        scipy.special.i0,
-        scipy.special.i1,
-        reference=lambda self, x: jax.scipy.special.i0(x),
+        np.sin, np.cos, reference=lambda self, x: jax.numpy.where(x == 0, 0, jax.numpy.sin(x))
     ),
     "JAX cannot differentiate": unary(np.sin, np.cos, reference=by_loop),
     "JAX has no gradient": unary(

@@ -33,9 +33,18 @@ def test_awkward_op_passes(name, seed):
 
 
 @pytest.mark.parametrize(
-    ("name", "seed"), [("steep", 1), ("steep", 6), ("ode without a domain", 8)]
+    ("name", "seed"),
+    [
+        ("steep", 1),
+        ("steep", 6),
+        ("ode without a domain", 4),
+        ("ode without a domain", 8),
+        ("soft sort", 1),
+        ("faint elements through an FFT in float32", 4),
+        ("tails of a softmax", 3),
+    ],
 )
-def test_a_flat_tail_and_a_solvers_own_error_raise_no_alarm(name, seed):
+def test_the_hardest_seeds_raise_no_alarm(name, seed):
     co.verify(AWKWARD[name], seed=seed)
 
 
