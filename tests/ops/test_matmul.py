@@ -11,6 +11,7 @@ from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
 import customops as co
 from customops.ops import user_matmul
+from customops.ops._common import stacks
 
 SHAPES = mutually_broadcastable_shapes(
     signature=np.matmul.signature, max_dims=4, min_side=0, max_side=3
@@ -98,3 +99,14 @@ def test_dtypes_are_numpys():
     for a, b in [("int32", "int8"), ("float32", "float64"), ("bool", "bool"), ("int64", "float32")]:
         left, right = np.ones((2, 2, 3), a), np.ones((3, 2), b)
         np.testing.assert_array_equal(user_matmul(left, right), left @ right, strict=True)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_long_stack_is_right_on_any_number_of_threads(threads, rng, monkeypatch):
+    monkeypatch.setattr(stacks, "_threads", lambda: threads)
+    w, x = rng.normal(size=(401, 10, 16, 8)), rng.normal(size=(32, 401, 1, 8, 1))
+    y, pullback = co.vjp(co.ops.user_matmul, w, x)
+    dw, dx = pullback(y)
+    np.testing.assert_allclose(y, w @ x, atol=1e-12)
+    np.testing.assert_allclose(dw, (y @ x.mT).sum(0), atol=1e-10)
+    np.testing.assert_allclose(dx, (w.mT @ y).sum(2, keepdims=True), atol=1e-10)

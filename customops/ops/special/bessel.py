@@ -33,7 +33,7 @@ _CROSSOVER = 20
 _NEAR_TERMS = ((2, 13), (6, 20), (_CROSSOVER, 34))
 """Up to each size, the terms that give double precision. Derivatives take more."""
 _FAR_TERMS = 23
-_BLOCK = 16384  # Horner's rule passes over its operands many times, so they should stay in cache
+_BLOCK = 49152  # Horner's rule passes over its operands many times, so they should stay in cache
 _OVERFLOW = 1400.0  # far past the last finite value, and exp(x / 2) is still finite
 
 
