@@ -42,6 +42,10 @@ class Term(NamedTuple):
     def sizes(self, labels: Sequence[Label]) -> list[co.dims.Size]:
         return [self.value.shape[self.labels.index(label)] for label in labels]
 
+    def widened(self, sizes: dict[Label, co.dims.Size]) -> Term:
+        shape = tuple(map(sizes.get, self.labels, self.value.shape))
+        return Term(co.broadcast_to(self.value, shape), self.labels)
+
     def summed_to(self, needed: set[Label]) -> Term:
         axes = tuple(i for i, label in enumerate(self.labels) if label not in needed)
         value = np.sum(self.value, axes, self.value.dtype) if axes else self.value
@@ -59,6 +63,9 @@ def contract(a: Term, b: Term, needed: set[Label]) -> Term:
     inner = [label for label in a.labels if label not in needed]
     rows = [label for label in a.labels if label not in b.labels]
     columns = [label for label in b.labels if label not in a.labels]
+    if a.sizes(inner) != b.sizes(inner):  # named sizes, of which one may turn out to be 1
+        common = co.dims.broadcast_shapes(a.sizes(inner), b.sizes(inner))
+        a, b = (term.widened(dict(zip(inner, common, strict=True))) for term in (a, b))
     leading = [[label] for label in batch]
     left, right = a.arranged(*leading, rows, inner), b.arranged(*leading, inner, columns)
     product = left @ right if inner else left * right

@@ -121,3 +121,12 @@ def test_any_einsum_equals_numpy_and_is_its_gradient_times_an_operand(terms, ran
 def test_bad_calls_raise(f):
     with pytest.raises(co.InputError):
         on_tensor(f, np.ones((2, 3)))
+
+
+@pytest.mark.parametrize("width", [1, 3])
+def test_einsum_broadcasts_a_named_size_that_turns_out_to_be_one(width, rng):
+    a, b = rng.normal(size=(2, 3)), rng.normal(size=(4, width))
+    total = co.value_and_grad(lambda a, b: np.sum(np.einsum("ij,kj->ik", a, b)), 1)
+    value, db = co.trace(total, co.Spec((2, "m")), co.Spec((4, "n")))(a, b)
+    np.testing.assert_allclose(value, np.einsum("ij,kj->", a, b))
+    np.testing.assert_allclose(db, np.tile(a.sum(0).reshape(width, -1).sum(1), (4, 1)))
