@@ -86,6 +86,14 @@ def test_verify_a_file_with_every_report(tmp_path):
     assert "VerificationError: Wrong: failed (seed 5)" in pasted.stderr
 
 
+def test_one_op_of_a_file_can_be_picked(tmp_path):
+    file = target(tmp_path, GOOD, WRONG)
+    run = python("-m", "customops", "verify", f"{file}::cli.good", "--json", cwd=tmp_path)
+    assert [report["name"] for report in json.loads(run.stdout)["reports"]] == ["cli.good"]
+    run = python("-m", "customops", "verify", f"{file}::Missing", cwd=tmp_path)
+    assert run.returncode == 2 and "only ['cli.good', 'Wrong']" in run.stderr
+
+
 def test_crash_and_hang_fail_alone(tmp_path):
     file = target(tmp_path, FATAL)
     run = python("-m", "customops", "verify", file, "--timeout=4", "-j2", "--json", cwd=tmp_path)

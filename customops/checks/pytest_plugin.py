@@ -106,4 +106,4 @@ class Verification(pytest.Item):
 
 
 def _anchored(target: str, folder: Path) -> str:
-    return str(folder / target) if target.endswith(".py") else target
+    return str(folder / target) if target.partition("::")[0].endswith(".py") else target

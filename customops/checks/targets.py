@@ -86,16 +86,15 @@ def import_file(path: str | Path) -> ModuleType:
         return module
 
 
-def _entries(target: str) -> list[Entry]:
+def import_target(target: str) -> ModuleType | None:
+    """Import what a word stands for. For the name of a registered op there is no module."""
     if target not in registry.registered() and _is_path(target):
-        path = Path(target).resolve()
+        path = Path(target)
         if path.is_dir() and not (path / "__init__.py").is_file():
             raise InputError(f"{target!r} is a folder but not a package. Name the .py files in it.")
-        return _of_module(
-            import_file(path / "__init__.py" if path.is_dir() else target), target, str(path)
-        )
+        return import_file(path / "__init__.py" if path.is_dir() else target)
     try:
-        return [Entry(target, registry.get(target), target)]
+        registry.get(target)
     except UnknownOpError:
         if not all(part.isidentifier() for part in target.split(".")):
             raise
@@ -103,14 +102,25 @@ def _entries(target: str) -> list[Entry]:
             sys.path.append(str(Path.cwd()))
         with _importing(target):
             try:
-                module = importlib.import_module(target)
+                return importlib.import_module(target)
             except ModuleNotFoundError as error:
                 if not f"{target}.".startswith(f"{error.name}."):
                     raise
-                module = None
-        if module is None:
-            raise
-    return _of_module(module, target, target)
+        raise
+    return None
+
+
+def _entries(target: str) -> list[Entry]:
+    source, _, name = target.rpartition("::")
+    if source and target not in registry.registered():
+        entries = _entries(source)
+        if chosen := [entry for entry in entries if name in (entry.name, entry.cls.__name__)]:
+            return chosen
+        raise InputError(f"{source!r} has no op {name!r}, only {[e.name for e in entries]}.")
+    module = import_target(target)
+    if module is None:
+        return [Entry(target, registry.get(target), target)]
+    return _of_module(module, target, str(Path(target).resolve()) if _is_path(target) else target)
 
 
 def _is_path(target: str) -> bool:

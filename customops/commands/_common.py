@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import os
-import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -49,6 +48,8 @@ def add_graph_arguments(
 def load_graph(arguments: argparse.Namespace) -> Graph:
     import customops as co
 
+    from ..checks.targets import import_target
+
     path = arguments.file
     limits = {k: v for k, v in vars(arguments).items() if k in _LIMITS and v is not None}
     if limits and is_onnx(path):
@@ -57,7 +58,7 @@ def load_graph(arguments: argparse.Namespace) -> Graph:
             "model. Leave it out."
         )
     for module in arguments.ops:
-        _import(module)
+        import_target(module)  # it need not define an op: it may hold only converters
     try:
         return co.from_onnx(path) if is_onnx(path) else co.load(path, **limits)
     except UnknownOpError as error:
@@ -94,17 +95,3 @@ def write_output(path: str, data: bytes) -> None:
 
 def _flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
-
-
-def _import(module: str) -> None:
-    """Unlike a target of `verify`, this one need not define an op: it may hold only converters."""
-    from ..checks import targets
-
-    if module.endswith(".py"):
-        targets.import_file(module)
-        return
-    try:
-        targets.resolve([module])
-    except InputError:
-        if module not in sys.modules:
-            raise

@@ -27,7 +27,7 @@ def add_commands(subparsers: Any) -> None:
         "targets",
         nargs="*",
         metavar="TARGET",
-        help="a registered name, a module or a .py file (default: the ops of installed plugins)",
+        help="a registered name, a module, a .py file or FILE::OP (default: installed plugins)",
     )
     add("--builtins", action="store_true", help="also verify the built-in ops")
     add("--bridges", action="store_true", help="also run each op through JAX and PyTorch")
