@@ -30,10 +30,10 @@ class Where(co.UserFunction):
     def forward(self, ctx: co.Context, condition: Array, x: Array, y: Array) -> Array:
         return np.where(condition, x, y)
 
-    def backward(self, ctx: co.Context, g: Array) -> tuple[None, Array, Array]:
-        condition, (_, needs_x, needs_y) = ctx.inputs[0], ctx.needs_grad
+    def backward(self, ctx: co.Context, g: Array) -> tuple[Array, Array, Array]:
+        condition, (is_floating, needs_x, needs_y) = ctx.inputs[0], ctx.needs_grad
         return (
-            None,
+            np.zeros_like(condition) if is_floating else None,
             np.where(condition, g, 0) if needs_x else None,
             np.where(condition, 0, g) if needs_y else None,
         )
