@@ -43,7 +43,7 @@ def race(
     The contestants take turns, so a slow spell of the machine hits them all. Each turn starts
     with a pause and an untimed call, so nobody is timed while another's threads still spin.
     """
-    rounds = 5
+    rounds = 12
     contestants = [ours, *peers.values()]
     best = [float("inf")] * len(contestants)
     for _ in range(rounds):

@@ -7,10 +7,12 @@ is never touched, starts a process where a long-running one ends up. It override
 setting, and does nothing under other allocators.
 """
 
+import numpy as np
+
 __all__: list[str] = []
 
 _LARGEST_ADAPTIVE_BLOCK = (32 << 20) - (64 << 10)
 
 
 def warm() -> None:
-    bytes(_LARGEST_ADAPTIVE_BLOCK)
+    np.empty(_LARGEST_ADAPTIVE_BLOCK, np.uint8)
