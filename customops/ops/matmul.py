@@ -11,7 +11,7 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from ._common import ALL_DTYPES, InAxes, conj, stacks
+from ._common import ALL_DTYPES, InAxes, conj, threads
 
 __all__ = ["user_matmul"]
 
@@ -214,9 +214,9 @@ def _multiply_into(result: Array, a: Array, b: Array) -> bool:
     except ValueError:
         return False
     if out.strides[-1] == out.itemsize:
-        stacks.matmul(a, b, out)
+        threads.matmul(a, b, out)
     elif out.strides[-2] == out.itemsize:
-        stacks.matmul(b.mT, a.mT, out.mT)
+        threads.matmul(b.mT, a.mT, out.mT)
     else:
         return False
     return True

@@ -11,7 +11,7 @@ from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
 import customops as co
 from customops.ops import user_matmul
-from customops.ops._common import stacks
+from customops.ops._common import threads
 
 SHAPES = mutually_broadcastable_shapes(
     signature=np.matmul.signature, max_dims=4, min_side=0, max_side=3
@@ -101,9 +101,9 @@ def test_dtypes_are_numpys():
         np.testing.assert_array_equal(user_matmul(left, right), left @ right, strict=True)
 
 
-@pytest.mark.parametrize("threads", [1, 3])
-def test_a_long_stack_is_right_on_any_number_of_threads(threads, rng, monkeypatch):
-    monkeypatch.setattr(stacks, "_threads", lambda: threads)
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_long_stack_is_right_on_any_number_of_threads(count, rng, monkeypatch):
+    monkeypatch.setattr(threads, "_count", lambda: count)
     w, x = rng.normal(size=(401, 10, 16, 8)), rng.normal(size=(32, 401, 1, 8, 1))
     y, pullback = co.vjp(co.ops.user_matmul, w, x)
     dw, dx = pullback(y)

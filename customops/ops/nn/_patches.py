@@ -21,6 +21,7 @@ import numpy as np
 from customops import Array
 from customops.core.dims import Shape
 
+from .._common import threads
 from ._windows import Window
 
 __all__: list[str] = []
@@ -45,11 +46,18 @@ def correlate(x: Array, w: Array, bias: Array, window: Window, groups: int, coun
     if shifts := _Shifts.if_cheaper(x.shape, y.shape, window, groups):
         filters = w.reshape(groups, -1, *w.shape[1:3], len(shifts.taps)).transpose(0, 4, 1, 3, 2)
         filters = filters.reshape(groups, 1, -1, w.shape[1] * w.shape[2])
-        for block, patches in shifts.patches(x, groups, len(w)):
-            first, second, *others = shifts.parts(filters @ patches)
+        width, work = shifts.sharing(x, y, groups)
+
+        def fill(block: Any, patches: Array) -> None:
+            matrices = np.empty((*patches.shape[:3], filters.shape[2], patches.shape[4]), x.dtype)
+            operands = (threads.strips(array, width) for array in (patches, matrices))
+            np.matmul(filters[:, :, None], *operands)
+            first, second, *others = shifts.parts(matrices)
             target = np.add(first, second, out=_by_row(y[block], groups))
             for part in others:
                 target += part
+
+        threads.starmap(fill, shifts.patches(x, groups, len(w)), work)
     else:
         filters = w.swapaxes(1, 2) if _overlaps(window, _columns(y.shape)) else w
         filters = filters.reshape(groups, 1, len(w) // groups, -1)
@@ -69,7 +77,13 @@ def weight_gradient(x: Array, g: Array, window: Window, groups: int) -> Array:
     innermost, counts = _batch_goes_innermost(x.shape, g.shape, x.itemsize), g.shape[2:]
     x, g = _arranged(x, innermost), _arranged(g, innermost)
     if shifts := _Shifts.if_cheaper(x.shape, g.shape, window, groups):
-        dw = _total(patches @ unfolded.mT for patches, unfolded in shifts.unfolded(x, g, groups))
+        width, work = shifts.sharing(x, g, groups)
+
+        def share(block: Any, patches: Array) -> Array:
+            unfolded = threads.strips(shifts.unfolded(_dense(g[block]), groups), width)
+            return np.sum(threads.strips(patches, width) @ unfolded.mT, (0, 2, 3))
+
+        dw = sum(threads.starmap(share, shifts.patches(x, groups, outputs), work))
         dw = dw.reshape(groups, height, channels, -1, outputs // groups).transpose(0, 4, 2, 1, 3)
         return np.ascontiguousarray(dw).reshape(shape)
     pairs = (
@@ -153,17 +167,24 @@ class _Shifts(NamedTuple):
     def patches(self, x: Array, groups: int, outputs: int) -> Iterator[tuple[Any, Array]]:
         return _patches(x, self.window, groups, self.counts, outputs * len(self.taps))
 
-    def unfolded(self, x: Array, g: Array, groups: int) -> Iterator[tuple[Array, Array]]:
-        """Each block's patches, and the cotangent of its contributions: `g` at every shift."""
-        cotangent = None
-        for block, patches in self.patches(x, groups, g.shape[1]):
-            shape = (*patches.shape[:3], len(self.taps) * g.shape[1] // groups, patches.shape[4])
-            if cotangent is None or cotangent.shape != shape:
-                cotangent = np.zeros(shape, g.dtype)
-            source = _by_row(_dense(g[block]), groups)
-            for part in self.parts(cotangent):
-                part[...] = source
-            yield patches, cotangent
+    def sharing(self, x: Array, y: Array, groups: int) -> tuple[int, int]:
+        """The width of the products' strips, and the work that threads may share."""
+        columns = math.prod(self.counts[1:]) * x.shape[-1]
+        size = x.shape[1] * self.window.kernel[0] * y.shape[1] * len(self.taps) // groups**2
+        work = len(x) * groups * self.counts[0] * columns * size
+        width = threads.strip_width(columns, size, work)
+        return (width, work) if width else (columns, 0)
+
+    def unfolded(self, g: Array, groups: int) -> Array:
+        """The cotangent of a block's contributions: its own, `g`, at every shift."""
+        source = _by_row(g, groups)
+        columns = math.prod(self.counts[1:]) * g.shape[-1]
+        cotangent = np.zeros(
+            (*source.shape[:3], len(self.taps) * source.shape[3], columns), g.dtype
+        )
+        for part in self.parts(cotangent):
+            part[...] = source
+        return cotangent
 
     def parts(self, matrices: Array) -> list[Array]:
         """Each tap's share of the contributions, lined up with `_by_row` of the output."""

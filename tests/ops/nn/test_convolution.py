@@ -5,6 +5,7 @@ import torch.nn.functional as F
 
 import customops as co
 from customops.ops import nn
+from customops.ops._common import threads
 from customops.ops.nn import _patches
 from tests.ops.nn.against_torch import close, every_transform, first_order, like
 
@@ -38,7 +39,9 @@ def random_layer(seed):
     return rng, x, rng.normal(size=(groups * outputs, channels, *kernel)), options
 
 
-@pytest.fixture(params=["default", "rows", "outermost", "outermost rows", "one matrix"])
+@pytest.fixture(
+    params=["default", "rows", "outermost", "outermost rows", "one matrix", "threaded rows"]
+)
 def strategy(request, monkeypatch):
     """Makes small inputs take the paths, and the many blocks, of large ones."""
     if request.param != "default":
@@ -46,6 +49,10 @@ def strategy(request, monkeypatch):
         monkeypatch.setattr(_patches, "_WIDE", 1 if "rows" in request.param else 10**9)
         innermost = "outermost" not in request.param
         monkeypatch.setattr(_patches, "_batch_goes_innermost", lambda *_: innermost)
+    if "threaded" in request.param:
+        for name, value in {"_SMALL": 400, "_WORTH_A_THREAD": 1, "_NARROWEST_STRIP": 1}.items():
+            monkeypatch.setattr(threads, name, value)
+        monkeypatch.setattr(threads, "_count", lambda: 3)
 
 
 def test_conv_matches_torch(strategy):
