@@ -83,7 +83,8 @@ def weight_gradient(x: Array, g: Array, window: Window, groups: int) -> Array:
             unfolded = threads.strips(shifts.unfolded(_dense(g[block]), groups), width)
             return np.sum(threads.strips(patches, width) @ unfolded.mT, (0, 2, 3))
 
-        dw = sum(threads.starmap(share, shifts.patches(x, groups, outputs), work))
+        shares = threads.starmap(share, shifts.patches(x, groups, outputs), work)
+        dw = functools.reduce(operator.iadd, shares)
         dw = dw.reshape(groups, height, channels, -1, outputs // groups).transpose(0, 4, 2, 1, 3)
         return np.ascontiguousarray(dw).reshape(shape)
     pairs = (
