@@ -166,38 +166,35 @@ def forgetful(annotation, default):
     return type("Op", (Scaled,), body | {"checks": DOUBLE})
 
 
-def solve_by(solve, arrange):
-    def vjp(g, x, y):
-        adjoint = solve(x.T, g)
-        return arrange(-np.outer(adjoint, solve(x, y))), adjoint
-
-    checks = co.Checks({"x": co.domains.positive_definite}, ("float64",), order=1)
-    return make("(n,n),(n)->(n)", lambda x, y: solve(x, y), vjp, checks=checks)
-
-
-def by_lower_triangle(x, y):
-    return np.linalg.solve(np.tril(x) + np.tril(x, -1).T, y)
-
-
 @pytest.mark.parametrize(
     ("op", "words"),
     [
         (forgetful(float, 1.0), "right for factor=1, but wrong for factor=0.877. Write variants"),
         (forgetful("float", 1), "right for factor=1, but wrong for"),
         (type("Op", (Scaled,), {"checks": DOUBLE}), None),
-        (unary(np.sin, np.cos), "add 'complex128' to checks.dtypes"),
-        (unary(np.sin, lambda x: np.conjugate(np.cos(x))), None),
-        (unary(lambda x: x * abs(x), lambda x: 2 * abs(x), checks=co.Checks(order=1)), None),
-        (solve_by(np.linalg.solve, np.transpose), "reads both triangles of 'x'"),
-        (solve_by(np.linalg.solve, lambda g: g), None),
-        (solve_by(by_lower_triangle, lambda g: (g + g.T) / 2), None),
     ],
 )
-def test_advice_on_uses_beyond_the_checks(op, words, monkeypatch):
+def test_advice_on_other_values_of_an_attribute(op, words, monkeypatch):
     monkeypatch.setattr("customops.checks.oracle.check_against_jax", lambda trial, points: None)
     notes = co.verify(op).notes
     assert len(notes) == bool(words), notes
     assert all(words in note for note in notes)
+
+
+def test_hooks_get_only_the_declared_dtypes_and_domain():
+    seen = []
+
+    def forward(x):
+        if type(x) is np.ndarray:
+            seen.append(x.copy())
+        return x * x
+
+    co.verify(unary(forward, lambda x: 2 * x))
+    assert {x.dtype.name for x in seen} == {"float32", "float64"}
+    seen.clear()
+    checks = co.Checks({"x": co.domains.symmetric}, order=1)
+    co.verify(make("(n,n)->(n,n)", forward, lambda g, x: 2 * g * x, checks=checks))
+    assert seen and all(np.array_equal(x, x.T) for x in seen)
 
 
 def double_alone(x):
