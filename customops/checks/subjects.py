@@ -144,10 +144,7 @@ class OpSubject(Subject):
         return self.plan.domain(index)
 
     def needs(self, inputs: Arrays) -> Needs:
-        return self._only or tuple(
-            is_floating(x) and self.plan.name(i) not in self.plan.nondifferentiable
-            for i, x in enumerate(inputs)
-        )
+        return self._only or self.plan.differentiable(inputs)
 
     def layout(self, inputs: Arrays) -> Layout | None:
         if self.plan.signature is None:

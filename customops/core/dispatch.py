@@ -98,9 +98,9 @@ def _find(function: Function) -> Function:
     if function not in _routes:
         providers.load_plugins()
         _resolve_names()
-    if function == np.add.at:
-        raise UnsupportedError("numpy.add.at writes into an array. Use a = co.at(a)[i].add(t).")
     if function not in _routes:
+        if function == np.add.at:
+            raise UnsupportedError("numpy.add.at writes into an array. Use a = co.at(a)[i].add(t).")
         raise UnsupportedError(
             f"{function_name(function)} has no implementation for Tensors, so its derivative is "
             "not known. Write it with co.supported_functions(), route it to an op of your own "

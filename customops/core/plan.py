@@ -6,13 +6,14 @@ import dis
 import functools
 import inspect
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from . import dims, domains
 from .checks import Checks
 from .errors import CustomOpsError, DefinitionError, InputError, count, locate, op_error
 from .signature import Layout, Signature
+from .spec import FLOATING
 
 if TYPE_CHECKING:
     from .function import UserFunction
@@ -111,6 +112,13 @@ class Plan:
 
     def domain(self, index: int) -> domains.Domain:
         return self.domains.get(self.name(index), domains.real)
+
+    def differentiable(self, inputs: Sequence[Any]) -> tuple[bool, ...]:
+        """Which of a call's inputs have a derivative."""
+        return tuple(
+            x.dtype.kind in FLOATING and self.name(i) not in self.nondifferentiable
+            for i, x in enumerate(inputs)
+        )
 
     def check_arity(self, op: UserFunction, given: int) -> None:
         if not self.fewest <= given <= self.most:

@@ -7,7 +7,7 @@ import operator
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -61,20 +61,25 @@ def _method(function: Callable[..., Any]) -> Any:
     return method
 
 
+def _refuse_matrix() -> NoReturn:
+    raise InputError(
+        "* with an np.matrix is a matrix product in NumPy, but elementwise for a Tensor. "
+        "Use np.asarray(matrix), then @ or *."
+    )
+
+
 def _operators(ufunc: Callable[..., Any]) -> tuple[Any, Any, Any]:
-    def operand(other: Any) -> Any:
-        if ufunc is np.multiply and isinstance(other, np.matrix):
-            raise InputError(
-                "* with an np.matrix is a matrix product in NumPy, but elementwise for a Tensor. "
-                "Use np.asarray(matrix), then @ or *."
-            )
-        return other
+    is_star = ufunc is np.multiply
 
     def direct(self: Tensor, other: Any) -> Any:
-        return self._apply(ufunc, self, operand(other))
+        if is_star and isinstance(other, np.matrix):
+            _refuse_matrix()
+        return self._apply(ufunc, self, other)
 
     def reflected(self: Tensor, other: Any) -> Any:
-        return self._apply(ufunc, operand(other), self)
+        if is_star and isinstance(other, np.matrix):
+            _refuse_matrix()
+        return self._apply(ufunc, other, self)
 
     def in_place(self: Tensor, other: Any) -> Any:
         return self._replaced_by(direct(self, other))

@@ -18,6 +18,7 @@ from ._common import (
     full,
     no_out,
     part_dtype,
+    root,
     squared_magnitude,
     with_rank,
 )
@@ -84,16 +85,10 @@ def _var(
     return _divided(np.sum(squares, axes, dtype, keepdims=keepdims), np.maximum(freedom, 0))
 
 
-def _root(variance: Array) -> Array:
-    """The square root, with slope 0 at 0: a standard deviation has a kink there, as `abs` has."""
-    flat = variance == 0
-    return np.where(flat, 0, np.sqrt(np.where(flat, 1, variance)))
-
-
 @co.implements(np.std)
 @functools.wraps(_var, assigned=())
 def _std(*args: Any, **kwargs: Any) -> Array:
-    return _root(_var(*args, **kwargs))
+    return root(_var(*args, **kwargs))
 
 
 @co.implements(np.average)

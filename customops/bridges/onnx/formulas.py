@@ -23,14 +23,6 @@ def limits(dtype: np.dtype[Any]) -> tuple[Any, Any]:
     return (-np.inf, np.inf) if dtype.kind == "f" else (False, True)
 
 
-def root(total: Array, p: float = 2) -> Array:
-    """The p-th root of a sum of powers. At zero it has slope 0, as a norm has in PyTorch."""
-    if p == 1:
-        return total
-    safe = np.where(total == 0, 1, total)
-    return np.where(total == 0, 0, np.sqrt(safe) if p == 2 else safe ** (1 / p))
-
-
 def standardized(x: Array, axes: tuple[int, ...], epsilon: float) -> tuple[Array, Array, Array]:
     """`x` with mean 0 and variance 1, its mean, and the inverse of its standard deviation."""
     x = at_least_single(x)

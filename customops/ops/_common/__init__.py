@@ -24,6 +24,7 @@ from .values import (
     floating_dtype,
     is_weak,
     part_dtype,
+    root,
     squared_magnitude,
     weak_or_value,
 )
@@ -69,6 +70,7 @@ __all__ = [
     "part_dtype",
     "reduced_axes",
     "reduced_shape",
+    "root",
     "route_method",
     "route_ufunc",
     "sliced",

@@ -43,6 +43,14 @@ def squared_magnitude(x: Array) -> Array:
     return np.real(x * np.conjugate(x)) if x.dtype.kind == "c" else np.square(x)
 
 
+def root(total: Array, p: float = 2) -> Array:
+    """The p-th root of a sum of powers. At zero it has slope 0, as a norm has in PyTorch."""
+    if p == 1:
+        return total
+    safe = np.where(total == 0, 1, total)
+    return np.where(total == 0, 0, np.sqrt(safe) if p == 2 else safe ** (1 / p))
+
+
 def conj(x: Array) -> Array:
     """The conjugate, at no cost for a real array."""
     return np.conjugate(x) if x.dtype.kind == "c" else x

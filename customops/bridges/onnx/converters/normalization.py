@@ -9,9 +9,9 @@ import numpy as np
 from ....core.arrays import Array
 from ....core.errors import UnsupportedError
 from ....ops import nn
-from ....ops._common import along, checked_axis
+from ....ops._common import along, checked_axis, root
 from ..conventions import dtype_of
-from ..formulas import at_least_single, root, standardized
+from ..formulas import at_least_single, standardized
 from ._table import converts
 
 __all__: list[str] = []

@@ -11,10 +11,10 @@ from ....core import dims
 from ....core.arrays import Array
 from ....core.errors import ShapeError
 from ....ops import nn, special
-from ....ops._common import along, checked_axis, sliced
+from ....ops._common import along, checked_axis, root, sliced
 from ....ops.sizes import count, positions
 from ..folding import entries, sizes
-from ..formulas import at_least_single, limits, root
+from ..formulas import at_least_single, limits
 from ._axes import with_axes
 from ._table import converts
 from .shapes import flatten

@@ -13,12 +13,11 @@ from ....core.arrays import Array
 from ....core.errors import ShapeError, UnsupportedError
 from ....core.tensor import At
 from ....ops import nn
-from ....ops._common import along, arange, full
+from ....ops._common import along, arange, full, root
 from ....ops.nn._windows import Pairs
 from ....ops.nn.max_pooling import MaxPool, PoolWinners
 from ....ops.sizes import count, positions
 from ..folding import fixed, sizes
-from ..formulas import root
 from ._table import converts
 
 __all__: list[str] = []

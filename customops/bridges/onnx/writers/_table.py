@@ -138,11 +138,7 @@ def _loses_gradient(op: UserFunction, forward: Callable[..., Any], inputs: list[
     """Whether `backward` is a surrogate, or `forward` passes no derivative, as a bisection."""
     if op.checks.surrogate:
         return True
-    plan = op._plan
-    needs = [
-        x.dtype.kind in FLOATING and plan.name(i) not in plan.nondifferentiable
-        for i, x in enumerate(inputs)
-    ]
+    needs = op._plan.differentiable(inputs)
     try:
         with Tape() as tape:
             watched = tape.watch_where(inputs, needs)

@@ -11,8 +11,7 @@ from ....core.arrays import Array
 from ....core.spec import Spec
 from ....grad import stop_gradient
 from ....graph import scan
-from ....ops._common import cast, checked_axes, full, sliced
-from ..formulas import root
+from ....ops._common import cast, checked_axes, full, root, sliced
 from ._table import arange, node, typed, vector, wide, writes
 
 __all__: list[str] = []
