@@ -3,13 +3,13 @@
 import importlib as _importlib
 import typing as _typing
 
-from .core import dims, domains, errors
+from .core import dims, errors
 from .core import heap as _heap
-from .core import providers as _providers
+from .core import plugins as _plugins
 from .core.arrays import Array, freeze
-from .core.checks import Checks
-from .core.context import Context
-from .core.dispatch import function_name, implements, supported_functions
+from .core.calling.context import Context
+from .core.catalog.registry import create, get, list_ops, register
+from .core.catalog.serialization import from_dict, to_dict
 from .core.errors import (
     CustomOpsError,
     DefinitionError,
@@ -28,12 +28,13 @@ from .core.errors import (
     UnsupportedError,
     VerificationError,
 )
-from .core.function import UserFunction
-from .core.registry import create, get, list_ops, register
-from .core.serialization import from_dict, to_dict
+from .core.op import domains
+from .core.op.checks import Checks
+from .core.op.function import UserFunction
 from .core.spec import Spec
-from .core.tensor import At as at
-from .core.tensor import Tensor, as_value, broadcast_to
+from .core.tracing.dispatch import function_name, implements, supported_functions
+from .core.tracing.tensor import At as at
+from .core.tracing.tensor import Tensor, as_value, broadcast_to
 from .grad import hessian, jacobian, jvp, stop_gradient, value_and_grad, vjp, vmap
 from .grad.primitives import sum_to
 
@@ -68,7 +69,7 @@ _LAZY: dict[str, tuple[str, ...]] = {
     ),
     ".bridges": ("from_onnx", "onnx_converter", "to_jax", "to_onnx", "to_torch"),
 }
-_providers.builtin_modules += ["customops.ops", "customops.graph"]
+_plugins.builtin_modules += ["customops.ops", "customops.graph"]
 _heap.warm()
 
 __all__ = [

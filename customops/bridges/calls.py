@@ -13,11 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from ..core import call, dims, hooks
+from ..core import dims
 from ..core.arrays import Array
-from ..core.context import Context
+from ..core.calling import call, hooks
+from ..core.calling.context import Context
 from ..core.errors import InputError, TracingError, op_error
-from ..core.function import UserFunction
+from ..core.op.function import UserFunction
+from ..core.op.settings import settings_of
 from ..core.spec import FLOATING, Spec
 from ..grad.batching import Axes, align, layout_for_batching
 from ..grad.loops import Mapped
@@ -73,8 +75,8 @@ def input_dtypes(op: UserFunction, given: Sequence[Any]) -> list[np.dtype[Any]]:
 @functools.lru_cache(maxsize=1024)
 def infer(op: UserFunction, specs: tuple[Spec, ...]) -> Any:
     """One Spec or a tuple, as the op returns one array or a tuple."""
-    if op._plan.signature is not None:
-        op._plan.layout(op, tuple(spec.shape for spec in specs))
+    if settings_of(op).signature is not None:
+        settings_of(op).layout(op, tuple(spec.shape for spec in specs))
     return hooks.infer(op, specs)
 
 
@@ -104,7 +106,7 @@ def require_known_sizes(op: UserFunction, outputs: Sequence[Spec], user: str) ->
 
 def needs_holding(op: UserFunction) -> bool:
     """Whether a call of `op` that is differentiated should keep a state for its derivative."""
-    return op._plan.uses_context and not (isinstance(op, Derivative) or gives_tickets(op))
+    return settings_of(op).uses_context and not (isinstance(op, Derivative) or gives_tickets(op))
 
 
 @functools.lru_cache(maxsize=512)
@@ -157,10 +159,10 @@ def batched(
 
     require_known_sizes(op, output_specs(op, examples), "vmap")
     inner = op.op if isinstance(op, Holding) else op
-    if "batch" in inner._plan.hooks:
+    if "batch" in settings_of(inner).hooks:
         return Vmapped(inner, in_axes), values
     layout = layout_for_batching(inner, [spec.shape for spec in examples])
-    if layout is None or (inner._plan.loops and inner is not op):
+    if layout is None or (settings_of(inner).loops and inner is not op):
         return Mapped(op, tuple(axis == 0 for axis in in_axes)), values
     ranks = [len(layout.leading) + rank for rank in layout.input_ranks]
     return inner, list(map(align, values, in_axes, ranks))

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ..core import hooks
 from ..core.arrays import Array
-from ..core.call import bind
-from ..core.context import Context
+from ..core.calling import hooks
+from ..core.calling.call import bind
+from ..core.calling.context import Context
 from ..core.errors import hook_error
-from ..core.function import UserFunction
+from ..core.op.function import UserFunction
 from ..core.spec import Spec
-from ..core.tensor import Tensor, has_data
+from ..core.tracing.tensor import Tensor, has_data
 from ..grad.batching import Axes, vmap
 from ..grad.loops import Mapped
 from ..grad.rule_ops import Composite

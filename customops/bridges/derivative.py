@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from ..core import hooks
 from ..core.arrays import Array, read_only
-from ..core.call import bind
-from ..core.context import Context, Deferred
+from ..core.calling import hooks
+from ..core.calling.call import bind
+from ..core.calling.context import Context, Deferred
 from ..core.errors import NotDifferentiableError, locate
-from ..core.function import UserFunction
+from ..core.op.function import UserFunction
+from ..core.op.settings import settings_of
 from ..core.spec import Spec
-from ..core.tensor import innermost_trace
+from ..core.tracing.tensor import innermost_trace
 from ..grad import derivatives, rules
 from ..grad.batching import Axes, vmap
 from ..grad.loops import Mapped
@@ -131,7 +132,7 @@ def pull(op: UserFunction, ctx: Context, cotangents: Derivatives) -> Derivatives
     Compiled code passes zeros for an output that nothing used, and that output need not have a
     derivative.
     """
-    if len(cotangents) == 1 and op._plan.plain_backward and cotangents[0] is not None:
+    if len(cotangents) == 1 and settings_of(op).plain_backward and cotangents[0] is not None:
         try:  # `pull_inline`, written out for the commonest call
             g = op.backward(ctx, cotangents[0])
         except Exception as error:

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ..core import hooks
 from ..core.arrays import Array
+from ..core.calling import hooks
 from ..core.errors import InputError
 from ..core.spec import Spec
-from ..core.tensor import as_value
+from ..core.tracing.tensor import as_value
 from ..grad.batching import Axes, vmap
 from ..graph import Call, Graph, trace
 from .composites import TapedComposite

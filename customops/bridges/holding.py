@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from ..core import hooks
 from ..core.arrays import Array, memory_of, read_only
-from ..core.call import bind
-from ..core.context import Context
-from ..core.function import UserFunction
+from ..core.calling import hooks
+from ..core.calling.call import bind
+from ..core.calling.context import Context
+from ..core.op.function import UserFunction
+from ..core.op.settings import settings_of
 from ..core.spec import Spec
-from ..core.tensor import innermost_trace
+from ..core.tracing.tensor import innermost_trace
 from ..grad.loops import Mapped
 from ..grad.rule_ops import Composite
 from . import states
@@ -73,7 +74,7 @@ def _lent(op: UserFunction, x: Array, loans: list[weakref.ref[Any]]) -> Array:
     """`x` in memory that may be kept, or else as an array whose views can be watched for."""
     if x.base is None:
         return x
-    holds_contexts = op._plan.loops or op._plan.composite or isinstance(op, Mapped)
+    holds_contexts = settings_of(op).loops or settings_of(op).composite or isinstance(op, Mapped)
     if x.nbytes < SMALL_BYTES or holds_contexts or type(op) in _keeps_views:
         return read_only(x.copy())
     x = np.asarray(memoryview(x))

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ..core import hooks
 from ..core.arrays import Array
-from ..core.context import Context
+from ..core.calling import hooks
+from ..core.calling.context import Context
 from ..core.errors import locate
-from ..core.function import UserFunction
+from ..core.op.function import UserFunction
+from ..core.op.settings import settings_of
 from ..core.spec import Spec
-from ..core.tensor import full
+from ..core.tracing.tensor import full
 from ..grad import rules
 from ..grad.rule_ops import Pullback
 from . import calls, states
@@ -43,8 +44,8 @@ def specialized(
             values.insert(index, value)
         return calls.run(op, values, outputs)
 
-    plan = op._plan
-    if len(outputs) > 1 or plan.composite or plan.uses_context or plan.copies:
+    settings = settings_of(op)
+    if len(outputs) > 1 or settings.composite or settings.uses_context or settings.copies:
         return general, reads
     return _forward(op, outputs[0]), reads
 
@@ -52,19 +53,19 @@ def specialized(
 def _read_by(derivative: Derivative) -> list[bool]:
     """Of a rule's inputs, outputs, ticket and directions, those whose contents matter."""
     rule = derivative.rule
-    plan = rule.op._plan
+    settings = settings_of(rule.op)
     return [
-        *[plan.keeps_inputs or plan.uses_context] * len(rule.needs_grad),
-        *[plan.keeps_outputs] * len(rule.has_grad),
-        plan.uses_context,
+        *[settings.keeps_inputs or settings.uses_context] * len(rule.needs_grad),
+        *[settings.keeps_outputs] * len(rule.has_grad),
+        settings.uses_context,
         *[True] * sum(rule.takes),
     ]
 
 
 def _is_plain_pullback(derivative: Derivative) -> bool:
-    rule, plan = derivative.rule, derivative.rule.op._plan
+    rule, settings = derivative.rule, settings_of(derivative.rule.op)
     one_call = type(rule) is Pullback and not derivative.axes and len(rule.has_grad) == 1
-    return one_call and plan.plain_backward and not plan.uses_context
+    return one_call and settings.plain_backward and not settings.uses_context
 
 
 def _forward(op: UserFunction, spec: Spec) -> Host:
@@ -89,7 +90,11 @@ def _backward(rule: Any, specs: Sequence[Spec]) -> Host:
     """The `backward` of a call with one output and no state."""
     op, needs_grad = rule.op, rule.needs_grad
     inputs, outputs, _ = rule.split([(spec.shape, spec.dtype) for spec in specs])
-    keeps_inputs, keeps_outputs, count = op._plan.keeps_inputs, op._plan.keeps_outputs, len(inputs)
+    keeps_inputs, keeps_outputs, count = (
+        settings_of(op).keeps_inputs,
+        settings_of(op).keeps_outputs,
+        len(inputs),
+    )
     (shape, dtype), zeros = inputs[0], [full(spec, 0) for spec in specs[:count]]
 
     def host(values: list[Array]) -> Sequence[Array]:

@@ -8,7 +8,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..core.function import UserFunction
+from ..core.op.function import UserFunction
+from ..core.op.immutable import attributes_of
+from ..core.op.settings import settings_of
 from . import sampling
 from .differences import Search
 from .points import Point
@@ -33,7 +35,7 @@ def advise(trial: Trial, point: Point) -> None:
 
 def _on_attributes(trial: Trial, point: Point) -> Iterator[str]:
     """A factor that is missing does not show while its attribute is 1, nor a term while it is 0."""
-    if "variants" in trial.op._plan.hooks:
+    if "variants" in settings_of(trial.op).hooks:
         return
     for name, value in list(_float_attributes(trial.op))[:_MOST_ATTRIBUTES]:
         changed = sampling.other_value(value)
@@ -53,6 +55,6 @@ def _float_attributes(op: UserFunction) -> Iterator[tuple[str, float]]:
         for name, annotation in inspect.get_annotations(cls).items()
         if annotation in (float, "float")
     }
-    for name, value in op._attributes().items():
+    for name, value in attributes_of(op).items():
         if isinstance(value, float | np.floating) or (type(value) is int and name in declared):
             yield name, float(value)

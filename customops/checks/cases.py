@@ -8,14 +8,17 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from ..core import call, dims, domains, hooks
+from ..core import dims
 from ..core.arrays import Array
+from ..core.calling import call, hooks
 from ..core.dims import Shape
 from ..core.errors import DefinitionError, InputError, ShapeError, op_error
-from ..core.function import UserFunction
-from ..core.signature import Signature
+from ..core.op import domains
+from ..core.op.function import UserFunction
+from ..core.op.settings import settings_of
+from ..core.op.signature import Signature
 from ..core.spec import Spec
-from ..core.tensor import Tensor
+from ..core.tracing.tensor import Tensor
 from . import sampling
 from .measures import is_floating, is_hermitian, same_bits, widened
 
@@ -60,8 +63,8 @@ def given_case(op: UserFunction, inputs: Sequence[Any], label: str) -> Case:
     values = call.prepare(op, inputs)
     if any(isinstance(x, Tensor) for x in values):
         raise op_error(InputError, op, "", "verification needs arrays, but got a Tensor.")
-    if op._plan.signature is not None:
-        op._plan.layout(op, tuple(x.shape for x in values))
+    if settings_of(op).signature is not None:
+        settings_of(op).layout(op, tuple(x.shape for x in values))
     return Case(tuple(np.array(x, order="C") for x in values), label)
 
 
@@ -92,14 +95,14 @@ def example_cases(op: UserFunction, seed: int) -> list[Case]:
 
 def generated_cases(op: UserFunction, seed: int) -> Iterator[Case]:
     """Ordinary values in many shapes, then many kinds of values in one shape, in each dtype."""
-    signature = op._plan.signature
+    signature = settings_of(op).signature
     assert signature is not None
     count = len(signature.inputs)
     shapes = _Shapes(op, signature)
     plans = [(s, label, kind, ["ordinary"] * count) for s, label, kind in shapes.all()]
     for label, kind, regimes in _regimes(count):
         plans += [(s, label, kind, regimes) for s in shapes.for_values()]
-    floating = any(not op._plan.domain(i).is_integer for i in range(count))
+    floating = any(not settings_of(op).domain(i).is_integer for i in range(count))
     for dtype in _dtypes(op)[: None if floating else 1]:
         rng = sampling.generator(seed, f"inputs {dtype.kind}")
         narrow = dtype != _widest(op, dtype)
@@ -152,9 +155,9 @@ class _Shapes:
         cores = itertools.chain(*signature.inputs)
         self._names = list(dict.fromkeys(name for name in cores if isinstance(name, str)))
         self._unequal = dict(zip(self._names, itertools.cycle((4, 3, 5, 2, 6))))
-        self._loops = op._plan.loops
+        self._loops = settings_of(op).loops
         specs = [
-            Spec(shape, np.int64 if op._plan.domain(i).is_integer else op.checks.dtypes[0])
+            Spec(shape, np.int64 if settings_of(op).domain(i).is_integer else op.checks.dtypes[0])
             for i, shape in enumerate(self._shapes(self._unequal, ()))
         ]
         self._batches = rows_have_one_size(op, specs)
@@ -233,7 +236,7 @@ class _Shapes:
 
     def _fit(self, shapes: list[Shape]) -> bool:
         try:
-            self._op._plan.layout(self._op, tuple(shapes))
+            settings_of(self._op).layout(self._op, tuple(shapes))
         except ShapeError:
             return False
         return True
@@ -241,7 +244,7 @@ class _Shapes:
 
 def rows_have_one_size(op: UserFunction, specs: Sequence[Spec]) -> bool:
     """Outputs whose size depends on the data cannot be stacked into a batch."""
-    signature = op._plan.signature
+    signature = settings_of(op).signature
     assert signature is not None
     named = {d for core in signature.outputs for d in core if isinstance(d, str)}
     if named <= set(itertools.chain(*signature.inputs)):
@@ -254,14 +257,14 @@ def rows_have_one_size(op: UserFunction, specs: Sequence[Spec]) -> bool:
 
 
 def _domain(op: UserFunction, index: int, shapes: Sequence[Shape]) -> domains.Domain:
-    domain = op._plan.domain(index)
+    domain = settings_of(op).domain(index)
     if domain.dimension is None:
         return domain
-    sizes = op._plan.layout(op, tuple(shapes)).sizes
-    if domain.dimension not in sizes and domain.dimension not in op._plan.signature.optional:  # type: ignore[union-attr]
+    sizes = settings_of(op).layout(op, tuple(shapes)).sizes
+    if domain.dimension not in sizes and domain.dimension not in settings_of(op).signature.optional:  # type: ignore[union-attr]
         raise DefinitionError(
-            f"the domain of {op._plan.describe(index)} is {domain}, but the inputs of signature "
-            f"{op.signature} have only the dimensions {list(sizes)}."
+            f"the domain of {settings_of(op).describe(index)} is {domain}, but the inputs of "
+            f"signature {op.signature} have only the dimensions {list(sizes)}."
         )
     return domains.integers(0, sizes.get(domain.dimension, 1))
 

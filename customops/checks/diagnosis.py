@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 
 from ..core.arrays import Array
+from ..core.op.immutable import attributes_of
 from . import sampling
 from .measures import inner, is_floating, is_square, widened
 from .points import Point
@@ -180,7 +181,7 @@ def _sizes(point: Point, index: int) -> dict[str, float]:
     """The numbers that a factor may turn out to be."""
     sizes: dict[str, float] = {}
     op = getattr(point.subject, "op", None)
-    for name, value in (op._attributes() if op is not None else {}).items():
+    for name, value in (attributes_of(op) if op is not None else {}).items():
         if type(value) in (int, float):
             sizes[f"the attribute {name!r}"] = value
     if (layout := point.layout) is not None and any(layout.input_ranks):

@@ -8,15 +8,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core import domains, hooks, registry
 from ..core.arrays import Array
-from ..core.call import bind
+from ..core.calling import hooks
+from ..core.calling.call import bind
+from ..core.catalog import registry
 from ..core.errors import InputError, label
-from ..core.function import UserFunction
-from ..core.tensor import Tensor
-from ..core.traces import Trace
+from ..core.op import domains
+from ..core.op.function import UserFunction
+from ..core.op.settings import settings_of
+from ..core.tracing.tensor import Tensor
+from ..core.tracing.traces import Trace
+from ..core.trees import Tree
 from ..grad import boundary, vjp
-from ..grad.trees import Tree
 from . import sampling, snippets, verification
 from .cases import Case, widened_case
 from .gradients import check_gradients
@@ -112,7 +115,7 @@ def _kept_symmetric(subject: _Function, calls: Sequence[_Recorded]) -> Iterator[
             is_hermitian(x)
             for call in calls
             for i, x in enumerate(call.inputs)
-            if sampling.is_symmetric(call.op._plan.domain(i), x)
+            if sampling.is_symmetric(settings_of(call.op).domain(i), x)
         ]
 
     before, inputs = inside(calls), subject.case.inputs
@@ -237,11 +240,11 @@ class _Recorder(Trace):
     def process(self, op: UserFunction, inputs: Sequence[Array]) -> Any:
         self.check_alive()
         values = [boundary.unwrapped(self, x) for x in inputs]
-        if self._calls is not None and (op.checks.surrogate or not op._plan.composite):
+        if self._calls is not None and (op.checks.surrogate or not settings_of(op).composite):
             self._calls.append(
                 _Recorded(op, [x.copy() for x in values], tuple(map(self.owns, inputs)))
             )
-        if op._plan.composite:
+        if settings_of(op).composite:
             return op.expand(*inputs)  # type: ignore[attr-defined]
         result = bind(op, values)
         outputs = tuple(_Seen(self, y) if is_floating(y) else y for y in hooks.as_tuple(result))

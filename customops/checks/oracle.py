@@ -15,6 +15,7 @@ import numpy as np
 
 from ..bridges.jax.numpy_on_jax import by_reference, run_on_jax
 from ..core.arrays import Array
+from ..core.op.settings import settings_of
 from . import diagnosis, sampling
 from .differences import gradient_by_differences
 from .measures import compare, finite_part, first_difference, is_floating, largest, typical
@@ -71,7 +72,7 @@ class _Oracle:
     def __init__(self, trial: Trial) -> None:
         self._trial = trial
         self._op = copy.copy(trial.op)  # so that no tracer ends up in the op's cached properties
-        self.explicit = "reference" in trial.op._plan.hooks
+        self.explicit = "reference" in settings_of(trial.op).hooks
         self.dropped = False
         self._differentiates = True
         self._name = "the reference" if self.explicit else "JAX"

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.function import UserFunction
+from ..core.op.function import UserFunction
 
 __all__: list[str] = []
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..core.arrays import Array
 from ..core.errors import NotDifferentiableError
-from ..core.signature import Layout
+from ..core.op.signature import Layout
 from . import sampling
 from .cases import Case
 from .measures import epsilon, first_difference, is_floating, is_hermitian, largest, typical

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..core.function import UserFunction
+from ..core.op.function import UserFunction
+from ..core.op.settings import settings_of
 from . import advice, cases, outside_state
 from .cases import Case
 from .ends import near_ends
@@ -73,10 +74,10 @@ class Run:
         op, trial = self.op, self.trial
         found: list[Case] = []
         try:
-            if "examples" in op._plan.hooks:
+            if "examples" in settings_of(op).hooks:
                 with calling("examples"):
                     found = cases.example_cases(op, trial.seed)
-            if not found and op._plan.signature is not None:
+            if not found and settings_of(op).signature is not None:
                 with calling("generating inputs"):
                     found = list(cases.generated_cases(op, trial.seed))
         except Failure as failure:
@@ -131,7 +132,7 @@ class Run:
         # These take the first-order rule in double precision for the truth.
         trial.apply(precision.check_precision, narrow)
         trial.apply(batching.check_batch_hook, _several(ordinary, 3))
-        if "jvp" in self.op._plan.hooks:
+        if "jvp" in settings_of(self.op).hooks:
             trial.apply(forward_mode.check_jvp, primary)
         if not trial.findings:
             unusual = [point for point in primary if point.case.label in _SECOND_ORDER_CASES]
@@ -175,7 +176,7 @@ class Run:
         trial = self.trial
         for point in _of_kind(self._primary, "ordinary")[:1] if not trial.findings else ():
             advice.advise(trial, point)
-        if self._primary and ("reference" in self.op._plan.hooks or not trial.findings):
+        if self._primary and ("reference" in settings_of(self.op).hooks or not trial.findings):
             from .oracle import check_against_jax
 
             check_against_jax(trial, self._primary)

@@ -10,8 +10,8 @@ import numpy as np
 
 from ..core.arrays import Array
 from ..core.dims import Shape
-from ..core.domains import Domain
 from ..core.errors import DefinitionError
+from ..core.op.domains import Domain
 from .measures import largest
 
 __all__: list[str] = []

@@ -76,7 +76,7 @@ def _smaller(subject: OpSubject, inputs: Arrays) -> Iterator[tuple[np.ndarray, .
 
 def _groups(subject: OpSubject, inputs: Arrays) -> dict[object, Axes]:
     """Axes by leading position and by core dimension. Without a signature, by their size."""
-    layout, signature = subject.layout(inputs), subject.plan.signature
+    layout, signature = subject.layout(inputs), subject.settings.signature
     groups: dict[object, Axes] = {}
     for i, x in enumerate(inputs):
         names: list[object] = list(x.shape)

@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import Array
+from ..core.catalog.registry import is_builtin
 from ..core.errors import registered_name
-from ..core.function import UserFunction
-from ..core.registry import is_builtin
+from ..core.op.function import UserFunction
+from ..core.op.immutable import attributes_of
+from ..core.op.settings import settings_of
 from .subjects import Arrays
 
 __all__: list[str] = []
@@ -40,7 +42,7 @@ def snippet(op: UserFunction, inputs: Arrays, options: dict[str, Any], variant: 
         arguments.append("*inputs")
     else:
         for i, x in enumerate(inputs):
-            name = op._plan.name(i) + ("" if i < len(op._plan.names) else str(i))
+            name = settings_of(op).name(i) + ("" if i < len(settings_of(op).names) else str(i))
             arguments.append(f"{name}_" if name in ("op", "np", "co", type(op).__name__) else name)
             lines.append(f"{arguments[-1]} = {_array(x)}")
     arguments += [f"{name}={value!r}" for name, value in options.items() if value is not None]
@@ -49,7 +51,7 @@ def snippet(op: UserFunction, inputs: Arrays, options: dict[str, Any], variant: 
 
 
 def _op(op: UserFunction, imports: list[str]) -> str:
-    arguments = [f"{name}={_literal(value, imports)}" for name, value in op._attributes().items()]
+    arguments = [f"{name}={_literal(value, imports)}" for name, value in attributes_of(op).items()]
     return f"{_class(type(op), imports)}({', '.join(arguments)})"
 
 

@@ -14,11 +14,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core import call, domains, hooks
 from ..core.arrays import Array
+from ..core.calling import call, hooks
 from ..core.errors import CustomOpsError, HookError, ImmutableError
-from ..core.function import UserFunction
-from ..core.signature import Layout
+from ..core.op import domains
+from ..core.op.function import UserFunction
+from ..core.op.settings import settings_of
+from ..core.op.signature import Layout
 from ..grad import derivatives
 from .measures import is_floating, same_bits
 
@@ -132,24 +134,24 @@ class OpSubject(Subject):
     """An op, with its hooks run as the engine runs them, on arrays in the layout given."""
 
     def __init__(self, op: UserFunction, only: Needs | None = None) -> None:
-        self.op, self.plan = op, op._plan
+        self.op, self.settings = op, settings_of(op)
         self._only = only
         """The inputs whose gradients matter, if not all that have one."""
 
     def name(self, index: int) -> str:
-        extra = index - len(self.plan.names)
-        return repr(self.plan.name(index) + (f"[{extra}]" if extra >= 0 else ""))
+        extra = index - len(self.settings.names)
+        return repr(self.settings.name(index) + (f"[{extra}]" if extra >= 0 else ""))
 
     def domain(self, index: int) -> domains.Domain:
-        return self.plan.domain(index)
+        return self.settings.domain(index)
 
     def needs(self, inputs: Arrays) -> Needs:
-        return self._only or self.plan.differentiable(inputs)
+        return self._only or self.settings.differentiable(inputs)
 
     def layout(self, inputs: Arrays) -> Layout | None:
-        if self.plan.signature is None:
+        if self.settings.signature is None:
             return None
-        return self.plan.layout(self.op, tuple(x.shape for x in inputs))
+        return self.settings.layout(self.op, tuple(x.shape for x in inputs))
 
     def apply(self, inputs: Arrays) -> Any:
         return self.op(*inputs)
@@ -168,7 +170,7 @@ class OpSubject(Subject):
         self, ctx: Any, inputs: Arrays, outputs: Arrays, cotangents: Cotangents
     ) -> list[Array | None]:
         watched = {"input": inputs, "cotangent": cotangents}
-        if self.plan.keeps_outputs:
+        if self.settings.keeps_outputs:
             watched["output"] = outputs
         with calling("backward"), unchanged("backward", watched):
             gradients = derivatives.pull(self.op, ctx, cotangents)

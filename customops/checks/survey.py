@@ -66,7 +66,7 @@ def _forward_failed(trial: Trial, case: Case, failure: Failure, points: Sequence
     if cause == "raised" and isinstance(trial.subject, OpSubject):
         layout = trial.subject.layout(case.inputs)
         unbatched = any(point.layout and not point.layout.leading for point in alike)
-        if layout and layout.leading and unbatched and not trial.subject.plan.loops:
+        if layout and layout.leading and unbatched and not trial.subject.settings.loops:
             cause, remedy = (
                 "batching",
                 "The hooks must handle leading axes, or set vectorized = False.",

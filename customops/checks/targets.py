@@ -12,9 +12,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
-from ..core import providers, registry
+from ..core import plugins
+from ..core.catalog import registry
 from ..core.errors import InputError, UnknownOpError, registered_name
-from ..core.function import UserFunction
+from ..core.op.function import UserFunction
 from .subjects import user_line
 
 __all__ = ["import_file"]
@@ -39,9 +40,9 @@ def resolve(targets: Sequence[str]) -> list[Entry]:
 
 def installed(builtin: bool) -> list[Entry]:
     """The built-in ops, or else those that installed plugins register."""
-    providers.load()
+    plugins.load()
     if not builtin:
-        providers.load_plugins()
+        plugins.load_plugins()
     classes = {cls: name for name, cls in sorted(registry.registered().items(), reverse=True)}
     entries = [Entry(name, cls, name) for cls, name in classes.items()]
     return sorted(

@@ -5,7 +5,8 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
 
-from ..core.function import UserFunction
+from ..core.op.function import UserFunction
+from ..core.op.immutable import attributes_of
 from . import shrinking
 from .cases import Case
 from .measures import default_rtol, is_narrow
@@ -46,7 +47,7 @@ class Trial:
         """The same point for an op with one attribute changed, if that op works there."""
         try:
             with calling("__init__"):
-                subject = OpSubject(type(self.op)(**self.op._attributes() | {name: value}))
+                subject = OpSubject(type(self.op)(**attributes_of(self.op) | {name: value}))
             other = Point(subject, point.case, point.seed)
             other.results(other.run())
         except Failure:

@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from ..core import registry
+from ..core.catalog import registry
 from ..core.errors import InputError, VerificationError, registered_name
-from ..core.function import UserFunction
+from ..core.op.function import UserFunction
+from ..core.op.immutable import attributes_of
 from .report import Finding, Report, Status, ranked
 from .runs import Run
 from .snippets import snippet
@@ -110,7 +111,7 @@ def describe(op: UserFunction) -> str:
     """An op with its attributes, on one short line."""
     short = reprlib.Repr()
     short.maxother = short.maxstring = 48
-    listed = ", ".join(f"{name}={short.repr(value)}" for name, value in op._attributes().items())
+    listed = ", ".join(f"{name}={short.repr(value)}" for name, value in attributes_of(op).items())
     return " ".join(f"{type(op).__name__}({listed})".split())
 
 

@@ -87,7 +87,7 @@ def check_output(path: str, sources: Iterable[str] = ()) -> None:
 
 def write_output(path: str, data: bytes) -> None:
     """If this fails, a file at the path stays whole."""
-    from ..graph.archives import replacing
+    from ..graph.io.archives import replacing
 
     with replacing(path) as stream:
         stream.write(data)

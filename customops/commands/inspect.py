@@ -23,7 +23,7 @@ def add_commands(subparsers: Any) -> None:
 
 
 def _inspect(arguments: argparse.Namespace) -> None:
-    from ..graph import text
+    from ..graph.io import text
 
     graph = load_graph(arguments)
     if arguments.svg:

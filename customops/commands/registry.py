@@ -9,10 +9,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..checks.formats import printable
-from ..core import providers, registry
-from ..core.attributes import REQUIRED
-from ..core.function import UserFunction
-from ..core.plan import HOOKS, SETTINGS
+from ..core import plugins
+from ..core.catalog import registry
+from ..core.op.attributes import REQUIRED
+from ..core.op.function import UserFunction
+from ..core.op.immutable import fields_of
+from ..core.op.settings import HOOKS, SETTINGS
 from ._common import add_command
 
 __all__ = ["add_commands"]
@@ -30,8 +32,8 @@ def add_commands(subparsers: Any) -> None:
 
 
 def _list(arguments: argparse.Namespace) -> None:
-    providers.load()
-    for plugin in providers.load_plugins():
+    plugins.load()
+    for plugin in plugins.load_plugins():
         if plugin.error is not None:
             print(f"customops: warning: the {plugin}", file=sys.stderr)
     listed = {
@@ -61,7 +63,7 @@ def _facts(cls: type[UserFunction]) -> Iterator[tuple[str, object]]:
     yield "inputs", ", ".join("*" * (p.kind is p.VAR_POSITIONAL) + p.name for p in inputs)
     attributes = [
         name if field.default is REQUIRED else f"{name}={field.default!r}"
-        for name, field in cls._fields.items()
+        for name, field in fields_of(cls).items()
     ]
     yield "attributes", ", ".join(attributes) or "none"
     for name in SETTINGS:

@@ -38,7 +38,7 @@ def add_commands(subparsers: Any) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> None:
-    from ..graph import archives, text
+    from ..graph.io import archives, text
 
     graph, target = load_graph(arguments), arguments.output
     input_names = [value.name or str(i) for i, value in enumerate(graph.input_values)]

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ..core import providers
+from ..core import plugins
 from ..core.errors import InputError
 from ._common import add_command, check_output
 
@@ -86,7 +86,7 @@ def _verify(arguments: argparse.Namespace) -> int:
                     [Finding("raised", f"the {plugin}", op=plugin.value)],
                     seed=arguments.seed,
                 )
-                for plugin in providers.load_plugins()
+                for plugin in plugins.load_plugins()
                 if plugin.error is not None
             ]
         if arguments.builtins:

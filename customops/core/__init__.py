@@ -1,3 +1,7 @@
 """What an op is and how it is called. Nothing here knows a transform or a built-in op."""
 
+from .moved import keep_paths
+
 __all__: list[str] = []
+
+keep_paths(__name__, {"op": "checks domains function"})

@@ -7,9 +7,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..core import dims, hooks
+from ..core import dims
 from ..core.arrays import Array, read_only
-from ..core.call import bind
+from ..core.calling import hooks
+from ..core.calling.call import bind
 from ..core.dims import branching
 from ..core.errors import (
     IndexingError,
@@ -20,13 +21,14 @@ from ..core.errors import (
     locate,
     op_error,
 )
-from ..core.function import UserFunction
-from ..core.signature import Layout
+from ..core.op.function import UserFunction
+from ..core.op.settings import settings_of
+from ..core.op.signature import Layout
 from ..core.spec import Spec
-from ..core.tensor import Tensor, as_value, broadcast_to
-from ..core.traces import Trace
+from ..core.tracing.tensor import Tensor, as_value, broadcast_to
+from ..core.tracing.traces import Trace
+from ..core.trees import Tree
 from . import boundary, loops
-from .trees import Tree
 
 __all__ = ["vmap"]
 
@@ -76,7 +78,7 @@ class Batch(Trace):
         if not -value.ndim <= axis < value.ndim or not dims.compatible(
             value.shape[axis], self.size
         ):
-            hook = "batch" if "batch" in op._plan.hooks else "forward"
+            hook = "batch" if "batch" in settings_of(op).hooks else "forward"
             message = (
                 f"under vmap, output {index} has shape {value.shape}, expected the batch of "
                 f"{self.size} along axis {axis}. Do the hooks handle leading axes?"
@@ -87,7 +89,7 @@ class Batch(Trace):
 
 def batched_call(op: UserFunction, in_axes: Axes, values: Sequence[Array]) -> tuple[Any, Axes]:
     """Apply `op` to values whose batch axis is 0 or None. Returns the result and its axes."""
-    if "batch" in op._plan.hooks and (ruled := _by_hook(op, in_axes, values)) is not None:
+    if "batch" in settings_of(op).hooks and (ruled := _by_hook(op, in_axes, values)) is not None:
         return ruled
     shapes = [example_shape(value, axis) for value, axis in zip(values, in_axes, strict=True)]
     _refuse_data_dependence(op, [Spec(s, v.dtype) for s, v in zip(shapes, values, strict=True)])
@@ -109,9 +111,9 @@ def layout_for_batching(op: UserFunction, shapes: Sequence[dims.Shape]) -> Layou
 
     It cannot where an optional dimension is left out: the batch axis would be taken for it.
     """
-    if op._plan.signature is None:
+    if settings_of(op).signature is None:
         return None
-    layout = op._plan.layout(op, tuple(shapes))
+    layout = settings_of(op).layout(op, tuple(shapes))
     return None if layout.missing else layout
 
 
@@ -126,7 +128,7 @@ def align(value: Array, axis: int | None, rank: int, size: dims.Size | None = No
 
 def _by_hook(op: UserFunction, in_axes: Axes, values: Sequence[Array]) -> tuple[Any, Axes] | None:
     arguments = values
-    if op._plan.copies:
+    if settings_of(op).copies:
         arguments = [x if isinstance(x, Tensor) else np.array(x, order="C") for x in values]
     try:
         with branching.forbidden():
@@ -149,10 +151,10 @@ def _by_hook(op: UserFunction, in_axes: Axes, values: Sequence[Array]) -> tuple[
 
 
 def _refuse_data_dependence(op: UserFunction, specs: list[Spec]) -> None:
-    plan = op._plan
+    settings = settings_of(op)
     if isinstance(op, loops.Mapped) or not hooks.can_infer(op):
         return  # the op inside a loop has been through this already
-    if plan.signature and plan.signature.elementwise:
+    if settings.signature and settings.signature.elementwise:
         return
     if all(dims.is_static(spec.shape) for spec in specs) and not all(
         dims.is_static(spec.shape) for spec in hooks.as_tuple(hooks.infer(op, specs))

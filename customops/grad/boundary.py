@@ -12,9 +12,9 @@ from ..core import dims
 from ..core.arrays import Array, as_array, memory_of, owned_copy, read_only
 from ..core.errors import InputError, ShapeError
 from ..core.spec import FLOATING, Spec
-from ..core.tensor import Tensor, full
-from ..core.traces import Trace
-from .trees import Tree
+from ..core.tracing.tensor import Tensor, full
+from ..core.tracing.traces import Trace
+from ..core.trees import Tree
 
 __all__: list[str] = []
 

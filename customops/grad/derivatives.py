@@ -13,14 +13,15 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..core import hooks
 from ..core.arrays import Array, read_only
-from ..core.call import bind
-from ..core.context import Context, Deferred, Types
+from ..core.calling import hooks
+from ..core.calling.call import bind
+from ..core.calling.context import Context, Deferred, Types
 from ..core.errors import NotDifferentiableError
-from ..core.function import UserFunction
+from ..core.op.function import UserFunction
+from ..core.op.settings import settings_of
 from ..core.spec import FLOATING, Spec
-from ..core.tensor import full, innermost_trace
+from ..core.tracing.tensor import full, innermost_trace
 from . import loops, rule_ops, rules, tape
 from .rules import Derivatives, spread
 
@@ -101,13 +102,13 @@ def _for_rule(ctx: Context, directions: Derivatives) -> Context:
         return ctx
     ctx = ctx._clone()
     ctx.higher_order = True
-    if not ctx._op._plan.keeps_inputs and not ctx._op._plan.loops:
+    if not settings_of(ctx._op).keeps_inputs and not settings_of(ctx._op).loops:
         ctx._inputs = None
     return ctx
 
 
 def pull_inline(op: UserFunction, ctx: Context, cotangents: Derivatives) -> Derivatives:
-    if op._plan.loops and (rows := hooks.rows_of(op, ctx)):
+    if settings_of(op).loops and (rows := hooks.rows_of(op, ctx)):
         return loops.pull_rows(op, ctx, rows, cotangents)
     return rules.run_backward(op, _for_rule(ctx, cotangents), cotangents)
 
@@ -116,9 +117,9 @@ def push_inline(
     op: UserFunction, ctx: Context, tangents: Derivatives, wanted: tuple[bool, ...]
 ) -> Derivatives:
     rules.check_differentiable(op, ctx.needs_grad)
-    if op._plan.loops and (rows := hooks.rows_of(op, ctx)):
+    if settings_of(op).loops and (rows := hooks.rows_of(op, ctx)):
         return loops.push_rows(op, ctx, rows, tangents, wanted)
-    if "jvp" in op._plan.hooks:
+    if "jvp" in settings_of(op).hooks:
         ctx = _for_rule(ctx, tangents)
         ctx.has_grad = wanted
         return rules.run_jvp(op, ctx, tangents)

@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import Array, read_only
-from ..core.context import Context
+from ..core.calling.context import Context
+from ..core.calling.hooks import as_tuple
 from ..core.errors import InputError, NotDifferentiableError
-from ..core.function import UserFunction
-from ..core.hooks import as_tuple
+from ..core.op.function import UserFunction
+from ..core.op.settings import settings_of
 from ..core.spec import FLOATING, Spec
-from ..core.tensor import Tensor
-from ..core.traces import Trace
+from ..core.tracing.tensor import Tensor
+from ..core.tracing.traces import Trace
+from ..core.trees import Tree
 from . import boundary, derivatives
-from .trees import Tree
 
 __all__ = ["jvp"]
 
@@ -51,7 +52,7 @@ class Duals(Trace):
 
     def process(self, op: UserFunction, inputs: Sequence[Array]) -> Any:
         self.check_alive()
-        if op._plan.composite:
+        if settings_of(op).composite:
             return op.expand(*inputs)  # type: ignore[attr-defined]
         given = [x._tangent if self.owns(x) else None for x in inputs]
         values = [boundary.unwrapped(self, x) for x in inputs]

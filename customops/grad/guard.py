@@ -11,11 +11,11 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from ..core.arrays import Array
-from ..core.call import bind
+from ..core.calling.call import bind
 from ..core.errors import TracingError
-from ..core.function import UserFunction
-from ..core.tensor import Tensor
-from ..core.traces import Trace
+from ..core.op.function import UserFunction
+from ..core.tracing.tensor import Tensor
+from ..core.tracing.traces import Trace
 from .boundary import unwrapped
 
 __all__: list[str] = []

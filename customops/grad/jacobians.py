@@ -11,7 +11,7 @@ import numpy as np
 from ..core.arrays import Array
 from ..core.errors import InputError
 from ..core.spec import FLOATING, Spec
-from ..core.tensor import full
+from ..core.tracing.tensor import full
 from . import batching, boundary
 from .reverse import ArgNums, Recording, Selection
 

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ..core import hooks
 from ..core.arrays import Array
-from ..core.checks import Checks
-from ..core.context import Context
-from ..core.function import UserFunction
-from ..core.registry import create, register
-from ..core.rows import Rows
+from ..core.calling import hooks
+from ..core.calling.context import Context
+from ..core.calling.rows import Rows
+from ..core.catalog.registry import create, register
+from ..core.op.checks import Checks
+from ..core.op.function import UserFunction
 from ..core.spec import Spec
 from . import derivatives
 from .rules import Derivatives, only

@@ -9,14 +9,14 @@ import numpy as np
 
 from ..core import dims
 from ..core.arrays import Array
-from ..core.checks import Checks
-from ..core.context import Context
+from ..core.calling.context import Context
+from ..core.catalog.registry import register
 from ..core.errors import ShapeError
-from ..core.function import UserFunction
-from ..core.registry import register
+from ..core.op.checks import Checks
+from ..core.op.function import UserFunction
 from ..core.spec import Spec
-from ..core.tensor import Tensor, as_value
-from .trees import Tree
+from ..core.tracing.tensor import Tensor, as_value
+from ..core.trees import Tree
 
 __all__ = ["stop_gradient", "sum_to"]
 

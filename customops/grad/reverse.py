@@ -10,10 +10,10 @@ import numpy as np
 from ..core.arrays import Array, freeze
 from ..core.errors import InputError, ShapeError
 from ..core.spec import FLOATING, Spec
-from ..core.tensor import Tensor
+from ..core.tracing.tensor import Tensor
+from ..core.trees import Tree
 from . import boundary, tape
 from .rules import Derivatives
-from .trees import Tree
 
 __all__ = ["grad", "value_and_grad", "vjp"]
 

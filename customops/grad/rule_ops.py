@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import Array
-from ..core.call import bind
-from ..core.checks import Checks
-from ..core.context import Context
+from ..core.calling.call import bind
+from ..core.calling.context import Context
+from ..core.catalog.registry import create, register
 from ..core.errors import SerializationError, label
-from ..core.function import UserFunction
-from ..core.registry import create, register
+from ..core.op.checks import Checks
+from ..core.op.function import UserFunction
+from ..core.op.settings import settings_of
 from ..core.spec import Spec
-from ..core.tensor import full
+from ..core.tracing.tensor import full
 from . import batching, derivatives, forward, loops, tape
 from .rules import Derivatives, check_differentiable, only, select, spread
 
@@ -92,7 +93,7 @@ class Rule(Composite):
             op = op.op
         check_differentiable(op, self.needs_grad)
         serving = {"backward"} if isinstance(self, Pullback) else {"backward", "jvp"}
-        if not serving & op._plan.hooks:
+        if not serving & settings_of(op).hooks:
             op.backward(Context(op, (), ()))  # the default, which says that the hook is missing
 
     def infer_outputs(self, *specs: Spec) -> tuple[Spec, ...]:
@@ -126,7 +127,7 @@ class Rule(Composite):
         shapes = [batching.example_shape(*pair) for pair in zip(values, in_axes, strict=True)]
         input_shapes, output_shapes, _ = self.split(shapes)
         layout = batching.layout_for_batching(self.op, input_shapes)
-        if layout is None or self.op._plan.loops:
+        if layout is None or settings_of(self.op).loops:
             return None
         size = values[in_axes.index(0)].shape[0]
         ranks = [*layout.input_ranks, *layout.output_ranks]

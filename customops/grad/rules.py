@@ -9,7 +9,8 @@ import numpy as np
 
 from ..core import dims
 from ..core.arrays import Array, read_only
-from ..core.context import Context, Types
+from ..core.calling.context import Context, Types
+from ..core.calling.hooks import plain_result
 from ..core.dims import branching
 from ..core.errors import (
     CustomOpsError,
@@ -19,10 +20,10 @@ from ..core.errors import (
     locate,
     op_error,
 )
-from ..core.function import UserFunction
-from ..core.hooks import plain_result
+from ..core.op.function import UserFunction
+from ..core.op.settings import settings_of
 from ..core.spec import FLOATING, Spec
-from ..core.tensor import Tensor, full
+from ..core.tracing.tensor import Tensor, full
 from .boundary import unwrapped
 from .guard import Guard, Guarded
 from .primitives import unbroadcast
@@ -83,14 +84,14 @@ def run_jvp(op: UserFunction, ctx: Context, tangents: Derivatives) -> list[Array
 
 
 def check_differentiable(op: UserFunction, needs_grad: Sequence[bool]) -> None:
-    plan = op._plan
-    for i, needed in enumerate(needs_grad if plan.nondifferentiable else ()):
-        if needed and plan.name(i) in plan.nondifferentiable:
+    settings = settings_of(op)
+    for i, needed in enumerate(needs_grad if settings.nondifferentiable else ()):
+        if needed and settings.name(i) in settings.nondifferentiable:
             raise op_error(
                 NotDifferentiableError,
                 op,
                 "",
-                f"{plan.describe(i)} is declared nondifferentiable, but its derivative is "
+                f"{settings.describe(i)} is declared nondifferentiable, but its derivative is "
                 "needed. If it is meant as a constant, pass it through co.stop_gradient.",
             )
 
@@ -114,11 +115,11 @@ def checked_gradients(op: UserFunction, ctx: Context, result: Any) -> list[Array
 
 def _check_zero_is_meant(op: UserFunction, index: int) -> None:
     """For an input that is meant to be an integer, None says "no derivative" and not "zero"."""
-    if op._plan.domain(index).is_integer:
+    if settings_of(op).domain(index).is_integer:
         message = (
-            f"there is no gradient for {op._plan.describe(index)}, which is declared to hold "
-            "integers but got floats that are being differentiated. Return its gradient, or pass "
-            "it as integers or through co.stop_gradient."
+            f"there is no gradient for {settings_of(op).describe(index)}, which is declared to "
+            "hold integers but got floats that are being differentiated. Return its gradient, or "
+            "pass it as integers or through co.stop_gradient."
         )
         raise op_error(NotDifferentiableError, op, "backward", message)
 
@@ -131,7 +132,7 @@ def _call(op: UserFunction, hook: str, ctx: Context, given: Derivatives, types: 
         else read_only(value)
         for value, (shape, dtype) in zip(given, types, strict=True)
     ]
-    if op._plan.copies:
+    if settings_of(op).copies:
         ctx = ctx._clone()
         ctx._inputs = ctx._inputs and tuple(map(_private, ctx._inputs))
         ctx._outputs = ctx._outputs and tuple(map(_private, ctx._outputs))
@@ -204,14 +205,14 @@ def _as_value(op: UserFunction, hook: str, ctx: Context, what: str, value: Any) 
 
 def _fitted(op: UserFunction, ctx: Context, index: int, g: Any) -> Array:
     """A gradient in its input's shape. Only an op with a signature may leave a sum to us."""
-    plan = op._plan
-    what = f"gradient for {plan.describe(index)}"
+    settings = settings_of(op)
+    what = f"gradient for {settings.describe(index)}"
     g = _as_value(op, "backward", ctx, what, g)
     shape = expected = ctx._input_types[index][0]
     if g.shape == shape:
         return g
-    if plan.signature is not None:
-        layout = plan.layout(op, tuple([shape for shape, _ in ctx._input_types]))
+    if settings.signature is not None:
+        layout = settings.layout(op, tuple([shape for shape, _ in ctx._input_types]))
         expected = layout.leading + shape[len(shape) - layout.input_ranks[index] :]
         if g.shape == expected or dims.compatible(g.shape, expected):
             return unbroadcast(g, shape)
@@ -235,9 +236,9 @@ def _fix(got: dims.Shape, expected: dims.Shape) -> str:
 def _spreads(op: UserFunction, ctx: Context, index: int, shape: dims.Shape) -> bool:
     """Whether a tangent lacks only leading axes, which a signature lets it broadcast over."""
     expected = ctx._output_types[index][0]
-    if op._plan.signature is None:
+    if settings_of(op).signature is None:
         return dims.compatible(shape, expected)
-    layout = op._plan.layout(op, tuple([shape for shape, _ in ctx._input_types]))
+    layout = settings_of(op).layout(op, tuple([shape for shape, _ in ctx._input_types]))
     core = expected[len(layout.leading) :]
     return any(
         dims.compatible(shape, given[: len(given) - rank] + core)

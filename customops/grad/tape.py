@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import Array, memory_of, snapshot
-from ..core.context import Context
+from ..core.calling.context import Context
+from ..core.calling.hooks import as_tuple, kept_result, run_forward
 from ..core.errors import locate
-from ..core.function import UserFunction
-from ..core.hooks import as_tuple, kept_result, run_forward
+from ..core.op.function import UserFunction
+from ..core.op.settings import settings_of
 from ..core.spec import FLOATING
-from ..core.tensor import Tensor
-from ..core.traces import Trace
+from ..core.tracing.tensor import Tensor
+from ..core.tracing.traces import Trace
 from . import derivatives, rules
 from .rules import Derivatives
 
@@ -70,8 +71,8 @@ class Tape(Trace):
     def process(self, op: UserFunction, inputs: Sequence[Array]) -> Any:
         if not self.alive:
             self.check_alive()
-        plan = op._plan
-        if plan.composite:
+        settings = settings_of(op)
+        if settings.composite:
             return op.expand(*inputs)  # type: ignore[attr-defined]
 
         sources: Sequence[Slot]
@@ -93,9 +94,9 @@ class Tape(Trace):
         result = result.view()
         result.setflags(False)
         ctx._output_types = ((result.shape, dtype),)
-        if plan.keeps_outputs:
+        if settings.keeps_outputs:
             ctx._outputs = (result,)
-        if not plan.keeps_inputs:
+        if not settings.keeps_inputs:
             ctx._inputs = None
         slot = next(self._slots)
         self._calls.append((ctx, sources, slot))
@@ -150,7 +151,7 @@ class Tape(Trace):
         while calls:
             ctx, sources, slots = calls.pop()
             op = ctx._op
-            if type(slots) is int and plain and op._plan.plain_backward:
+            if type(slots) is int and plain and settings_of(op).plain_backward:
                 # `derivatives.pull`, written out for one output and plain arrays.
                 g = cotangents.pop(slots, None)
                 if g is None:

@@ -1,13 +1,14 @@
 """Graphs: symbolic Tensors, control flow, state, editing, compiling and the file format."""
 
+from ..core.moved import keep_paths
 from .building import assign, constant, named, parameter, read_value, trace
-from .calls import Call
-from .compiled import Compiled, State
-from .conditionals import Cond, cond
+from .control.calls import Call
+from .control.conditionals import Cond, cond
+from .control.scans import Scan, scan
 from .files import load, save
 from .graph import Graph
-from .nodes import Node, Value
-from .scans import Scan, scan
+from .ir.nodes import Node, Value
+from .runtime.compiled import Compiled, State
 
 __all__ = [
     "Call",
@@ -29,3 +30,8 @@ __all__ = [
     "scan",
     "trace",
 ]
+
+keep_paths(
+    __name__,
+    {"control": "calls conditionals scans", "io": "description", "runtime": "compiled"},
+)

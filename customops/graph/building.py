@@ -10,16 +10,19 @@ from typing import Any
 from ..core import dims
 from ..core.arrays import Array, freeze
 from ..core.errors import InputError, TracingError
+from ..core.op.function import UserFunction
+from ..core.op.settings import settings_of
 from ..core.spec import Spec
-from ..core.tensor import Tensor, as_value
-from ..core.traces import Trace
+from ..core.tracing.tensor import Tensor, as_value
+from ..core.tracing.traces import Trace
+from ..core.trees import Tree
 from ..grad import boundary
-from ..grad.trees import Tree
-from . import nodes, symbolic
 from .graph import Graph, value_of
-from .nodes import Value
-from .sizes import with_new_unknowns
-from .symbolic import GRAPHS, Symbolic, handle
+from .ir import nodes
+from .ir.nodes import Value
+from .ir.sizes import with_new_unknowns
+from .tracing import symbolic
+from .tracing.symbolic import GRAPHS, Symbolic, handle
 
 __all__ = ["assign", "constant", "named", "parameter", "read_value", "trace"]
 
@@ -156,8 +159,8 @@ def _parameter_names(f: Callable[..., Any], count: int) -> list[str]:
     names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD][:count]
     if isinstance(f, Graph):
         names = [value.name for value in f.input_values if value.name][:count]
-    elif hasattr(f, "_plan"):
-        names = list(f._plan.names[:count])
+    elif isinstance(f, UserFunction):
+        names = list(settings_of(f).names[:count])
     return names + [f"input_{i}" for i in range(len(names), count)]
 
 

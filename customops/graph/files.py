@@ -15,7 +15,7 @@ File = str | os.PathLike[str] | IO[bytes]
 
 def save(graph: Graph, file: File) -> None:
     """Write a graph to a path or a binary file. If that fails, a file at the path stays whole."""
-    from . import archives
+    from .io import archives
 
     if not isinstance(graph, Graph):
         raise InputError(f"save: expected (graph, file), got a {type(graph).__name__} first.")
@@ -38,7 +38,7 @@ def load(
     A file is refused if it unpacks to more than `max_bytes`, if its JSON alone is larger than
     `max_json_bytes`, or if that nests deeper than `max_depth`.
     """
-    from . import archives
+    from .io import archives
 
     limits = archives.Limits(max_bytes, max_json_bytes, max_depth)
     for name, limit in limits._asdict().items():

@@ -6,17 +6,21 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ..core import attributes
 from ..core.arrays import Array
 from ..core.errors import ImmutableError, InputError, TracingError
+from ..core.op import attributes
 from ..core.spec import FLOATING, Spec
-from ..core.tensor import Tensor
-from . import compiled, description, editing, nodes, structure, symbolic
-from .nodes import Node, Value
-from .symbolic import Symbolic, handle
+from ..core.tracing.tensor import Tensor
+from .io import description
+from .ir import nodes, structure
+from .ir.nodes import Node, Value
+from .passes import editing
+from .runtime import compiled
+from .tracing import symbolic
+from .tracing.symbolic import Symbolic, handle
 
 if TYPE_CHECKING:
-    from .calls import Call
+    from .control.calls import Call
 
 __all__ = ["Graph"]
 
@@ -117,7 +121,7 @@ class Graph(attributes.Value):
 
     def as_op(self) -> Call:
         """The graph as one op."""
-        from .calls import Call
+        from .control.calls import Call
 
         return Call(self)
 
@@ -168,17 +172,17 @@ class Graph(attributes.Value):
             raise ImmutableError(f"cannot assign {name!r}: a Graph is immutable. Build a new one.")
 
     def __repr__(self) -> str:
-        from . import text
+        from .io import text
 
         return f"<Graph {text.headline(self)}>"
 
     def __str__(self) -> str:
-        from . import text
+        from .io import text
 
         return text.listing(self)
 
     def _repr_svg_(self) -> str:
-        from . import picture
+        from .io import picture
 
         return picture.svg(self)
 

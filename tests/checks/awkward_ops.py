@@ -10,7 +10,7 @@ import scipy.sparse.linalg
 import scipy.special
 
 import customops as co
-from customops.core.domains import (
+from customops.core.op.domains import (
     index,
     integers,
     interval,

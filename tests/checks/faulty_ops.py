@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 import customops as co
-from customops.core.domains import (
+from customops.core.op.domains import (
     index,
     interval,
     invertible,

@@ -12,7 +12,8 @@ import numpy as np
 
 from ...core.arrays import Array, as_array
 from ...core.errors import InputError, op_error
-from ...core.function import UserFunction
+from ...core.op.function import UserFunction
+from ...core.op.settings import settings_of
 from ...core.spec import Spec
 from .. import calls
 from ..graphs import Inlined, Model
@@ -67,7 +68,7 @@ def _checked(op: UserFunction, index: int, value: Any) -> Any:
         # JAX remembers its conversion of a NumPy array, even once x64 is switched, so give a view.
         return jnp.asarray(value if isinstance(value, list | tuple) else as_array(value).view())
     except InputError as error:
-        raise op_error(InputError, op, "", f"{op._plan.describe(index)} {error}") from None
+        raise op_error(InputError, op, "", f"{settings_of(op).describe(index)} {error}") from None
 
 
 def _promotes_as(value: Any) -> Any:

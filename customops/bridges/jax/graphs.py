@@ -13,10 +13,11 @@ import jax.numpy as jnp
 
 from ...core.arrays import Array, distinct
 from ...core.errors import TracingError
-from ...core.function import UserFunction
+from ...core.op.function import UserFunction
 from ...core.spec import Spec
 from ...grad.primitives import StopGradient
-from ...graph import Call, Cond, Graph, Scan, subgraphs
+from ...graph import Call, Cond, Graph, Scan
+from ...graph.control import subgraphs
 from .. import calls
 from .functions import canonical, cast
 from .native import is_built_in

@@ -12,10 +12,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from ...core import hooks
 from ...core.arrays import Array
-from ...core.context import Context, Deferred
-from ...core.function import UserFunction
+from ...core.calling import hooks
+from ...core.calling.context import Context, Deferred
+from ...core.op.function import UserFunction
+from ...core.op.immutable import attributes_of
+from ...core.op.settings import settings_of
 from ...core.spec import FLOATING, Spec
 from ...grad import derivatives, rules
 from ...grad.loops import Mapped
@@ -38,7 +40,7 @@ def run_natively(op: UserFunction, values: Sequence[Array]) -> tuple[Array, ...]
 
 def is_built_in(op: UserFunction) -> bool:
     """Whether an op is one of this package's, and so is every op that it wraps."""
-    inner = [value for value in op._attributes().values() if isinstance(value, UserFunction)]
+    inner = [value for value in attributes_of(op).values() if isinstance(value, UserFunction)]
     return type(op).__module__.startswith("customops.") and all(map(is_built_in, inner))
 
 
@@ -77,7 +79,7 @@ class Native(JaxTrace):
     def rule(self, rule: Rule, values: Sequence[Array]) -> tuple[Array, ...]:
         op = rule.op
         inputs, outputs, directions = rule.split(values)
-        if rule.held is None and (isinstance(op, Mapped) or op._plan.loops):
+        if rule.held is None and (isinstance(op, Mapped) or settings_of(op).loops):
             rows = self._rule_over_rows(rule, values)
             if rows is not None:
                 return rows
@@ -106,7 +108,7 @@ class Native(JaxTrace):
         rules.check_differentiable(op, ctx.needs_grad)
         ctx.higher_order = True
         ctx.has_grad = tuple(g is not None for g in cotangents)
-        if not op._plan.keeps_inputs:
+        if not settings_of(op).keeps_inputs:
             ctx._inputs = None
         filled = [
             self.wrap(jnp.zeros(shape, dtype)) if g is None and dtype.kind in FLOATING else g
@@ -124,7 +126,7 @@ class Native(JaxTrace):
             core, leading = op.op, outputs[0].shape[:1]
             ranks = [x.ndim - batched for x, batched in zip(inputs, op.batched, strict=True)]
         else:
-            layout = op._plan.layout(op, tuple(x.shape for x in inputs))
+            layout = settings_of(op).layout(op, tuple(x.shape for x in inputs))
             core, leading, ranks = op, layout.leading, list(layout.input_ranks)
         if not leading:
             return None

@@ -19,14 +19,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ...core import aliases, hooks
 from ...core.arrays import Array
-from ...core.context import Context
-from ...core.dispatch import dispatch, function_name
+from ...core.calling import hooks
+from ...core.calling.context import Context
 from ...core.errors import NotDifferentiableError, TracingError, UnsupportedError, locate, op_error
-from ...core.function import UserFunction
-from ...core.tensor import At, Tensor
-from ...core.traces import Trace
+from ...core.op.function import UserFunction
+from ...core.op.settings import settings_of
+from ...core.tracing import aliases
+from ...core.tracing.dispatch import dispatch, function_name
+from ...core.tracing.tensor import At, Tensor
+from ...core.tracing.traces import Trace
 from ...grad.loops import Mapped
 from .functions import cast, counterpart
 
@@ -169,7 +171,7 @@ class JaxTrace(Trace):
 
     def call(self, op: UserFunction, values: Sequence[Array]) -> Any:
         """Apply an op to JAX values, through its `reference` if it has one."""
-        if "reference" in op._plan.hooks:
+        if "reference" in settings_of(op).hooks:
             return by_reference(op, values)
         return self.forward(op, values)
 
@@ -177,7 +179,7 @@ class JaxTrace(Trace):
         if isinstance(op, Mapped):
             in_axes = tuple(0 if batched else None for batched in op.batched)
             return jax.vmap(lambda *row: self.call(op.op, row), in_axes)(*values)
-        if op._plan.loops and (layout := _layout(op, values)).leading:
+        if settings_of(op).loops and (layout := _layout(op, values)).leading:
             return over_rows(
                 lambda *row: self.forward(op, row), values, layout.input_ranks, layout.leading
             )
@@ -206,7 +208,7 @@ def run_on_jax(op: UserFunction, *values: Array) -> Any:
 
 def by_reference(op: UserFunction, values: Sequence[Array]) -> Any:
     """An op's `reference`, which like its other hooks need not handle leading axes."""
-    if op._plan.loops and (layout := _layout(op, values)).leading:
+    if settings_of(op).loops and (layout := _layout(op, values)).leading:
         return over_rows(
             lambda *row: by_reference(op, row), values, layout.input_ranks, layout.leading
         )
@@ -220,7 +222,7 @@ def each(function: Callable[[Any], Any], result: Any) -> Any:
 
 
 def _layout(op: UserFunction, values: Sequence[Array]) -> Any:
-    return op._plan.layout(op, tuple(value.shape for value in values))
+    return settings_of(op).layout(op, tuple(value.shape for value in values))
 
 
 def over_rows(

@@ -17,7 +17,7 @@ from jax.interpreters import ad, batching, mlir, partial_eval
 
 from ...core.arrays import Array, read_only
 from ...core.errors import NotDifferentiableError, TracingError, op_error
-from ...core.function import UserFunction
+from ...core.op.function import UserFunction
 from ...core.spec import Spec
 from ...grad.rule_ops import Pushforward
 from ...grad.rules import select, spread

@@ -13,14 +13,15 @@ from typing import Any
 import numpy as np
 
 from ...core.arrays import Array, distinct
+from ...core.catalog.serialization import to_dict
 from ...core.errors import SerializationError, UnsupportedError, label, registered_name
-from ...core.function import UserFunction
-from ...core.serialization import to_dict
+from ...core.op.function import UserFunction
 from ...core.spec import Spec
-from ...core.tensor import Tensor
-from ...graph import Call, Cond, Graph, Scan, subgraphs
-from ...graph.nodes import Node, Value
-from ...graph.symbolic import GRAPHS, Symbolic
+from ...core.tracing.tensor import Tensor
+from ...graph import Call, Cond, Graph, Scan
+from ...graph.control import subgraphs
+from ...graph.ir.nodes import Node, Value
+from ...graph.tracing.symbolic import GRAPHS, Symbolic
 from . import protos, writers
 from .conventions import CODES, DOMAIN
 from .measuring import Measurer

@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from ...core import dims, hooks
+from ...core import dims
 from ...core.arrays import Array
-from ...core.call import evaluate
+from ...core.calling import hooks
+from ...core.calling.call import evaluate
 from ...core.dims import Dim
 from ...core.errors import TracingError
-from ...graph.nodes import Node, Value
-from ...graph.symbolic import recorder
+from ...graph.ir.nodes import Node, Value
+from ...graph.tracing.symbolic import recorder
 
 __all__: list[str] = []
 

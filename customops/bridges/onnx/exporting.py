@@ -8,11 +8,11 @@ from typing import Any
 import onnx
 
 from ... import __version__
+from ...core.catalog.registry import get, is_builtin
 from ...core.errors import InputError, UnsupportedError, registered_name
-from ...core.function import UserFunction
-from ...core.registry import get, is_builtin
+from ...core.op.function import UserFunction
 from ...graph import Graph
-from ...graph.symbolic import GRAPHS, recording
+from ...graph.tracing.symbolic import GRAPHS, recording
 from . import protos
 from .conventions import DOMAIN
 from .emitting import Emitter

@@ -19,8 +19,8 @@ from ...core import dims
 from ...core.arrays import Array
 from ...core.dims import Dim, Size
 from ...core.errors import UnsupportedError
-from ...core.tensor import Tensor, symbolic
-from ...graph.symbolic import Symbolic
+from ...core.tracing.tensor import Tensor, symbolic
+from ...graph.tracing.symbolic import Symbolic
 from ...ops.pinning import FixedSize
 from ...ops.rearranging import RepeatIndices
 from ...ops.sizes import count

@@ -10,7 +10,7 @@ import onnx
 from ...core.errors import InputError, SerializationError, UnsupportedError
 from ...core.spec import Spec
 from ...graph import Graph, named, parameter
-from ...graph.symbolic import GRAPHS, recording
+from ...graph.tracing.symbolic import GRAPHS, recording
 from . import files, folding
 from .conventions import dtype_of
 from .problems import Problems

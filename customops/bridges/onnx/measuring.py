@@ -14,8 +14,8 @@ from ...core.dims import Dim, Size
 from ...core.dims.solving import unbound
 from ...core.errors import ShapeError
 from ...core.spec import Spec
-from ...graph.nodes import Value
-from ...graph.sizes import learn
+from ...graph.ir.nodes import Value
+from ...graph.ir.sizes import learn
 from .conventions import CODES
 from .protos import Body, Name
 

@@ -10,7 +10,7 @@ from onnx.defs import OpSchema
 
 from ...core.arrays import Array
 from ...core.errors import SerializationError, UnsupportedError
-from ...core.tensor import Tensor
+from ...core.tracing.tensor import Tensor
 from .conventions import CODES, dtype_of
 
 __all__: list[str] = []

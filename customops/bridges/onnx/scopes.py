@@ -14,10 +14,10 @@ from onnx import AttributeProto, NodeProto
 
 from ...core.arrays import Array
 from ...core.errors import SerializationError, UnsupportedError
-from ...core.tensor import Tensor, as_value, symbolic
+from ...core.tracing.tensor import Tensor, as_value, symbolic
 from ...grad import stop_gradient
 from ...graph import constant, named
-from ...graph.symbolic import Symbolic
+from ...graph.tracing.symbolic import Symbolic
 from . import converters, files, folding, schemas
 from .conventions import STOPS_GRADIENT
 from .problems import AlreadyReportedError, Problems

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import torch
 from torch.autograd import forward_ad
 
-from ...core.function import UserFunction
+from ...core.op.function import UserFunction
+from ...core.op.settings import settings_of
 from ...core.spec import Spec
 from ...grad.rule_ops import Pullback, Pushforward
 from ...grad.rules import select, spread
@@ -108,7 +109,7 @@ def _save(ctx: Any, op: UserFunction, inputs: Tensors, outputs: Tensors) -> Tens
     ctx.op, ctx.input_count = op, len(inputs)
     ctx.output_types = [(y.shape, y.dtype, y.device) for y in outputs]
     # The inputs are saved whatever the op keeps, since its state may have to be computed again.
-    return [ticket, *inputs, *(outputs if op._plan.keeps_outputs else ())]  # type: ignore[list-item]
+    return [ticket, *inputs, *(outputs if settings_of(op).keeps_outputs else ())]  # type: ignore[list-item]
 
 
 def _saved(ctx: Any, saved: Sequence[Any]) -> Point:

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...core import hooks
-from ...core.context import Context, Types
-from ...core.function import UserFunction
+from ...core.calling import hooks
+from ...core.calling.context import Context, Types
+from ...core.op.function import UserFunction
+from ...core.op.settings import settings_of
 from ...core.spec import Spec
 from .. import calls, states
 from ..derivative import pull
@@ -34,7 +35,7 @@ class Caller:
     """An op, and the shapes and dtypes of its outputs for those of the inputs seen so far."""
 
     def __init__(self, op: UserFunction, differentiated: bool) -> None:
-        self.op, self.plan, self.differentiated = op, op._plan, differentiated
+        self.op, self.settings, self.differentiated = op, settings_of(op), differentiated
         self.known: dict[Types, Types] = {}
 
     def output_types(self, input_types: Types) -> Types:
@@ -65,7 +66,7 @@ class _Eager(torch.autograd.Function):
             input_types += ((x.shape, x.dtype),)
         output_types = caller.known.get(input_types) or caller.output_types(input_types)
 
-        op, plan = caller.op, caller.plan
+        op, settings = caller.op, caller.settings
         needs_grad = ctx.needs_input_grad[1:] if caller.differentiated else (False,) * len(arrays)
         context = Context(op, arrays, needs_grad, input_types)
         y = hooks.run_forward(op, context)
@@ -90,8 +91,8 @@ class _Eager(torch.autograd.Function):
 
         # Saving the inputs of a state lets it be computed again, and lets PyTorch notice a write
         # to an input that it refers to.
-        inputs = tensors if plan.keeps_inputs or state is not None else ()
-        ctx.save_for_backward(*inputs, *(outputs if plan.keeps_outputs else ()))
+        inputs = tensors if settings.keeps_inputs or state is not None else ()
+        ctx.save_for_backward(*inputs, *(outputs if settings.keeps_outputs else ()))
         context._inputs, context._output_types = None, output_types
         ctx.context = context
         return result
@@ -100,8 +101,8 @@ class _Eager(torch.autograd.Function):
     def backward(ctx: Any, *cotangents: Any) -> Any:
         saved, context = ctx.saved_tensors, ctx.context
         op, state = context._op, context._state
-        plan = op._plan
-        count = len(context.needs_grad) if plan.keeps_inputs or state is not None else 0
+        settings = settings_of(op)
+        count = len(context.needs_grad) if settings.keeps_inputs or state is not None else 0
         if state is not None:
             context = context._clone()
             if not internals.graph_is_retained():
@@ -122,7 +123,7 @@ class _Eager(torch.autograd.Function):
 
         if state is states.GONE:
             context._state = hooks.recorded_forward(op, arrays[:count], context.needs_grad)[1].state
-        context._inputs = arrays[:count] if plan.keeps_inputs else None
+        context._inputs = arrays[:count] if settings.keeps_inputs else None
         context._outputs = arrays[count : len(saved)] or None
         try:
             gradients = pull(op, context, arrays[len(saved) :])

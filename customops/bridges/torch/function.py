@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...core import hooks
 from ...core.arrays import as_array
+from ...core.calling import hooks
 from ...core.errors import InputError, op_error
-from ...core.function import UserFunction
+from ...core.op.function import UserFunction
+from ...core.op.settings import settings_of
 from .. import calls
 from . import autograd, eager, internals, operators
 from .tensors import NUMPY_DTYPES, TORCH_DTYPES, device_of, infer
@@ -117,7 +118,7 @@ def _checked(op: UserFunction, index: int, value: Any) -> Any:
         if value.dtype not in NUMPY_DTYPES and not value.is_floating_point():
             raise InputError(f"has dtype {value.dtype}, which NumPy lacks.")
     except InputError as error:
-        raise op_error(InputError, op, "", f"{op._plan.describe(index)} {error}") from None
+        raise op_error(InputError, op, "", f"{settings_of(op).describe(index)} {error}") from None
     return value
 
 

@@ -17,10 +17,11 @@ from typing import Any
 
 import torch
 
-from ...core import dims, hooks
-from ...core.context import Types
+from ...core import dims
+from ...core.calling import hooks
+from ...core.calling.context import Types
 from ...core.errors import UnknownOpError, hook_error
-from ...core.function import UserFunction
+from ...core.op.function import UserFunction
 from ...core.spec import Spec
 from .. import calls, states
 from .tensors import device_of, infer, output_types, spec_of, to_array, to_tensors

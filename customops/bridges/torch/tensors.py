@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...core import dims, hooks
+from ...core import dims
 from ...core.arrays import Array
+from ...core.calling import hooks
 from ...core.errors import CustomOpsError
-from ...core.function import UserFunction
+from ...core.op.function import UserFunction
 from ...core.spec import Spec
 from .. import calls
 

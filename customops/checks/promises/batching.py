@@ -8,9 +8,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ...core import hooks
 from ...core.arrays import Array
-from ...core.signature import Layout
+from ...core.calling import hooks
+from ...core.op.settings import settings_of
+from ...core.op.signature import Layout
 from ...core.spec import Spec
 from ...grad import vjp, vmap
 from ..cases import Case, rows_have_one_size
@@ -31,7 +32,7 @@ _FEW_ROWS = 9
 
 def check_batched_outputs(trial: Trial, point: Point) -> Iterator[Finding]:
     layout = trial.subject.layout(point.inputs)
-    if layout is None or not layout.leading or trial.op._plan.loops or not point.is_finite:
+    if layout is None or not layout.leading or settings_of(trial.op).loops or not point.is_finite:
         return
     if point.layout is None:
         shapes = [y.shape for y in point.outputs]
@@ -51,7 +52,7 @@ def check_batched_gradients(trial: Trial, point: Point) -> Iterator[Finding]:
     layout = point.layout
     if layout is None or not layout.leading:
         return
-    if trial.op._plan.loops or not point.is_finite or not point.pulls:
+    if settings_of(trial.op).loops or not point.is_finite or not point.pulls:
         return
     sums = {i: np.zeros_like(point.inputs[i]) for i in point.wanted}
     missing = {}  # how many of the rows that read each row of an input are yet to be added
@@ -122,7 +123,7 @@ def stacked_cases(trial: Trial, point: Point) -> Iterator[Case]:
     cases are only fit to be compared with their own rows.
     """
     layout = point.layout
-    if layout is None or layout.leading or layout.missing or trial.op._plan.loops:
+    if layout is None or layout.leading or layout.missing or settings_of(trial.op).loops:
         return
     if not rows_have_one_size(trial.op, [Spec.of(x) for x in point.inputs]):
         return
@@ -165,7 +166,7 @@ def _stacked(batched: Sequence[bool], rows: Sequence[Arrays]) -> tuple[Array, ..
 
 
 def check_batch_hook(trial: Trial, point: Point) -> Iterator[Finding]:
-    if "batch" not in trial.op._plan.hooks or not point.is_finite:
+    if "batch" not in settings_of(trial.op).hooks or not point.is_finite:
         return
     for batched, rows in _batches(point):
         try:

@@ -8,6 +8,7 @@ import numpy as np
 
 from ...core.arrays import Array
 from ...core.errors import NotDifferentiableError
+from ...core.op.settings import settings_of
 from ...grad import derivatives
 from .. import diagnosis
 from ..measures import inner, largest, same_bits, widened
@@ -29,7 +30,7 @@ def check_jvp(trial: Trial, point: Point) -> Iterator[Finding]:
         try:
             yield from _along(trial, point, moving)
         except Failure as failure:
-            if "jvp" not in trial.op._plan.hooks:
+            if "jvp" not in settings_of(trial.op).hooks:
                 trial.note(
                     "forward mode raises, since backward cannot be traced. A jvp hook would serve"
                 )

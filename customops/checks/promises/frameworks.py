@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from ... import bridges
-from ...core import dims, hooks
+from ...core import dims
 from ...core.arrays import Array
-from ...core.function import UserFunction
+from ...core.calling import hooks
+from ...core.op.function import UserFunction
 from ...core.spec import Spec
 from ..measures import first_difference
 from ..points import Point

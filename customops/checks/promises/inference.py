@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...core import hooks
+from ...core.calling import hooks
 from ...core.spec import Spec
 from .. import remedies
 from ..measures import epsilon, is_floating, is_narrow

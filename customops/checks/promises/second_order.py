@@ -5,9 +5,10 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator, Sequence
 
-from ...core import domains, hooks
 from ...core.arrays import Array
+from ...core.calling import hooks
 from ...core.errors import NotDifferentiableError
+from ...core.op import domains
 from ...grad import vjp
 from .. import diagnosis
 from ..cases import Case

@@ -5,9 +5,11 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 
+from ...core.catalog.serialization import Decoder, Encoder
 from ...core.errors import SerializationError
-from ...core.function import UserFunction
-from ...core.serialization import Decoder, Encoder
+from ...core.op.function import UserFunction
+from ...core.op.immutable import attributes_of
+from ...core.op.settings import settings_of
 from .. import sampling
 from ..measures import first_difference
 from ..points import Point
@@ -20,7 +22,7 @@ __all__: list[str] = []
 
 def check_storage(trial: Trial, point: Point) -> Iterator[Finding]:
     op = trial.op
-    own = "serialize" in op._plan.hooks
+    own = "serialize" in settings_of(op).hooks
     try:
         with calling("serialize"):
             Encoder().state(op)
@@ -34,8 +36,8 @@ def check_storage(trial: Trial, point: Point) -> Iterator[Finding]:
     problem = _round_trip(trial, point)
     trial.checked["serialization"] = None
     # An attribute that is dropped at its default value comes back by luck.
-    lucky = (own or "deserialize" in op._plan.hooks) and not point.case.is_large
-    for name, value in op._attributes().items() if lucky else ():
+    lucky = (own or "deserialize" in settings_of(op).hooks) and not point.case.is_large
+    for name, value in attributes_of(op).items() if lucky else ():
         changed = sampling.other_value(value)
         other = None if problem or changed is None else trial.with_attribute(point, name, changed)
         if other is not None and (problem := _round_trip(trial, other)):
@@ -66,7 +68,7 @@ def _round_trip(trial: Trial, point: Point) -> Finding | None:
         return Finding("serialization", str(failure))
     changed = [
         f"{name!r} comes back as {getattr(copy, name, None)!r:.60} for {value!r:.60}"
-        for name, value in op._attributes().items()
+        for name, value in attributes_of(op).items()
         if repr(getattr(copy, name, None)) != repr(value)
     ]
     hint = f": {'; '.join(changed)}" if changed else ""

@@ -16,8 +16,8 @@ from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from ..dispatch import dispatch
 from ..errors import ShapeError, TracingError
+from ..tracing.dispatch import dispatch
 from . import branching
 from .text import atom_text, polynomial_text
 

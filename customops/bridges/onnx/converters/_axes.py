@@ -11,7 +11,7 @@ import numpy as np
 
 from ....core.arrays import Array
 from ....core.errors import ShapeError, UnsupportedError
-from ....core.tensor import At
+from ....core.tracing.tensor import At
 from ....graph import cond
 from ....ops._common import checked_axes
 from ....ops.taking import take

@@ -17,9 +17,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypeVar
 
 from ....core.arrays import Array
+from ....core.catalog.serialization import from_dict
 from ....core.errors import DefinitionError, UnsupportedError
-from ....core.function import UserFunction
-from ....core.serialization import from_dict
+from ....core.op.function import UserFunction
+from ....core.op.immutable import fields_of
 from .. import schemas
 from ..conventions import DOMAIN
 
@@ -42,7 +43,7 @@ class Converter:
     def check(self, name: str, value: Any) -> None:
         """Raise unless the function obeys this attribute."""
         if self._is_op:
-            accepted = name in self.function._fields  # type: ignore[attr-defined]
+            accepted = name in fields_of(self.function)  # type: ignore[arg-type]
         elif name in self._parameters:
             annotation = self._parameters[name].annotation
             if typing.get_origin(annotation) is Literal and value not in annotation.__args__:

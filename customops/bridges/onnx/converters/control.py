@@ -9,7 +9,7 @@ import numpy as np
 
 from ....core.arrays import Array
 from ....core.errors import ShapeError, UnsupportedError
-from ....core.tensor import symbolic
+from ....core.tracing.tensor import symbolic
 from ....graph import cond, scan
 from ....ops._common import arange, full
 from ..folding import known, sizes

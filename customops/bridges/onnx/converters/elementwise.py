@@ -10,7 +10,7 @@ import numpy as np
 
 from ....core.arrays import Array
 from ....core.errors import UnsupportedError
-from ....core.tensor import broadcast_to
+from ....core.tracing.tensor import broadcast_to
 from ....ops import nn, special
 from ..conventions import dtype_of
 from ..folding import known, literal

@@ -9,7 +9,7 @@ import numpy as np
 from ....core import dims
 from ....core.arrays import Array
 from ....core.errors import IndexingError, ShapeError, UnsupportedError
-from ....core.tensor import At, symbolic
+from ....core.tracing.tensor import At, symbolic
 from ....graph import scan
 from ....ops._common import along, arange, checked_axes, checked_axis
 from ....ops.gathering import Gather

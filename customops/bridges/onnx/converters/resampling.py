@@ -14,7 +14,7 @@ import numpy as np
 from ....core import dims
 from ....core.arrays import Array
 from ....core.errors import ShapeError, UnsupportedError
-from ....core.tensor import Tensor, symbolic
+from ....core.tracing.tensor import Tensor, symbolic
 from ....ops._common import along, arange, checked_axes
 from ....ops.gathering import Gather
 from ....ops.sizes import count, positions

@@ -11,7 +11,7 @@ import numpy as np
 from ....core import dims
 from ....core.arrays import Array
 from ....core.errors import ShapeError, UnsupportedError
-from ....core.tensor import broadcast_to, symbolic
+from ....core.tracing.tensor import broadcast_to, symbolic
 from ....ops import reshape
 from ....ops._common import arange, checked_axis
 from ....ops.joining import Split

@@ -11,7 +11,7 @@ import numpy as np
 from ....core import dims
 from ....core.arrays import Array
 from ....core.errors import ShapeError, UnsupportedError
-from ....core.tensor import At
+from ....core.tracing.tensor import At
 from ....ops import nn
 from ....ops._common import along, arange, full, root
 from ....ops.nn._windows import Pairs

@@ -13,20 +13,22 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ....core import dims, hooks
+from ....core import dims
 from ....core.arrays import Array, read_only
-from ....core.context import Context
+from ....core.calling import hooks
+from ....core.calling.context import Context
+from ....core.catalog.registry import is_builtin
 from ....core.dims import branching
 from ....core.errors import CustomOpsError, label, registered_name
-from ....core.function import UserFunction
-from ....core.registry import is_builtin
+from ....core.op.function import UserFunction
+from ....core.op.settings import settings_of
 from ....core.spec import FLOATING, Spec
-from ....core.tensor import Tensor, as_value, broadcast_to, full, symbolic
-from ....core.traces import Trace
+from ....core.tracing.tensor import Tensor, as_value, broadcast_to, full, symbolic
+from ....core.tracing.traces import Trace
 from ....grad import vmap
 from ....grad.tape import Tape
-from ....graph.nodes import Node
-from ....graph.symbolic import GRAPHS, handle
+from ....graph.ir.nodes import Node
+from ....graph.tracing.symbolic import GRAPHS, handle
 from ....ops._common import cast
 
 __all__ = ["STANDARD", "rewritten"]
@@ -109,8 +111,8 @@ def _traced(op: UserFunction, inputs: list[Array], specs: tuple[Spec, ...]) -> A
 
     function: Callable[..., Any] = forward
     try:
-        if op._plan.loops:
-            layout: Any = op._plan.layout(op, tuple(x.shape for x in inputs))
+        if settings_of(op).loops:
+            layout: Any = settings_of(op).layout(op, tuple(x.shape for x in inputs))
             cores = [x.shape[x.ndim - n :] for x, n in zip(inputs, layout.input_ranks, strict=True)]
             pairs = zip(inputs, cores, strict=True)
             inputs = [broadcast_to(x, (*layout.leading, *core)) for x, core in pairs]
@@ -124,7 +126,7 @@ def _traced(op: UserFunction, inputs: list[Array], specs: tuple[Spec, ...]) -> A
         y.dtype == spec.dtype and dims.compatible(y.shape, spec.shape)
         for y, spec in zip(results, specs, strict=True)
     )
-    if fits and "backward" in op._plan.hooks and _loses_gradient(op, function, inputs):
+    if fits and "backward" in settings_of(op).hooks and _loses_gradient(op, function, inputs):
         warnings.warn(
             f"to_onnx: {label(op)} is written as the formula in its forward, whose derivative is "
             "not what its backward gives. The values are right, but do not differentiate the "
@@ -138,7 +140,7 @@ def _loses_gradient(op: UserFunction, forward: Callable[..., Any], inputs: list[
     """Whether `backward` is a surrogate, or `forward` passes no derivative, as a bisection."""
     if op.checks.surrogate:
         return True
-    needs = op._plan.differentiable(inputs)
+    needs = settings_of(op).differentiable(inputs)
     try:
         with Tape() as tape:
             watched = tape.watch_where(inputs, needs)

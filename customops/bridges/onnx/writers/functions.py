@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from ....core.arrays import Array
-from ....core.context import Context
+from ....core.calling.context import Context
 from ....core.spec import Spec
 from ....ops._common import cast
 from ._table import node, wide, writes

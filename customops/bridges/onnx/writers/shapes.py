@@ -11,7 +11,7 @@ import numpy as np
 from ....core import dims
 from ....core.arrays import Array
 from ....core.spec import Spec
-from ....core.tensor import At, broadcast_to, symbolic
+from ....core.tracing.tensor import At, broadcast_to, symbolic
 from ....ops._common import along, cast, full, with_size
 from ....ops.slicing import slice_length
 from ._table import arange, node, typed, vector, wide, writes

@@ -17,7 +17,7 @@ import numpy as np
 from ....core import dims
 from ....core.arrays import Array
 from ....core.spec import Spec
-from ....core.tensor import symbolic
+from ....core.tracing.tensor import symbolic
 from ....grad import vjp
 from ....ops._common import along, cast
 from ....ops.nn._windows import Window, per_axis

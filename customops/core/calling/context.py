@@ -1,0 +1,119 @@
+"""The object that one call's hooks share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ..arrays import Array
+from ..errors import hook_error
+from ..spec import Spec
+
+if TYPE_CHECKING:
+    from ..op.function import UserFunction
+
+__all__ = ["Context"]
+
+Types = Sequence[tuple[Any, Any]]
+"""A (shape, dtype) pair for each of several values: Specs without the cost of making them."""
+
+
+class Deferred:
+    """Stands for a `ctx.state` that is computed, or refused, when it is first read."""
+
+    def __init__(self, compute: Callable[[], Any]) -> None:
+        self.compute = compute
+
+
+class Context:
+    """What `forward` leaves for `backward` and `jvp`. There is one for each call."""
+
+    __slots__ = (
+        "_input_types",
+        "_inputs",
+        "_op",
+        "_output_types",
+        "_outputs",
+        "_state",
+        "has_grad",
+        "higher_order",
+        "needs_grad",
+    )
+
+    needs_grad: tuple[bool, ...]
+    """Whether each input's derivative is wanted. `forward` can read it too."""
+    has_grad: tuple[bool, ...]
+    """Whether each output has a cotangent (in `jvp`: whether its tangent is wanted)."""
+    higher_order: bool
+    """Whether the hook is being traced, and so gets Tensors in place of arrays."""
+    _output_types: Types
+
+    def __init__(
+        self,
+        op: UserFunction,
+        inputs: tuple[Array, ...],
+        needs_grad: tuple[bool, ...],
+        input_types: Types | None = None,
+    ) -> None:
+        self._op = op
+        self._inputs: tuple[Array, ...] | None = inputs
+        self._outputs: tuple[Array, ...] | None = None
+        self._input_types = input_types or [(x.shape, x.dtype) for x in inputs]
+        self._state: Any = None
+        self.needs_grad = needs_grad
+        self.has_grad = (True,)
+        self.higher_order = False
+
+    @property
+    def inputs(self) -> tuple[Array, ...]:
+        """The call's inputs, if the op keeps them."""
+        if self._inputs is None:
+            raise self._not_kept("inputs")
+        return self._inputs
+
+    @property
+    def outputs(self) -> tuple[Array, ...]:
+        """The call's outputs, if the op keeps them."""
+        if self._outputs is None:
+            raise self._not_kept("outputs")
+        return self._outputs
+
+    @property
+    def specs(self) -> tuple[Spec, ...]:
+        """The inputs' shapes and dtypes, whatever the op keeps."""
+        return tuple([Spec(shape, dtype) for shape, dtype in self._input_types])
+
+    @property
+    def state(self) -> Any:
+        """Anything that `forward` leaves for `backward`, such as a factorization."""
+        if type(self._state) is Deferred:
+            self._state = self._state.compute()
+        return self._state
+
+    @state.setter
+    def state(self, value: Any) -> None:
+        self._state = value
+
+    def _keep(self, outputs: tuple[Array, ...]) -> None:
+        """End the forward pass: record the outputs and let go of what `keeps` leaves out."""
+        settings = self._op.__settings__
+        self._output_types = [(y.shape, y.dtype) for y in outputs]
+        self._outputs = outputs if settings.keeps_outputs else None
+        if not settings.keeps_inputs:
+            self._inputs = None
+
+    def _clone(self) -> Context:
+        clone = Context.__new__(Context)
+        for name in Context.__slots__:
+            setattr(clone, name, getattr(self, name))
+        return clone
+
+    def _not_kept(self, what: str) -> Exception:
+        if not hasattr(self, "_output_types"):
+            return hook_error(self._op, "forward", f"ctx.{what} is not set until forward returns.")
+        return hook_error(
+            self._op,
+            "backward",
+            f"ctx.{what} was freed, because keeps = {self._op.keeps!r}. Add {what!r} to keeps, "
+            "or read ctx.specs if shapes and dtypes are enough.",
+        )

@@ -1,0 +1,185 @@
+"""Running `forward` and `infer_outputs`, and holding them to their contracts."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .. import dims
+from ..arrays import Array, as_array, read_only
+from ..dims import branching
+from ..errors import InputError, TracingError, count, hook_error, locate, op_error
+from ..spec import NUMERIC, Spec
+from ..tracing.tensor import Tensor
+from .context import Context
+from .rows import Rows
+
+if TYPE_CHECKING:
+    from ..op.function import UserFunction
+
+__all__: list[str] = []
+
+_ndarray = np.ndarray
+
+
+def as_tuple(result: Any) -> tuple[Any, ...]:
+    """The outputs of a hook or a call, whether it gave one or a tuple."""
+    return result if type(result) is tuple else (result,)
+
+
+def run_forward(op: UserFunction, ctx: Context) -> Any:
+    """Call `forward` on the read-only arrays in `ctx`. Returns one array or a tuple."""
+    settings = op.__settings__
+    inputs: Any = ctx._inputs
+    if settings.loops and (rows := rows_of(op, ctx)):
+        return forward_rows(op, ctx, rows)
+    if settings.copies:
+        inputs = [np.array(x, order="C") for x in inputs]
+    try:  # Python makes a call without a star in half the time
+        result = op.forward(ctx, inputs[0]) if len(inputs) == 1 else op.forward(ctx, *inputs)
+    except Exception as error:
+        locate(error, op, "forward")
+        raise
+    if settings.may_give_one:
+        if type(result) is _ndarray and result.dtype.kind in NUMERIC:
+            return result
+        if isinstance(result, np.inexact):
+            return np.array(result)
+    return checked_outputs(op, result)
+
+
+def recorded_forward(
+    op: UserFunction, inputs: Sequence[Array], needs_grad: tuple[bool, ...]
+) -> tuple[Any, Context]:
+    """Run `forward` on plain arrays, and return its result with a ctx that can go backward."""
+    ctx = Context(op, tuple(map(read_only, inputs)), needs_grad)
+    return kept_result(ctx, run_forward(op, ctx)), ctx
+
+
+def kept_result(ctx: Context, result: Any) -> Any:
+    """Record what `forward` gave in its ctx. Returns it read-only, since the ctx may hold it."""
+    outputs = tuple(map(read_only, as_tuple(result)))
+    ctx._keep(outputs)
+    return outputs if type(result) is tuple else outputs[0]
+
+
+def rows_of(op: UserFunction, ctx: Context) -> Rows | None:
+    """The core calls of an op that is not vectorized, if this call has leading axes."""
+    shapes = tuple(shape for shape, _ in ctx._input_types)
+    layout = op.__settings__.layout(op, shapes)
+    return Rows(shapes, layout.input_ranks) if layout.leading else None
+
+
+def forward_rows(op: UserFunction, ctx: Context, rows: Rows) -> Any:
+    """Call `op` once for each row. The rows' contexts become `ctx.state`."""
+    if not rows.count:
+        inferred = infer(op, rows.core_specs(ctx.specs))
+        empty = tuple(
+            np.empty(rows.leading + tuple(s if type(s) is int else 0 for s in o.shape), o.dtype)
+            for o in as_tuple(inferred)
+        )
+        ctx.state = []
+        return empty if type(inferred) is tuple else empty[0]
+
+    results, contexts = [], []
+    for inputs in rows.split_inputs(ctx.inputs):
+        result, row_ctx = recorded_forward(op, inputs, ctx.needs_grad)
+        results.append(result)
+        if any(ctx.needs_grad):
+            contexts.append(row_ctx)
+    ctx.state = contexts
+    kinds = dict.fromkeys(tuple(y.shape for y in as_tuple(result)) for result in results)
+    if len(kinds) > 1:
+        first, second, *_ = kinds
+        raise hook_error(
+            op,
+            "forward",
+            f"the output shapes differ between rows of a batch ({list(first)} and {list(second)})"
+            ", so they cannot be stacked. Pad the outputs, or call the op on one row at a time.",
+            "shape",
+        )
+    outputs = tuple(map(rows.join, zip(*map(as_tuple, results), strict=True)))
+    return outputs if type(results[0]) is tuple else outputs[0]
+
+
+def can_infer(op: UserFunction) -> bool:
+    return op.__settings__.signature is not None or "infer_outputs" in op.__settings__.hooks
+
+
+def infer(op: UserFunction, specs: Sequence[Spec]) -> Any:
+    """Call `infer_outputs`. Returns one Spec or a tuple."""
+    try:
+        with branching.forbidden(False):  # a wrong branch here is caught when the op runs
+            result = op.infer_outputs(*specs)
+    except Exception as error:
+        locate(error, op, "infer_outputs")
+        raise
+    if isinstance(result, list | tuple):
+        result = tuple(result)
+    if result == () or not all(isinstance(spec, Spec) for spec in as_tuple(result)):
+        message = f"returned {result!r}, expected a co.Spec(shape, dtype) or a tuple of them."
+        raise hook_error(op, "infer_outputs", message, "shape")
+    return result
+
+
+def check_against_specs(op: UserFunction, outputs: Sequence[Array], specs: Sequence[Spec]) -> None:
+    """Raise unless `forward` gave what `infer_outputs` promised. Nothing is ever cast."""
+    if len(outputs) != len(specs):
+        message = f"returned {count(len(outputs), 'output')}, but infer_outputs gives {len(specs)}."
+        raise hook_error(op, "forward", message, "shape")
+    for i, (output, spec) in enumerate(zip(outputs, specs, strict=True)):
+        if output.shape != spec.shape and not dims.compatible(output.shape, spec.shape):
+            what = "shape"
+        elif output.dtype != spec.dtype:
+            what = "dtype"
+        else:
+            continue
+        got, expected = getattr(output, what), getattr(spec, what)
+        raise hook_error(
+            op,
+            "forward",
+            f"output {i} has {what} {got}, but infer_outputs gives {expected}. Make forward "
+            "agree with infer_outputs (by default: the signature and the inputs' floating dtype).",
+            what,
+        )
+
+
+def plain_result(op: UserFunction, hook: str, what: str, value: Any) -> Array:
+    """One result of a hook that was given plain arrays, as an array."""
+    if isinstance(value, Tensor):
+        raise op_error(
+            TracingError,
+            op,
+            hook,
+            f"{what} is a Tensor, which must have reached the op through an attribute or a "
+            "closure, where no derivative can follow it. Pass it as an input.",
+        )
+    try:
+        return as_array(value)
+    except InputError as error:
+        raise hook_error(op, hook, f"{what} {error}", "dtype") from None
+
+
+def checked_outputs(op: UserFunction, result: Any) -> Any:
+    several = isinstance(result, tuple)
+    if result is None or isinstance(result, list) or (several and not result):
+        got = "a list" if isinstance(result, list) else repr(result)
+        raise hook_error(op, "forward", f"returned {got}, expected an array or a tuple of arrays.")
+    outputs = tuple(
+        [
+            plain_result(op, "forward", f"output {i}", y)
+            for i, y in enumerate(result if several else (result,))
+        ]
+    )
+    expected = op.__settings__.output_count
+    if expected is not None and len(outputs) != expected:
+        raise hook_error(
+            op,
+            "forward",
+            f"returned {count(len(outputs), 'output')}, but signature {op.signature} has "
+            f"{expected}.",
+            "shape",
+        )
+    return outputs if several else outputs[0]

@@ -1,0 +1,75 @@
+"""Splitting a call with leading axes into its core calls, and joining their results."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from .. import dims
+from ..arrays import Array
+from ..spec import Spec
+from ..tracing.tensor import Tensor
+
+__all__: list[str] = []
+
+
+class Rows:
+    """The core calls that the broadcast leading axes of some inputs stand for.
+
+    Only NumPy functions are used, so the same code splits arrays and Tensors.
+    """
+
+    def __init__(self, shapes: Sequence[dims.Shape], ranks: Sequence[int]) -> None:
+        self._own = [shape[: len(shape) - rank] for shape, rank in zip(shapes, ranks, strict=True)]
+        self.leading = np.broadcast_shapes(*self._own)
+        self.count = math.prod(self.leading)
+        # For each input, which of its own rows each core call reads.
+        self._sources: list[list[int]] = [
+            np.broadcast_to(np.arange(math.prod(own)).reshape(own), self.leading).ravel().tolist()
+            for own in self._own
+        ]
+
+    def core_specs(self, specs: Sequence[Spec]) -> list[Spec]:
+        return [Spec(s.shape[len(own) :], s.dtype) for s, own in zip(specs, self._own, strict=True)]
+
+    def split_inputs(self, values: Sequence[Array | None]) -> list[tuple[Array, ...]]:
+        """The inputs, or their tangents, of each core call."""
+        columns = []
+        for value, own, sources in zip(values, self._own, self._sources, strict=True):
+            rows = _split(value, own)
+            columns.append([rows[source] for source in sources])
+        return list(zip(*columns, strict=True))
+
+    def split_outputs(self, values: Sequence[Array | None]) -> list[tuple[Array, ...]]:
+        """The outputs, or their cotangents, of each core call."""
+        return list(zip(*(_split(value, self.leading) for value in values), strict=True))
+
+    def join(self, rows: Sequence[Array | None]) -> Array:
+        """One output, or its tangent, from that of each core call. None is zero."""
+        return _stack(rows, self.leading)
+
+    def join_gradients(self, index: int, rows: Sequence[Array | None]) -> Array:
+        """One input's gradient: a row that several calls read gets their sum. None is zero."""
+        totals: list[Array] = [None] * math.prod(self._own[index])
+        for source, row in zip(self._sources[index], rows, strict=True):
+            if row is not None:
+                totals[source] = row if totals[source] is None else totals[source] + row
+        return _stack(totals, self._own[index])
+
+
+def _split(value: Array | None, leading: dims.Shape) -> list[Array]:
+    total = math.prod(leading)
+    if value is None or not leading:
+        return [value] * total
+    flat = value.reshape(total, *value.shape[len(leading) :])
+    return list(flat) if isinstance(flat, Tensor) else [flat[i, ...] for i in range(total)]
+
+
+def _stack(rows: Sequence[Array | None], leading: dims.Shape) -> Array:
+    sample = next((row for row in rows if row is not None), None)
+    if sample is None:
+        return None
+    filled = [np.zeros(sample.shape, sample.dtype) if row is None else row for row in rows]
+    return np.stack(filled).reshape(leading + sample.shape)

@@ -1,0 +1,1 @@
+"""What an op is: its class, its attributes and its settings."""

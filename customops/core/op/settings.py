@@ -1,0 +1,216 @@
+"""An op's settings, validated once and put in the form that the engine reads on every call."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import inspect
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from .. import dims
+from ..errors import CustomOpsError, DefinitionError, InputError, count, locate, op_error
+from ..spec import FLOATING
+from . import domains
+from .checks import Checks
+from .signature import Layout, Signature
+
+if TYPE_CHECKING:
+    from .function import UserFunction
+
+__all__: list[str] = []
+
+SETTINGS = (
+    "signature",
+    "vectorized",
+    "copy_arguments",
+    "nondifferentiable",
+    "keeps",
+    "version",
+    "checks",
+)
+HOOKS = (
+    "forward",
+    "backward",
+    "infer_outputs",
+    "serialize",
+    "deserialize",
+    "jvp",
+    "batch",
+    "reference",
+    "examples",
+    "variants",
+)
+_CACHED_LAYOUTS = 256
+
+
+class Settings:
+    """What the engine needs to know about an op."""
+
+    def __init__(self, op: UserFunction) -> None:
+        cls = type(op)
+        self.hooks = frozenset(
+            hook for hook in HOOKS if not getattr(getattr(cls, hook), "_is_default", False)
+        )
+        """The hooks that the op overrides."""
+        if "forward" not in self.hooks:
+            raise DefinitionError("forward is missing. Define forward(self, ctx, *inputs).")
+        self.names, self.fewest, self.rest = _parameters(cls.forward)
+        self.most = math.inf if self.rest else len(self.names)
+        self._forward = cls.forward
+
+        self.signature = None if op.signature is None else Signature.parse(op.signature)
+        self.output_count = None
+        self.fits_shapes = self.loops = False
+        if self.signature is not None:
+            arity = len(self.signature.inputs)
+            if not self.fewest <= arity <= self.most:
+                raise DefinitionError(
+                    f"signature {self.signature.text} has {count(arity, 'input')}, but forward "
+                    f"takes {self._arity_text()} after ctx."
+                )
+            self.fewest = self.most = arity
+            self.output_count = len(self.signature.outputs)
+            self.fits_shapes = arity > 1 or not self.signature.elementwise
+            vectorized = self.signature.elementwise if op.vectorized is None else op.vectorized
+            self.loops = not vectorized
+
+        self.may_give_one = self.output_count in (None, 1)
+        self.unary = self.fewest <= 1 <= self.most and not self.fits_shapes
+        """Whether one input of any shape makes a valid call."""
+
+        keeps = kept(op.keeps)
+        self.keeps_inputs = "inputs" in keeps
+        self.keeps_outputs = "outputs" in keeps
+        self.copies = bool(op.copy_arguments)
+        self.composite = cls._composite
+        self.nondifferentiable = self._known("nondifferentiable", _names(op.nondifferentiable))
+        if not isinstance(op.checks, Checks):
+            raise DefinitionError(f"checks must be a co.Checks, got {op.checks!r}.")
+        self.domains = op.checks.domain
+        self._known("checks.domain", self.domains)
+        if type(op.version) is not int or op.version < 1:
+            raise DefinitionError(f"version must be an int of at least 1, got {op.version!r}.")
+        self.plain_backward = "backward" in self.hooks and not (
+            self.nondifferentiable or self.copies or self.loops
+        )
+        """Whether `backward` can be called with nothing arranged beforehand."""
+        self._layouts: dict[tuple[dims.Shape, ...], Layout] = {}
+
+    @property
+    def uses_context(self) -> bool:
+        """False if a call has no use for a ctx in `forward`, and so cannot leave a state."""
+        return self.loops or _mentions_context(self._forward)
+
+    def name(self, index: int) -> str:
+        """The parameter of `forward` that receives an input."""
+        return self.names[index] if index < len(self.names) else str(self.rest)
+
+    def describe(self, index: int) -> str:
+        """How messages name an input: `input 1 ('weight')`."""
+        return f"input {index} ({self.name(index)!r})"
+
+    def domain(self, index: int) -> domains.Domain:
+        return self.domains.get(self.name(index), domains.real)
+
+    def differentiable(self, inputs: Sequence[Any]) -> tuple[bool, ...]:
+        """Which of a call's inputs have a derivative."""
+        return tuple(
+            x.dtype.kind in FLOATING and self.name(i) not in self.nondifferentiable
+            for i, x in enumerate(inputs)
+        )
+
+    def check_arity(self, op: UserFunction, given: int) -> None:
+        if not self.fewest <= given <= self.most:
+            raise op_error(InputError, op, "", f"expected {self._arity_text()}, got {given}.")
+
+    def layout(self, op: UserFunction, shapes: tuple[dims.Shape, ...]) -> Layout:
+        """How `shapes` fit the op's signature. Raises if they do not."""
+        layout = self._layouts.get(shapes)
+        if layout is None:
+            assert self.signature is not None
+            try:
+                names = [self.describe(i) for i in range(len(shapes))]
+                layout = self.signature.layout(shapes, names)
+            except CustomOpsError as error:
+                locate(error, op, "")
+                raise
+            if len(self._layouts) >= _CACHED_LAYOUTS:
+                self._layouts.clear()
+            self._layouts[shapes] = layout
+        return layout
+
+    def _arity_text(self) -> str:
+        names = ", ".join([*self.names, f"*{self.rest}"] if self.rest else self.names)
+        if self.most == self.fewest:
+            return f"{count(self.fewest, 'input')} ({names})"
+        if self.rest:
+            return f"at least {count(self.fewest, 'input')} ({names})"
+        return f"{self.fewest} to {self.most} inputs ({names})"
+
+    def _known(self, setting: str, names: Iterable[str]) -> frozenset[str]:
+        parameters = [*self.names, self.rest] if self.rest else list(self.names)
+        for name in names:
+            if name not in parameters:
+                raise DefinitionError(
+                    f"{setting} names {name!r}, but forward's inputs are {parameters}."
+                )
+        return frozenset(names)
+
+
+class LazySettings:
+    """Builds a Settings on first use. A class shares one, unless a setting is a property."""
+
+    def __get__(self, op: UserFunction | None, cls: type[UserFunction]) -> Settings:
+        if op is None:
+            return self  # type: ignore[return-value]
+        try:
+            settings = Settings(op)
+        except CustomOpsError as error:
+            locate(error, op, "")
+            raise
+        if any(hasattr(getattr(cls, name), "__get__") for name in SETTINGS):
+            op.__dict__["__settings__"] = settings
+        else:
+            cls.__settings__ = settings  # type: ignore[assignment]
+        return settings
+
+
+def settings_of(op: UserFunction) -> Settings:
+    return op.__settings__
+
+
+def kept(keeps: Any) -> tuple[str, ...]:
+    names = _names(keeps)
+    if not all(name in ("inputs", "outputs") for name in names):
+        raise DefinitionError(f"keeps may list 'inputs' and 'outputs', got {keeps!r}.")
+    return names
+
+
+def _names(value: Any) -> tuple[str, ...]:
+    return tuple(value) if isinstance(value, tuple | list | set | frozenset) else (value,)
+
+
+@functools.lru_cache(maxsize=1024)
+def _parameters(forward: Callable[..., Any]) -> tuple[tuple[str, ...], int, str | None]:
+    """The named inputs of `forward`, how many are required, and the name of its `*rest`."""
+    parameters = inspect.signature(forward).parameters.values()
+    positional = [p for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), None)
+    if len(positional) < 2 and rest is None:
+        raise DefinitionError("forward must take self and ctx before its inputs.")
+    inputs = positional[2:]
+    return tuple(p.name for p in inputs), sum(p.default is p.empty for p in inputs), rest
+
+
+@functools.lru_cache(maxsize=1024)
+def _mentions_context(forward: Callable[..., Any]) -> bool:
+    code = getattr(forward, "__code__", None)
+    if code is None or code.co_argcount < 2 or {"locals", "vars", "eval"} & set(code.co_names):
+        return True
+    name = code.co_varnames[1]
+    operands = (instruction.argval for instruction in dis.get_instructions(code))
+    return name in code.co_cellvars or any(
+        name in operand if type(operand) is tuple else name == operand for operand in operands
+    )

@@ -1,0 +1,1 @@
+"""Tensors, the traces that they belong to, and how NumPy calls on them reach ops."""

@@ -1,0 +1,132 @@
+"""The table that routes NumPy functions and ufuncs on Tensors to their implementations."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from .. import plugins
+from ..errors import DefinitionError, UnsupportedError
+
+__all__ = ["function_name", "implements", "supported_functions"]
+
+Function = Callable[..., Any]
+F = TypeVar("F", bound=Function)
+
+_routes: dict[Function, Function] = {}
+_by_name: dict[str, Function] = {}  # routes whose module nobody has imported yet
+
+
+def implements(*functions: Function | str) -> Callable[[F], F]:
+    """Decorator: route NumPy functions or SciPy ufuncs on Tensors to a wrapper, or to an op.
+
+    The wrapper gets the caller's arguments as they are. A dotted name such as
+    "scipy.special.erf" routes a function without importing its module. The latest route wins.
+    """
+    for function in functions:
+        if not (callable(function) or isinstance(function, str)):
+            raise DefinitionError(f"implements: expected a function to route, got {function!r}.")
+
+    def route(wrapper: F) -> F:
+        if not callable(wrapper) or isinstance(wrapper, type):
+            raise DefinitionError(
+                f"implements: expected a function or an instance of an op, got {wrapper!r}."
+            )
+        plugins.load_before(wrapper)
+        _resolve_names()
+        for function in functions:
+            if isinstance(function, str):
+                _by_name[function] = wrapper
+            else:
+                _routes[function] = wrapper
+        _resolve_names()
+        return wrapper
+
+    return route
+
+
+def supported_functions() -> list[Function]:
+    """The functions that work on Tensors, sorted by `function_name`."""
+    plugins.load()
+    for name in list(_by_name):
+        importlib.import_module(name.rpartition(".")[0])
+    _resolve_names()
+    hidden = ("customops.", "_operator.")  # the routes of Tensor's own syntax
+    return sorted(
+        (function for function in _routes if not function_name(function).startswith(hidden)),
+        key=function_name,
+    )
+
+
+def function_name(function: Function) -> str:
+    """A function's public dotted name, such as `numpy.linalg.svd` or `numpy.add.reduce`."""
+    owner = getattr(function, "__self__", None)
+    name = getattr(function, "__name__", repr(function))
+    if isinstance(owner, np.ufunc):
+        return f"{function_name(owner)}.{name}"
+    if isinstance(function, np.ufunc):
+        for module in ("numpy", "scipy.special"):
+            if getattr(sys.modules.get(module), name, None) is function:
+                return f"{module}.{name}"
+    module_name = getattr(function, "__module__", None)
+    return f"{module_name}.{name}" if module_name else name
+
+
+def dispatch(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """Call the implementation of `function` for Tensors."""
+    wrapper = _routes.get(function) or _find(function)
+    if kwargs and kwargs.pop("out", None) is not None:
+        raise UnsupportedError(
+            f"{function_name(function)} would write a Tensor into an array (through out= or an "
+            "operator such as +=), which drops its derivative. Write a = a + t instead."
+        )
+    try:
+        return wrapper(*args, **kwargs)
+    except TypeError as error:
+        _check_arguments(function, wrapper, args, kwargs, error)
+        raise
+
+
+def _find(function: Function) -> Function:
+    plugins.load()
+    _resolve_names()
+    if function not in _routes:
+        plugins.load_plugins()
+        _resolve_names()
+    if function not in _routes:
+        if function == np.add.at:
+            raise UnsupportedError("numpy.add.at writes into an array. Use a = co.at(a)[i].add(t).")
+        raise UnsupportedError(
+            f"{function_name(function)} has no implementation for Tensors, so its derivative is "
+            "not known. Write it with co.supported_functions(), route it to an op of your own "
+            "with @co.implements, or call it on co.stop_gradient(x) if it is a constant."
+        )
+    return _routes[function]
+
+
+def _resolve_names() -> None:
+    for name, wrapper in list(_by_name.items()):
+        module, _, attribute = name.rpartition(".")
+        function = getattr(sys.modules.get(module), attribute, None)
+        if function is not None:
+            _routes[function] = wrapper
+            _by_name.pop(name, None)
+
+
+def _check_arguments(
+    function: Function, wrapper: Function, args: Any, kwargs: Any, error: TypeError
+) -> None:
+    """Turn a wrapper's refusal of an argument into an error that names the NumPy function."""
+    if type(error) is not TypeError:
+        return
+    try:
+        inspect.signature(wrapper).bind(*args, **kwargs)
+    except TypeError as mismatch:
+        raise UnsupportedError(
+            f"{function_name(function)} on Tensors does not support this call: {mismatch}."
+        ) from None

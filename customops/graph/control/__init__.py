@@ -1,0 +1,1 @@
+"""Ops that hold graphs: calls, conditionals and loops."""

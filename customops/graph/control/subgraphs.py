@@ -1,0 +1,188 @@
+"""Graphs inside ops: recording a function body as one, and running and differentiating it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...core import dims
+from ...core.arrays import Array, read_only
+from ...core.dims.solving import unbound
+from ...core.errors import InputError, TracingError, count
+from ...core.spec import FLOATING, Spec
+from ...core.tracing.tensor import Tensor, as_value, full
+from ...grad import forward, tape
+from ...grad.primitives import StopGradient
+from ...grad.rules import Derivatives
+from ..graph import Graph
+from ..ir import nodes, structure
+from ..ir.nodes import Value
+from ..ir.sizes import fits, learn, map_sizes
+from ..passes import editing
+from ..tracing import symbolic
+from ..tracing.symbolic import Recorder, Symbolic
+
+__all__: list[str] = []
+
+NUMBERS = (int, float, complex)
+
+
+class Stage(Recorder):
+    """Records a function body. Each outer Tensor that it uses becomes one more parameter."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._captured: dict[Any, tuple[Array, Value]] = {}
+        self._start = nodes.parameter(Spec(())).node.serial
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[Stage]:
+        with self, symbolic.recording(self):
+            yield self
+
+    def check_alive(self) -> None:
+        if not self.alive:
+            raise TracingError(
+                "A Tensor from inside a cond or a scan was used after it had returned. Return "
+                "the Tensor from the branch or the step instead."
+            )
+
+    def wrap(self, value: Value) -> Symbolic:
+        return Symbolic(self, value)
+
+    def value_of(self, x: Array) -> Value:
+        return self.capture(x) if isinstance(x, Tensor) else super().value_of(x)
+
+    def capture(self, x: Array) -> Value:
+        """The value that stands for a Tensor, or for an array that must stay an operand."""
+        if self.owns(x):
+            return x._value
+        if isinstance(x, Tensor):
+            x._trace.check_alive()
+        key = x._value if isinstance(x, Symbolic) else id(x)
+        if key not in self._captured:
+            self._captured[key] = x, nodes.parameter(Spec.of(x))
+        return self._captured[key][1]
+
+    def close(
+        self, bodies: Sequence[Sequence[Value]], parameters: Sequence[Value] = ()
+    ) -> tuple[list[Graph], list[Array]]:
+        """A graph for each list of outputs, and the outer values that follow `parameters`.
+
+        An outer size that no argument has comes in as the shape of an array that takes no memory.
+        """
+        pairs = list(self._captured.values())
+        walks = [structure.upstream(body, parameters, self._start)[0] for body in bodies]
+        used = {node for walk in walks for node in walk}
+        pairs = [(x, value) for x, value in pairs if value.node in used]
+        inputs = [*parameters, *(value for _, value in pairs)]
+        missing = set().union(*(structure.upstream(b, inputs, self._start)[1] for b in bodies))
+        carriers = [Spec((dims.named(name),), bool) for name in sorted(missing)]
+        inputs += map(nodes.parameter, carriers)
+        operands = [*(x for x, _ in pairs), *(full(spec, 0) for spec in carriers)]
+        return [Graph(body, inputs) for body in bodies], operands
+
+
+def as_operands(leaves: Sequence[Any], partners: Sequence[Any], what: str) -> list[Array]:
+    """Arrays or Tensors. A Python float takes the precision of the floating `partners`."""
+    values = [x for x in partners if isinstance(x, np.ndarray | np.generic | Tensor)]
+    floating = [np.empty(0, x.dtype).real.dtype for x in values if x.dtype.kind in FLOATING]
+    return [
+        np.array(x, np.result_type(*floating, x))
+        if type(x) in (float, complex)
+        else as_value(dims.as_operand(x) if isinstance(x, dims.Dim) else x, what)
+        for x in leaves
+    ]
+
+
+def lent(value: Array) -> Array:
+    """A value for a user's function: read-only, except that `+=` may rebind a scalar."""
+    return value.copy() if type(value) is np.ndarray and not value.shape else read_only(value)
+
+
+def adapted(graph: Graph, specs: Sequence[Any]) -> Graph:
+    """`graph`, or its copy for inputs that an edit of the outer graph has changed."""
+    declared = graph.input_values
+    if len(specs) != len(declared):
+        raise InputError(f"the graph takes {count(len(declared), 'input')}, got {len(specs)}.")
+    key = tuple([(x.shape, x.dtype) for x in specs])
+    cache: dict[Any, Graph | None] = graph.__dict__.setdefault("_adapted", {})
+    found = cache.get(key, ...)
+    if found is ...:
+        sizes = learn(declared, specs, {})
+        pairs = zip(declared, specs, strict=True)
+        suits = all(old.dtype == new.dtype and fits(old, new, sizes) for old, new in pairs)
+        found = None if suits else editing.retyped(graph, list(map(Spec.of, specs)), "a subgraph")
+        if len(cache) >= 64:
+            cache.clear()
+        cache[key] = found
+    return graph if found is None else found
+
+
+def inferred(graph: Graph, specs: Sequence[Spec]) -> tuple[Spec, ...]:
+    """The outputs' Specs. No node is looked at, so a branch may suit only the sizes it runs at."""
+    graph = adapted(graph, specs)
+    sizes = learn(graph.input_values, specs, {})
+
+    def outside(size: dims.Dim) -> dims.Size:
+        return dims.unknown() if unbound(size, sizes) else dims.substitute(size, sizes)
+
+    return tuple(map_sizes(value.spec, outside) for value in graph.output_values)
+
+
+def apply(graph: Graph, values: Sequence[Array]) -> Sequence[Array]:
+    """The outputs, for arrays or Tensors."""
+    return adapted(graph, values)._runner.apply(values)
+
+
+def dependencies(graph: Graph) -> list[set[int]]:
+    """For each output, the inputs from which a derivative can reach it."""
+    masks = {value: 1 << i for i, value in enumerate(graph.input_values)}
+    for node in graph.nodes[len(masks) :]:
+        mask = 0
+        for arg in () if isinstance(node.op, StopGradient) else node.args:
+            mask |= masks[arg] if arg.dtype.kind in FLOATING else 0
+        masks.update(dict.fromkeys(node.values, mask))
+    places = range(len(graph.input_values))
+    return [
+        {i for i in places if masks[y] >> i & 1 and y.dtype.kind in FLOATING}
+        for y in graph.output_values
+    ]
+
+
+def pull(
+    graph: Graph, inputs: Sequence[Array], needs_grad: Sequence[bool], cotangents: Derivatives
+) -> list[Array | None]:
+    """The gradient of each input that needs one, and None for the others."""
+    with tape.Tape() as trace:
+        watched = trace.watch_where(inputs, needs_grad)
+        outputs = apply(graph, watched)
+    seeds = [
+        g if g is None or g.shape == y.shape else g.reshape(y.shape)
+        for g, y in zip(cotangents, outputs, strict=True)
+    ]
+    gradients = trace.sweep(outputs, seeds, watched, release=True)
+    return _filled(gradients, inputs, needs_grad)
+
+
+def push(
+    graph: Graph, inputs: Sequence[Array], tangents: Derivatives, wanted: Sequence[bool]
+) -> tuple[list[Array], list[Array | None]]:
+    """The outputs, and the tangent of each that is wanted."""
+    with forward.Duals() as trace:
+        duals = apply(graph, list(map(trace.wrap, inputs, tangents)))
+    outputs = [y._value if trace.owns(y) else y for y in duals]
+    found = [trace.tangent(y) if want else None for y, want in zip(duals, wanted, strict=True)]
+    return outputs, _filled(found, outputs, wanted)
+
+
+def _filled(
+    found: Derivatives, likes: Sequence[Array], wanted: Sequence[bool]
+) -> list[Array | None]:
+    return [
+        full(Spec.of(like), 0) if want and value is None else value
+        for value, like, want in zip(found, likes, wanted, strict=True)
+    ]

@@ -1,0 +1,1 @@
+"""A graph as flat data, as a file, as text and as a picture."""

@@ -1,0 +1,1 @@
+"""A graph as data: nodes, their sizes and their order."""

@@ -1,0 +1,1 @@
+"""Functions from a graph to another graph."""

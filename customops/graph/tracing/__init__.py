@@ -1,0 +1,1 @@
+"""Symbolic Tensors, whose calls add nodes."""

@@ -1,0 +1,185 @@
+"""Symbolic Tensors: a call on them adds a node and computes nothing."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ...core import dims
+from ...core.arrays import Array, snapshot
+from ...core.calling.call import weak_dtype
+from ...core.errors import TracingError, registered_name
+from ...core.op.function import UserFunction
+from ...core.op.immutable import fields_of
+from ...core.op.settings import settings_of
+from ...core.tracing import tensor
+from ...core.tracing.dispatch import implements
+from ...core.tracing.tensor import Tensor
+from ...core.tracing.traces import Trace, stages
+from ...grad.rule_ops import Rule
+from ..ir import nodes
+from . import expansion
+
+__all__: list[str] = []
+
+
+class Symbolic(Tensor):
+    """A handle on a value of a graph."""
+
+    __slots__ = ()
+    _value: nodes.Value
+
+    def __init__(self, trace: Recorder, value: nodes.Value) -> None:
+        self._trace, self._value = trace, value
+
+    @property
+    def name(self) -> str:
+        """The value's name, or ""."""
+        return self._value.name
+
+    @property
+    def node(self) -> nodes.Node:
+        """The node that computes the value."""
+        return self._value.node
+
+    def _concrete(self) -> NoReturn:
+        raise TracingError(
+            "Python control flow (if, while, bool) depends on a value that is not known until "
+            "the graph runs. Use co.cond, co.scan or np.where."
+        )
+
+    def _no_value(self, *_: object, **__: object) -> NoReturn:
+        self._trace.check_alive()
+        raise TracingError(
+            f"{self!r} is part of a graph and has no value yet, so it cannot become a NumPy array "
+            "or a Python number. In place of np.array([a, b]) use np.stack; of table[t], "
+            "co.at(table)[t].get(); and leave out np.asarray. Make SciPy or C code an op."
+        )
+
+    __array__ = __float__ = __int__ = __complex__ = __index__ = item = tolist = _no_value
+
+    def __repr__(self) -> str:
+        name = f", name={self.name!r}" if self.name else ""
+        return f"Tensor(shape={self.shape}, {self.dtype}{name})"
+
+
+class Weak(Symbolic):
+    """A Python number that is computed from sizes, such as `1 / n`. It promotes like one."""
+
+    __slots__ = ()
+
+    def _apply(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Python's operators on Python numbers give a Python number."""
+        result = super()._apply(function, *args, **kwargs)
+        numbers = all(type(x) in (Weak, dims.Dim, int, float, complex) for x in args)
+        if numbers and type(result) is Symbolic and isinstance(function, np.ufunc):
+            return Weak(result._trace, result._value)  # type: ignore[arg-type]
+        return result
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        function = ufunc if method == "__call__" else getattr(ufunc, method)
+        return super()._apply(function, *args, **kwargs)
+
+
+class Recorder(Trace):
+    """Adds a node for each call."""
+
+    def process(self, op: UserFunction, inputs: Sequence[Array]) -> Any:
+        self.check_alive()
+        if isinstance(op, Rule):
+            return expansion.traced_rule(self, op, inputs)
+        return self.record(op, inputs)
+
+    def record(self, op: UserFunction, inputs: Sequence[Array]) -> Any:
+        if Weak in map(type, inputs) and not isinstance(op, expansion.Structured):
+            inputs = _promoted(op, inputs)
+        node = nodes.call(op, [self.value_of(x) for x in inputs])
+        if fields_of(op) and registered_name(op) == "user_matmul":  # it alone takes a label
+            node.names, node.soft_names = (op.name,), True  # type: ignore[attr-defined]
+        return tuple(map(self.wrap, node.values)) if node.several else self.wrap(nodes.Value(node))
+
+    def value_of(self, x: Array) -> nodes.Value:
+        """The value that stands for a Tensor or an array."""
+        return x._value if isinstance(x, Tensor) else nodes.constant(snapshot(x))
+
+    def wrap(self, value: nodes.Value) -> Symbolic:
+        return handle(value)
+
+
+GRAPHS = Recorder()
+"""The trace of every graph under construction. It lies below all transforms and never ends."""
+GRAPHS.level = 0
+
+
+def handle(value: nodes.Value) -> Symbolic:
+    """The Tensor for a value: the same object for as long as anyone holds and can use it."""
+    node, port = value
+    if node.handles is None:
+        node.handles = {}
+    found = node.handles[port]() if port in node.handles else None
+    if found is None or found._trace is not GRAPHS:
+        found = Symbolic(GRAPHS, value)
+        node.handles[port] = weakref.ref(found)
+    return found
+
+
+def recorder() -> Recorder:
+    """Where a new node goes: to the function body that is being recorded, if there is one."""
+    return stages.get(threading.get_ident(), GRAPHS)  # type: ignore[return-value]
+
+
+@contextlib.contextmanager
+def recording(trace: Recorder) -> Iterator[None]:
+    """Within the block, `trace` takes this thread's calls on Tensors that are older than it."""
+
+    def switch(to: Recorder) -> None:
+        if to is GRAPHS:
+            stages.pop(threading.get_ident(), None)
+        else:
+            stages[threading.get_ident()] = to
+
+    previous = recorder()
+    switch(trace)
+    try:
+        yield
+    finally:
+        switch(previous)
+
+
+def innermost(value: Any) -> Any:
+    """The array or symbolic Tensor that lies under the Tensors of any transforms."""
+    while isinstance(value, Tensor) and not isinstance(value, Symbolic):
+        value = value._value
+    return value
+
+
+def any_symbolic(values: Sequence[Any]) -> bool:
+    return any(isinstance(innermost(value), Symbolic) for value in values)
+
+
+def _promoted(op: UserFunction, inputs: Sequence[Array]) -> list[Array]:
+    strong = [x.dtype for x in inputs if type(x) is not Weak]
+    promoted = list(inputs)
+    for i, x in enumerate(inputs):
+        if type(x) is Weak and x.dtype != bool and not settings_of(op).domain(i).is_integer:
+            dtype = weak_dtype(type(x.dtype.type(0).item()), strong)
+            plain = Symbolic(x._trace, x._value)  # type: ignore[arg-type]
+            promoted[i] = plain.astype(dtype, copy=False) if strong else plain
+    return promoted
+
+
+@implements(tensor.symbolic)
+def _symbolic(value: dims.Dim | Array, dtype: Any) -> Symbolic:
+    if isinstance(value, dims.Dim):
+        return recorder().wrap(nodes.size(value, dtype))
+    return recorder().wrap(nodes.constant(snapshot(np.asarray(value, dtype))))
+
+
+@implements(dims.as_operand)
+def _as_operand(size: dims.Dim) -> Weak:
+    return Weak(recorder(), nodes.size(size, np.int64))
