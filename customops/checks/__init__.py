@@ -7,23 +7,15 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .functions import check_function
-    from .report import Finding, Report
-    from .verification import check, verify
-
-__all__ = ["Finding", "Report", "check", "check_function", "verify"]
-
-_MODULES = {
-    "Finding": ".report",
-    "Report": ".report",
-    "check": ".verification",
-    "check_function": ".functions",
-    "verify": ".verification",
-}
-
-if not TYPE_CHECKING:
+    from .running.functions import check_function
+    from .running.verification import Finding, Report, check, verify
+else:
 
     def __getattr__(name: str) -> object:
-        if name not in _MODULES:
+        if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(_MODULES[name], __name__), name)
+        home = ".running.functions" if name == "check_function" else ".running.verification"
+        return getattr(importlib.import_module(home, __name__), name)
+
+
+__all__ = ["Finding", "Report", "check", "check_function", "verify"]

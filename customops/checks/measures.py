@@ -9,29 +9,14 @@ import numpy as np
 
 from ..core.arrays import Array
 from ..core.spec import FLOATING
-from .report import Comparison
+from .findings import Comparison
+from .tolerances import precision_of
 
 __all__: list[str] = []
 
 
 def is_floating(x: Array) -> bool:
     return x.dtype.kind in FLOATING
-
-
-def epsilon(arrays: Iterable[Array]) -> float:
-    """The rounding unit of the least precise of some arrays. No witness is finer than float64."""
-    units = [float(np.finfo(x.dtype).eps) for x in arrays if is_floating(x)]
-    return max([float(np.finfo(np.float64).eps), *units])
-
-
-def is_narrow(unit: float) -> bool:
-    """Whether a rounding unit is that of less than double precision."""
-    return unit > 1e-10
-
-
-def default_rtol(unit: float) -> float:
-    """The relative error that a derivative may have in a dtype with this rounding unit."""
-    return 1e-6 if not is_narrow(unit) else 1e-3 if unit < 1e-5 else 2e-2
 
 
 def widened(x: Array) -> Array:
@@ -69,7 +54,8 @@ def is_square(x: Array) -> bool:
 
 def is_hermitian(x: Array) -> bool:
     """Whether `x` holds matrices that equal their conjugate transposes, but for rounding."""
-    return is_square(x) and largest(x - np.conjugate(x).mT) <= epsilon([x]) ** 0.6 * largest(x)
+    rounding = precision_of([x]).unit ** 0.6
+    return is_square(x) and largest(x - np.conjugate(x).mT) <= rounding * largest(x)
 
 
 def same_bits(a: Array, b: Array) -> bool:
@@ -96,22 +82,6 @@ def compare(
     return comparison if np.any(comparison.excess > 1) else None
 
 
-def first_difference(
-    names: Iterable[str],
-    witness: str,
-    got: Sequence[Array | None],
-    expected: Sequence[Array | None],
-    rtol: float,
-    floor: float = 0.0,
-) -> tuple[str, Comparison | None] | None:
-    """The name of the first pair of arrays that differ, and how, if they have one shape."""
-    if len(got) != len(expected):
-        return "the number of outputs", None
-    for name, a, b in zip(names, got, expected, strict=False):
-        if a is None or b is None:
-            continue
-        if a.shape != b.shape:
-            return f"the shape of {name}", None
-        if (comparison := compare(name, witness, a, b, rtol, floor)) is not None:
-            return name, comparison
-    return None
+def replaced(values: Sequence[Any], places: Iterable[int], others: Iterable[Any]) -> list[Any]:
+    """`values`, with `others` at `places`."""
+    return list((dict(enumerate(values)) | dict(zip(places, others, strict=False))).values())

@@ -71,8 +71,8 @@ class Ops(pytest.Collector):
     """The ops of all targets."""
 
     def collect(self) -> Iterator[Verification]:
-        from .subjects import Failure
-        from .verification import variants_of
+        from .running.verification import variants_of
+        from .subjects.failures import Failure
 
         for entry in self.config.stash[_ENTRIES]:
             try:
@@ -94,7 +94,7 @@ class Verification(pytest.Item):
         self.add_marker("customops")
 
     def runtest(self) -> None:
-        from .verification import check
+        from .running.verification import check
 
         report = check(self.target, seed=self.config.getoption("customops_seed"))
         if not report.passed:

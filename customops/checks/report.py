@@ -4,110 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 import textwrap
-from collections.abc import Iterable
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
-import numpy as np
-
-from ..core.arrays import Array
+from .diagnosis import markup
+from .findings import CAUSES, Comparison, Finding
 
 __all__ = ["CAUSES", "Comparison", "Finding", "Report"]
 
-CAUSES = (
-    "mutation",
-    "shared_state",
-    "nondeterministic",
-    "ignores_cotangent",
-    "not_linear",
-    "value",
-    "conjugate",
-    "swapped",
-    "transpose",
-    "sign",
-    "memory_layout",
-    "batching",
-    "shape",
-    "scale",
-    "zero",
-    "raised",
-    "dtype",
-    "non_finite",
-    "serialization",
-    "mismatch",
-)
-"""Every cause, the most telling first: one fault often shows as several of those below it."""
 
 Status = Literal["passed", "failed", "inconclusive"]
-
-_LISTED_ELEMENTS = 1000
-
-
-class Comparison(NamedTuple):
-    """What the op gave beside what a witness expects, which is NaN where it was not asked."""
-
-    what: str
-    witness: str
-    got: Array
-    expected: Array
-    tolerance: Array
-
-    @property
-    def excess(self) -> Array:
-        """Each element's error in units of its tolerance: above 1 is wrong, NaN is unknown."""
-        with np.errstate(all="ignore"):
-            error = np.where(np.isfinite(self.got), abs(self.got - self.expected), np.inf)
-            excess = np.where(error == 0, 0.0, error / self.tolerance)
-        return np.where(np.isfinite(self.expected), excess, np.nan)
-
-    @property
-    def worst(self) -> tuple[int, ...]:
-        """The index of the element that is furthest outside its tolerance."""
-        flat = np.argmax(np.nan_to_num(self.excess, nan=-1.0))
-        return tuple(map(int, np.unravel_index(flat, self.got.shape)))
-
-    def __str__(self) -> str:
-        at = self.worst
-        return (
-            f"Worst element of {self.what}{f' at {list(at)}' if at else ''}: got "
-            f"{self.got[at]:.9g}, expected {self.expected[at]:.9g} from {self.witness} "
-            f"(tolerance {self.tolerance[at]:.2g})."
-        )
-
-
-@dataclasses.dataclass(eq=False)
-class Finding:
-    """One failure."""
-
-    cause: str
-    """The kind of fault: one of `CAUSES`."""
-    message: str
-    inputs: tuple[Array, ...] = ()
-    """The smallest inputs on which the failure was seen."""
-    comparison: Comparison | None = dataclasses.field(default=None, repr=False)
-    """The wrong array beside the right one, at `inputs`."""
-    overview: Comparison | None = dataclasses.field(default=None, repr=False)
-    """The same before the inputs were shrunk, where the pattern of the errors shows."""
-    op: str = ""
-    """The op, with its attributes."""
-    snippet: str = dataclasses.field(default="", repr=False)
-    """Python code that reproduces the failure."""
-
-    def __str__(self) -> str:
-        lines = [f"[{self.cause}] {self.op}: {self.message}"]
-        if self.comparison is not None:
-            lines.append(str(self.comparison))
-        return "\n".join(lines)
-
-    def to_dict(self) -> dict[str, Any]:
-        """The finding as JSON data."""
-        return {
-            "cause": self.cause,
-            "op": self.op,
-            "message": self.message,
-            "worst": None if self.comparison is None else str(self.comparison),
-            "inputs": [_array_data(x) for x in self.inputs],
-            "snippet": self.snippet,
-        }
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -154,9 +59,7 @@ class Report:
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        from .formats import html
-
-        return html.fragment(self)
+        return f'<style>{markup.STYLE}</style><div class="cops">{as_html(self)}</div>'
 
     def to_dict(self) -> dict[str, Any]:
         """The report as JSON data."""
@@ -164,12 +67,14 @@ class Report:
         return fields | {"findings": [finding.to_dict() for finding in self.findings]}
 
 
-def ranked(findings: Iterable[Finding]) -> list[Finding]:
-    return sorted(findings, key=lambda finding: CAUSES.index(finding.cause))
-
-
-def _array_data(x: Array) -> dict[str, Any]:
-    """JSON has no complex or non-finite numbers, so arrays that hold any are listed as text."""
-    plain = x.dtype.kind != "c" and x.dtype.itemsize <= 8 and np.isfinite(x).all()
-    values = (x if plain else x.astype(str)).tolist() if x.size <= _LISTED_ELEMENTS else None
-    return {"shape": list(x.shape), "dtype": x.dtype.name, "values": values}
+def as_html(report: Report) -> str:
+    parts = [f"<h2>{markup.text(report.name)} {markup.tag(report.status, report.status)}</h2>"]
+    parts += [markup.block(finding, k == 0) for k, finding in enumerate(report.findings)]
+    checked = (
+        f" Checked: {', '.join(report.checked)}." if report.checked and not report.findings else ""
+    )
+    parts.append(f'<p class="quiet">Seed {report.seed}.{markup.text(checked)}</p>')
+    if report.notes:
+        items = "".join(f"<li>{markup.text(note)}</li>" for note in report.notes)
+        parts.append(f'<ul class="quiet">{items}</ul>')
+    return "".join(parts)

@@ -16,7 +16,7 @@ from ..core import plugins
 from ..core.catalog import registry
 from ..core.errors import InputError, UnknownOpError, registered_name
 from ..core.op.function import UserFunction
-from .subjects import user_line
+from .subjects.failures import user_line
 
 __all__ = ["import_file"]
 

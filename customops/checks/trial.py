@@ -4,28 +4,48 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
-from ..core.op.function import UserFunction
-from ..core.op.immutable import attributes_of
-from . import shrinking
-from .cases import Case
-from .measures import default_rtol, is_narrow
-from .points import Point
-from .probes import Accuracy
-from .report import Finding
-from .subjects import Failure, OpSubject, Subject, calling
+from .diagnosis import shrinking
+from .findings import CAUSES, Finding, Premise
+from .inputs.cases import Case
+from .inputs.points import Point
+from .numerics.accuracy import Accuracy
+from .subjects.failures import Failure
+from .subjects.subject import Subject
 
 __all__: list[str] = []
 
-Check = Callable[["Trial", Point], Iterable[Finding]]
-"""A check depends on one point and the seed alone, so that it can be run again on smaller ones."""
+PointCheck = Callable[["Trial", Point], Iterable[Finding]]
+"""It depends on one point and the seed alone, so that it can be run again on smaller ones."""
+
+
+class Options(NamedTuple):
+    """The caller's choices."""
+
+    seed: int = 0
+    rtol: float | None = None
+    bridges: bool = False
+
+    def arguments(self) -> list[str]:
+        """As code: the seed, and the others that were set."""
+        return [f"{k}={v!r}" for k, v in self._asdict().items() if v or k == "seed"]
 
 
 class Trial:
     """What has been found out about one subject."""
 
-    def __init__(self, subject: Subject, seed: int, rtol: float | None) -> None:
-        self.subject, self.seed, self.rtol = subject, seed, rtol
+    def __init__(self, subject: Subject, options: Options, given: Case | None = None) -> None:
+        self.subject, self.options, self.given = subject, options, given
+        self.rtol = options.rtol or subject.checks.rtol
+        self.points: list[Point] = []
+        """Where the subject gives outputs."""
+        self.sound: list[Point] = []
+        """Where it gives gradients too."""
+        self.narrow: list[Point] = []
+        """The sound points that have a twin in double precision."""
+        self.judged: list[Point] = []
+        """The others, which the witnesses judge."""
         self.findings: dict[str, Finding] = {}
         """The first finding of each cause."""
         self.notes: dict[str, list[str]] = {}
@@ -35,24 +55,11 @@ class Trial:
         """The inputs whose gradient some witness has judged."""
         self._accuracies: dict[tuple[object, ...], Accuracy] = {}
 
-    @property
-    def op(self) -> UserFunction:
-        assert isinstance(self.subject, OpSubject)
-        return self.subject.op
+    def holds(self, premise: Premise) -> bool:
+        return all(CAUSES[cause].refutes > premise for cause in self.findings)
 
     def point(self, case: Case) -> Point:
-        return Point(self.subject, case, self.seed)
-
-    def with_attribute(self, point: Point, name: str, value: object) -> Point | None:
-        """The same point for an op with one attribute changed, if that op works there."""
-        try:
-            with calling("__init__"):
-                subject = OpSubject(type(self.op)(**attributes_of(self.op) | {name: value}))
-            other = Point(subject, point.case, point.seed)
-            other.results(other.run())
-        except Failure:
-            return None
-        return other
+        return Point(self.subject, case, self.options.seed)
 
     def note(self, text: str, case: Case | None = None) -> None:
         labels = self.notes.setdefault(text, [])
@@ -66,12 +73,11 @@ class Trial:
 
     def tolerance(self, point: Point) -> float:
         """How far two ways of computing one result may be apart."""
-        inner_rounding = 0 if is_narrow(point.unit) else 300 * self.accuracy(point).noise
-        return max(self.rtol or 0, default_rtol(point.unit), inner_rounding)
+        inner_rounding = 0 if point.precision.narrow else 300 * self.accuracy(point).noise
+        return max(self.rtol or 0, point.precision.rtol, inner_rounding)
 
     def repeatability(self, point: Point) -> float:
-        """How far threads and iterative solvers may move a result from one call to the next."""
-        return max(self.rtol or 0, 300 * point.unit if is_narrow(point.unit) else 1e-10)
+        return max(self.rtol or 0, point.precision.repeatability)
 
     def accuracy(self, point: Point) -> Accuracy:
         """That of the first point with these dtypes, which is an ordinary one if any is."""
@@ -82,24 +88,17 @@ class Trial:
 
     def add(self, finding: Finding, case: Case) -> None:
         if finding.cause not in self.findings:
-            finding.message = _with_case(finding.message, case)
+            first, _, rest = finding.message.partition("\n")
+            finding.message = "\n".join(filter(None, [first, f"Seen for {case}.", rest]))
             finding.inputs = finding.inputs or case.inputs
             finding.overview = finding.overview or finding.comparison
             self.findings[finding.cause] = finding
 
-    def outcome(self, check: Check, point: Point) -> list[Finding]:
-        findings: list[Finding] = []
-        try:
-            findings += check(self, point)
-        except Failure as failure:
-            findings.append(Finding(failure.cause, str(failure)))
-        return findings
-
-    def apply(self, check: Check, points: Iterable[Point], most: int = 1) -> list[Finding]:
+    def apply(self, check: PointCheck, points: Iterable[Point], most: int = 1) -> list[Finding]:
         """Run a check until it has failed at `most` points. Returns the new findings, shrunk."""
         new: list[Finding] = []
         for point in points:
-            findings = self.outcome(check, point)
+            findings = self._outcome(check, point)
             for finding in findings:
                 if finding.cause not in self.findings:
                     new.append(self._shrunk(check, point, finding))
@@ -109,12 +108,20 @@ class Trial:
                 break
         return new
 
-    def _shrunk(self, check: Check, point: Point, finding: Finding) -> Finding:
+    def _outcome(self, check: PointCheck, point: Point) -> list[Finding]:
+        findings: list[Finding] = []
+        try:
+            findings += check(self, point)
+        except Failure as failure:
+            findings.append(failure.finding())
+        return findings
+
+    def _shrunk(self, check: PointCheck, point: Point, finding: Finding) -> Finding:
         def again(case: Case) -> Finding | None:
             # On its own, as the snippet will run it, and leaving no notes behind.
-            trial = Trial(self.subject, self.seed, self.rtol)
+            trial = Trial(self.subject, self.options)
             try:
-                findings = trial.outcome(check, trial.point(case))
+                findings = trial._outcome(check, trial.point(case))
             except Failure:
                 return None
             return next((f for f in findings if f.cause == finding.cause), None)
@@ -123,8 +130,3 @@ class Trial:
         return dataclasses.replace(
             finding, inputs=case.inputs, comparison=smallest.comparison, overview=finding.comparison
         )
-
-
-def _with_case(message: str, case: Case) -> str:
-    first, _, rest = message.partition("\n")
-    return "\n".join(filter(None, [first, f"Seen for {case}.", rest]))

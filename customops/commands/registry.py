@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from ..checks.formats import printable
+from ..checks.diagnosis.markup import printable
 from ..core import plugins
 from ..core.catalog import registry
 from ..core.op.attributes import REQUIRED

@@ -59,9 +59,10 @@ def add_commands(subparsers: Any) -> None:
 
 
 def _verify(arguments: argparse.Namespace) -> int:
-    from ..checks import targets, workers
+    from ..checks import targets
     from ..checks.formats import data, html, terminal
     from ..checks.report import Finding, Report
+    from ..checks.running import workers
 
     if arguments.json is not None and arguments.json.endswith(".py"):  # `--json ops.py`
         arguments.targets.append(arguments.json)

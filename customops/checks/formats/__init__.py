@@ -3,19 +3,11 @@
 from __future__ import annotations
 
 import collections
-import re
 from collections.abc import Sequence
 
 from ..report import Report
 
 __all__: list[str] = []
-
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
-
-
-def printable(text: str) -> str:
-    """`text` with escapes in place of control characters, which terminals obey and XML forbids."""
-    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def tally(reports: Sequence[Report]) -> str:

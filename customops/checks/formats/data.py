@@ -6,8 +6,8 @@ import json
 from collections.abc import Sequence
 from xml.etree import ElementTree
 
+from ..diagnosis.markup import printable
 from ..report import Report
-from . import printable
 
 __all__: list[str] = []
 

@@ -10,8 +10,9 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 from rich.text import Text
 
+from ..diagnosis.markup import printable
 from ..report import Report
-from . import printable, tally
+from . import tally
 
 __all__: list[str] = []
 

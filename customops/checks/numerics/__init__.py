@@ -1,0 +1,1 @@
+"""Finite differences, and how far they can be trusted."""

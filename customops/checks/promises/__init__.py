@@ -1,1 +1,0 @@
-"""What an op promises besides a right gradient, one promise to a module."""

@@ -1,0 +1,1 @@
+"""The checks: one property that a subject must have to a module."""

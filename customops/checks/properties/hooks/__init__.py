@@ -1,0 +1,1 @@
+"""The properties that only an op has, since they are about its settings and other hooks."""

@@ -1,0 +1,120 @@
+"""`backward` is linear in its cotangents."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from ...core.arrays import Array
+from ..findings import Comparison, Finding
+from ..inputs.points import Point
+from ..measures import compare, largest, same_bits
+from ..subjects.failures import Failure
+from ..subjects.subject import Cotangents, times
+from ..trial import Trial
+
+__all__: list[str] = []
+
+
+def check_linearity(trial: Trial, point: Point) -> Iterator[Finding]:
+    if not point.pulls or not point.is_finite:
+        return
+    pull = point.run().pull
+    rtol = min(trial.accuracy(point).slack * trial.tolerance(point), 0.1)
+    g = point.cotangents
+    h = point.random_cotangents(point.rng("linearity"))
+    of_g, of_h = pull(g), pull(h)
+    if not all(np.isfinite(of_g[i]).all() for i in point.wanted):
+        return
+    trial.checked["linearity"] = None
+    name = point.subject.gradient_name
+
+    for i in point.wanted:
+        if (
+            np.any(of_g[i])
+            and same_bits(of_g[i], of_h[i])
+            and same_bits(of_g[i], pull(times(-3, g))[i])
+        ):
+            yield Finding(
+                "ignores_cotangent", f"{name(i)} is the same for every cotangent. Multiply by it."
+            )
+            return
+
+    def departure(
+        got: list[Array], *terms: tuple[float, list[Array]], rtol: float
+    ) -> Comparison | None:
+        for i in point.wanted:
+            expected = np.asarray(sum(factor * term[i] for factor, term in terms))
+            # Terms may cancel, and then their own rounding errors are all that is left.
+            size = sum(
+                abs(factor) * (largest(term[i]) + _usual(point, i)) for factor, term in terms
+            )
+            if found := compare(name(i), "linearity", got[i], expected, 0, rtol * size):
+                return found
+        return None
+
+    if found := departure(
+        pull(times(0, g)), (1.0, of_g), (-1.0, of_g), rtol=rtol / (20 if trial.rtol else 500)
+    ):
+        finite = np.isfinite(found.got).all()
+        message = f"{found.what} is not zero for a zero cotangent."
+        yield Finding("not_linear" if finite else "non_finite", message, comparison=found)
+        return
+    total = [a if a is None else np.asarray(a + b) for a, b in zip(g, h, strict=True)]
+    trials = [
+        ("does not change sign with the cotangent", times(-1, g), [(-1.0, of_g)]),
+        (
+            "for a sum of cotangents is not the sum of those for each",
+            total,
+            [(1.0, of_g), (1.0, of_h)],
+        ),
+    ]
+    if len(point.pulls) > 1:
+        singles = [(1.0, gradients) for _, gradients in point.pulls]
+        trials.append(("for all outputs is not the sum of those for each alone", g, singles))
+    if not point.case.is_large:
+        trials += _sparse_trials(point, g, of_g, pull)
+    for meaning, cotangents, terms in trials:
+        if found := departure(pull(cotangents), *terms, rtol=rtol):
+            yield Finding("not_linear", f"{found.what} {meaning}.", comparison=found)
+            return
+
+    # A solver with an absolute tolerance loses digits on small cotangents, but not all of them.
+    scalings = [(2.0**10, rtol), (2.0**20, rtol), (2.0**-10, 1e-3), (2.0**-20, 0.3)]
+    for factor, allowed in scalings if not point.precision.half else ():
+        if factor < 1 and trial.rtol is not None:
+            allowed = max(allowed, trial.rtol / factor)
+        try:
+            scaled = pull(times(factor, g))
+        except Failure as failure:
+            trial.note(f"with a cotangent near {factor:.0e}, {str(failure).splitlines()[0]}")
+            continue
+        if found := departure(scaled, (factor, of_g), rtol=max(allowed, rtol)):
+            message = f"{found.what} does not scale with a cotangent near {factor:.0e}."
+            yield Finding("not_linear", message, comparison=found)
+            return
+
+
+def _sparse_trials(
+    point: Point, g: Cotangents, of_g: list[Array], pull: Callable[[Cotangents], list[Array]]
+) -> Iterator[tuple[str, Cotangents, list[tuple[float, list[Array]]]]]:
+    """Cotangents that shortcuts look for: with zeros, of one sign, and all alike."""
+    rng = point.rng("sparse cotangents")
+    for kind, make in (
+        ("with zeros", lambda a: a * (rng.random(a.shape) < 0.5)),
+        ("of ones", np.ones_like),
+        ("that is positive", abs),
+    ):
+        part = [a if a is None else np.asarray(make(a), a.dtype) for a in g]
+        rest = [a if a is None else np.asarray(a - b) for a, b in zip(g, part, strict=True)]
+        yield (
+            f"for a cotangent {kind} does not fit those for others",
+            part,
+            [(1.0, of_g), (-1.0, pull(rest))],
+        )
+
+
+def _usual(point: Point, index: int) -> float:
+    """What stands in for the size of a gradient that is zero but for rounding."""
+    return 1e-6 * max(map(largest, point.outputs)) / (largest(point.inputs[index]) or 1)

@@ -1,0 +1,96 @@
+"""Calls are repeatable and independent of each other, and change nothing that they were given."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+from ...core.arrays import Array
+from ..findings import Finding
+from ..inputs.points import Point
+from ..measures import same_bits
+from ..subjects.failures import Failure
+from ..trial import Trial
+
+__all__: list[str] = []
+
+Results = Sequence[Array | None]
+
+_ADVICE = "Keep what backward needs in ctx.state, and return fresh arrays."
+
+
+def check_purity(trial: Trial, point: Point) -> Iterator[Finding]:
+    rtol = trial.repeatability(point)
+
+    def differ(got: Results, expected: Results) -> Finding | None:
+        found = point.difference("the first call", got, expected, rtol)
+        return found and Finding("", found[0], comparison=found[1])
+
+    def finding(cause: str, found: Finding, message: str) -> Finding:
+        return Finding(cause, message.format(found.message), comparison=found.comparison)
+
+    call = point.run()
+    held = point.results(call)
+    first = _copies(held)
+    repeated = _copies(point.results(point.run([x.copy() for x in point.inputs])))
+    trial.checked["purity"] = None
+    if reused := _overwritten(point, held, first):
+        yield from reused
+        return
+    if found := differ(repeated, first) or differ(first[: len(point.outputs)], point.outputs):
+        message = "{} differs between two calls on equal inputs. A seed must be an integer input."
+        yield finding("nondeterministic", found, message)
+        return
+
+    call = point.run()
+    try:
+        other = point.run(point.neighbour("interleaved"))
+    except Failure:
+        other = None
+    if reused := _overwritten(point, call.outputs, first):
+        yield from reused
+        return
+    try:
+        held = point.results(call)
+    except Failure as failure:
+        yield Finding("shared_state", f"after another call of forward, {failure}")
+        return
+    if found := differ(held, first):
+        message = f"{{}} changes when another call comes between forward and backward. {_ADVICE}"
+        yield finding("shared_state", found, message)
+        return
+
+    saved = _copies(held)
+    with contextlib.suppress(Failure):
+        if other is not None:
+            point.results(other)
+    if reused := _overwritten(point, held, saved):
+        yield from reused
+        return
+    if found := differ(point.results(), first):
+        yield finding("shared_state", found, f"{{}} depends on the call before. {_ADVICE}")
+        return
+
+    try:
+        found = differ(point.results(call), first)
+    except Failure as failure:
+        yield Finding("mutation", f"backward uses up ctx.state: on a second call, {failure}")
+        return
+    if found:
+        message = "{} changes when backward runs a second time, so it modifies ctx.state."
+        yield finding("mutation", found, message)
+
+
+def _copies(results: Results) -> Results:
+    return [None if x is None else x.copy() for x in results]
+
+
+def _overwritten(point: Point, held: Results, saved: Results) -> list[Finding]:
+    for name, now, before in zip(point.result_names(), held, saved, strict=False):
+        if now is not None and not same_bits(now, before):
+            return [
+                Finding(
+                    "shared_state", f"{name} is a buffer that a later call overwrites. {_ADVICE}"
+                )
+            ]
+    return []

@@ -1,0 +1,140 @@
+"""Every check, in the order in which they run: where it looks, and what it needs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..findings import Premise
+from ..inputs.ends import near_ends
+from ..inputs.points import Point, of_kind
+from ..properties.execution import choose_judged
+from ..properties.forward_mode import check_jvp
+from ..properties.gradients import check_gradients
+from ..properties.hooks.attributes import advise_on_attributes
+from ..properties.hooks.batching import check_batch_hook, check_rows, check_stacked
+from ..properties.hooks.bridges import check_bridges
+from ..properties.hooks.inference import advise_on_mixed_dtypes, check_inference
+from ..properties.hooks.serialization import check_serialization
+from ..properties.layouts import check_layouts
+from ..properties.linearity import check_linearity
+from ..properties.precision import check_precision
+from ..properties.purity import check_purity
+from ..properties.second_order import check_second_order
+from ..properties.selection import check_selection
+from ..subjects.subject import Can
+from ..trial import PointCheck, Trial
+
+__all__: list[str] = []
+
+
+class Check(NamedTuple):
+    """A row of the table. It runs if the subject is able and the premise holds."""
+
+    name: str
+    run: Callable[[Trial, Sequence[Point]], object]
+    points: Callable[[Trial], Sequence[Point]]
+    needs: Can = Can(0)
+    assumes: Premise = Premise.REPEATABLE
+
+
+def _each(check: PointCheck) -> Callable[[Trial, Sequence[Point]], object]:
+    """Run a check of one point until it fails, and shrink the inputs at which it does."""
+    return lambda trial, points: trial.apply(check, points)
+
+
+def _against_jax(trial: Trial, points: Sequence[Point]) -> None:
+    from ..properties.hooks import jax_oracle  # which loads JAX
+
+    jax_oracle.check_against_jax(trial, points)
+
+
+def _ordinary(count: int) -> Callable[[Trial], list[Point]]:
+    return lambda trial: _several(of_kind(trial.judged, "ordinary"), count)
+
+
+def _first(trial: Trial) -> list[Point]:
+    return of_kind(trial.judged, "ordinary")[:1]
+
+
+def _for_purity(trial: Trial) -> list[Point]:
+    ordinary, extreme = (of_kind(trial.sound, kind) for kind in ("ordinary", "extreme"))
+    return _several(ordinary, 4) + _several(extreme, 1)
+
+
+def _for_layouts(trial: Trial) -> list[Point]:
+    """C code is often called only for one dtype, so the layouts of each are tried."""
+    narrow = [] if trial.given else _several(of_kind(trial.narrow, "ordinary"), 2)[1::2]
+    return _ordinary(3)(trial) + narrow
+
+
+def _every_shape(trial: Trial) -> list[Point]:
+    forward_only = [point for point in trial.points if point not in trial.sound]
+    return _distinct(of_kind(trial.judged + forward_only, "ordinary", "edge"))
+
+
+def _with_ends(trial: Trial) -> list[Point]:
+    starts = [point for point in _first(trial) if point.case.generated and not trial.rtol]
+    return trial.judged + [end for start in starts for end in near_ends(start)]
+
+
+def _for_second_order(trial: Trial) -> list[Point]:
+    return _ordinary(3)(trial) + [point for point in trial.judged if point.case.second_order]
+
+
+def _for_derived_jvp(trial: Trial) -> list[Point]:
+    """The check of second derivatives covers it, as the derivative by the cotangent."""
+    return [] if trial.checked.keys() & {"jvp", "second derivatives"} else _ordinary(1)(trial)
+
+
+def _for_bridges(trial: Trial) -> list[Point]:
+    return _several(of_kind(trial.points, "ordinary"), 1) if trial.options.bridges else []
+
+
+def _distinct(points: Sequence[Point]) -> list[Point]:
+    """The first point of each combination of shapes and dtypes."""
+    first: dict[Any, Point] = {}
+    for point in points:
+        first.setdefault(tuple((x.shape, x.dtype) for x in point.inputs), point)
+    return list(first.values())
+
+
+def _several(points: Sequence[Point], count: int) -> list[Point]:
+    """For each dtype, up to `count` points of different shapes: the first, and others far apart."""
+    groups: dict[Any, list[Point]] = {}
+    for point in _distinct(points):
+        groups.setdefault(tuple(x.dtype for x in point.inputs), []).append(point)
+    return [
+        group[k]
+        for group in groups.values()
+        for k in dict.fromkeys(np.linspace(0, len(group) - 1, count).round().astype(int))
+    ]
+
+
+_NOTHING, _, _VALUES, _GRADIENTS, _FLAWLESS = Premise
+
+# Frameworks come last, since a hook may keep one of their tracers.
+TABLE = (
+    Check("infer_outputs", _each(check_inference), lambda t: t.points, Can.RUN_HOOKS, _NOTHING),
+    Check("purity", _each(check_purity), _for_purity),
+    Check("double precision", choose_judged, lambda t: t.sound),
+    Check("linearity", _each(check_linearity), _ordinary(2)),
+    Check("needs_grad", _each(check_selection), _ordinary(3), Can.SELECT),
+    Check("memory layouts", _each(check_layouts), _for_layouts, Can.TAKE_VIEWS),
+    Check("serialization", _each(check_serialization), _ordinary(1), Can.RUN_HOOKS),
+    Check("batching", check_rows, _every_shape, Can.TAKE_BATCHES, _VALUES),
+    Check("stacked examples", check_stacked, _ordinary(2), Can.TAKE_BATCHES, _FLAWLESS),
+    Check("finite differences", check_gradients, _with_ends, Can.BE_DIFFERENCED, _VALUES),
+    Check("narrow dtypes", _each(check_precision), lambda t: t.narrow, Can.NARROW, _GRADIENTS),
+    Check("batch", _each(check_batch_hook), _ordinary(3), Can.BATCH_BY_RULE, _GRADIENTS),
+    Check("jvp", _each(check_jvp), lambda t: t.judged, Can.PUSH_BY_RULE, _GRADIENTS),
+    Check("second derivatives", check_second_order, _for_second_order, Can.NEST, _FLAWLESS),
+    Check("derived jvp", _each(check_jvp), _for_derived_jvp, Can.PUSH, _FLAWLESS),
+    Check("mixed dtypes", advise_on_mixed_dtypes, _first, Can.RUN_HOOKS, _GRADIENTS),
+    Check("attributes", advise_on_attributes, _first, Can.VARY_ATTRIBUTES, _FLAWLESS),
+    Check("reference", _against_jax, lambda t: t.judged, Can.RUN_REFERENCE, _NOTHING),
+    Check("JAX", _against_jax, lambda t: t.judged, Can.RUN_ON_JAX, _FLAWLESS),
+    Check("bridges", check_bridges, _for_bridges, Can.RUN_HOOKS, _FLAWLESS),
+)

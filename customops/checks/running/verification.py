@@ -1,0 +1,110 @@
+"""`check` and `verify`: from a target to its Report."""
+
+from __future__ import annotations
+
+import numbers
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from ...core.catalog import registry
+from ...core.errors import InputError, VerificationError, registered_name
+from ...core.op.function import UserFunction
+from ..diagnosis.snippets import snippet
+from ..findings import Finding
+from ..inputs.cases import Case, given_case
+from ..inputs.generation import cases_of
+from ..report import Report
+from ..subjects.failures import Failure, calling
+from ..subjects.ops import OpSubject
+from ..trial import Options, Trial
+from .runner import quiet, run, summarized
+
+__all__ = ["Finding", "Report", "check", "verify"]
+
+Target = UserFunction | type[UserFunction] | str
+
+
+def check(
+    target: Target, *inputs: Any, seed: int = 0, rtol: float | None = None, bridges: bool = False
+) -> Report:
+    """Verify an op, an op class or a registered name, and return the Report.
+
+    A class or a name stands for all of its `variants`. `inputs` replace the generated ones. `rtol`
+    replaces the op's own, and `bridges` also runs it through each installed framework. An
+    exception in a hook is a finding.
+    """
+    options = checked_options(seed, rtol, bridges)
+    found = registry.get(target) if isinstance(target, str) else target
+    cls = found if isinstance(found, type) else type(found)
+    if not issubclass(cls, UserFunction):
+        hint = " For a function that is built from ops, use co.check_function." * callable(target)
+        raise InputError(
+            f"check: expected an op, an op class or a registered name, got {target!r}.{hint}"
+        )
+    name = target if isinstance(target, str) else registered_name(cls) or cls.__name__
+    try:
+        ops = [found] if isinstance(found, UserFunction) else variants_of(cls)
+    except Failure as failure:
+        return Report(name, "failed", [Finding(failure.cause, str(failure), op=name)], seed=seed)
+    if not ops:
+        return Report(name, "inconclusive", notes=["variants yields no op to verify"], seed=seed)
+
+    start = time.perf_counter()
+    with quiet():
+        trials = dict(_trial(op, inputs, options) for op in ops)
+        run(trials)
+    for number, (op, trial) in enumerate(zip(ops, trials, strict=True)):
+        for finding in trial.findings.values():
+            variant = None if op is found else number
+            finding.snippet = snippet(op, finding.inputs, options.arguments(), variant)
+    return summarized(name, list(trials), start)
+
+
+def verify(
+    target: Target, *inputs: Any, seed: int = 0, rtol: float | None = None, bridges: bool = False
+) -> Report:
+    """`check`, which raises a VerificationError with the Report unless the op passed."""
+    __tracebackhide__ = True
+    report = check(target, *inputs, seed=seed, rtol=rtol, bridges=bridges)
+    if not report.passed:
+        raise VerificationError(str(report), report)
+    return report
+
+
+def checked_options(seed: Any, rtol: Any, bridges: bool = False) -> Options:
+    if not isinstance(seed, numbers.Integral) or int(seed) < 0:
+        raise InputError(f"check: seed must be an int of at least 0, got {seed!r}.")
+    if rtol is not None and not (isinstance(rtol, numbers.Real) and 0 < float(rtol) < 1):
+        raise InputError(f"check: rtol must lie between 0 and 1, got {rtol!r}.")
+    return Options(int(seed), None if rtol is None else float(rtol), bridges)
+
+
+def variants_of(cls: type[UserFunction]) -> list[UserFunction]:
+    try:
+        with calling("variants"):
+            ops = list(cls.variants())
+    except Failure as failure:
+        if isinstance(failure.__cause__, InputError):
+            failure.args = (f"{failure}\nWrite variants(cls) to yield the instances to verify.",)
+        raise
+    for op in ops:
+        if not isinstance(op, UserFunction):
+            raise Failure("variants", "raised", f"variants yielded {op!r}, expected an op.")
+    return ops
+
+
+def _trial(op: UserFunction, inputs: Sequence[Any], options: Options) -> tuple[Trial, list[Case]]:
+    given = given_case(op, inputs, "the given inputs") if inputs else None
+    trial = Trial(OpSubject(op), options, given)
+    try:
+        cases = [given] if given else cases_of(op, options.seed)
+    except Failure as failure:
+        trial.findings["raised"] = Finding("raised", str(failure))
+        return trial, []
+    if not cases:
+        trial.note(
+            "there are no inputs to verify the op on. Set its signature, write "
+            "examples(self, rng), or pass inputs"
+        )
+    return trial, cases

@@ -1,0 +1,1 @@
+"""What is under test: a function with a pullback, which says what else it can do."""

@@ -1,0 +1,38 @@
+"""The inputs that hooks get."""
+
+import time
+
+import numpy as np
+
+import customops as co
+from tests.checks.zoo import make, unary, within
+
+
+def test_an_end_is_not_approached_once_the_op_slows_down():
+    nearest = []
+
+    def forward(x):
+        nearest.append(np.min(np.asarray(x), initial=1))
+        deadline = time.thread_time() + 0.1 * (nearest[-1] < 1e-4)
+        while time.thread_time() < deadline:
+            pass
+        return np.log(x)
+
+    co.verify(unary(forward, np.reciprocal, checks=within(x=co.domains.interval(0, 1))))
+    assert 1e-5 < min(nearest) < 1e-4
+
+
+def test_hooks_get_only_the_declared_dtypes_and_domain():
+    seen = []
+
+    def forward(x):
+        if type(x) is np.ndarray:
+            seen.append(x.copy())
+        return x * x
+
+    co.verify(unary(forward, lambda x: 2 * x))
+    assert {x.dtype.name for x in seen} == {"float32", "float64"}
+    seen.clear()
+    checks = co.Checks({"x": co.domains.symmetric}, order=1)
+    co.verify(make("(n,n)->(n,n)", forward, lambda g, x: 2 * g * x, checks=checks))
+    assert seen and all(np.array_equal(x, x.T) for x in seen)
