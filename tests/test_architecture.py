@@ -55,6 +55,7 @@ def test_no_module_imports_from_a_later_layer():
 
 def test_built_in_ops_use_only_the_public_api():
     public = {f"customops.{name}" for name in co.__all__}
+    public.add("customops.core.moved.keep_paths")  # for the pickles of earlier releases
     public |= {f"{co.dims.__name__}.{name}" for name in co.dims.__all__}
     private = [
         f"{name} imports {imported}"

@@ -3,12 +3,27 @@
 import importlib as _importlib
 import pkgutil as _pkgutil
 
+from ..core.moved import keep_paths as _keep_paths
 from . import linalg, nn, rnn, special
-from .matmul import user_matmul
-from .shapes import reshape
+from .contract.matmul import user_matmul
+from .shape.reshaping import reshape
 
 __all__ = ["linalg", "nn", "reshape", "rnn", "special", "user_matmul"]
 
-# Every module here is a family, so that a new op touches one file.
-for _family in _pkgutil.iter_modules(__path__):
-    _importlib.import_module(f"{__name__}.{_family.name}")
+# Every module below is loaded, so that a new op touches one file.
+for _module in _pkgutil.walk_packages(__path__, f"{__name__}."):
+    _importlib.import_module(_module.name)
+
+_keep_paths(
+    __name__,
+    {
+        "common": "sizes",
+        "contract": "matmul",
+        "elementwise": "arithmetic logic piecewise powers selection slopes trigonometry",
+        "index": "gathering searching slicing sorting",
+        "reduce": "cumulative reductions",
+        "shape": "joining matrices=diagonals padding pinning rearranging shapes=reshaping",
+        "signal": "convolution fft",
+    },
+)
+_keep_paths(linalg.__name__, {"common": "_guards=guards _matrices=matrices _spectra=spectra"})

@@ -21,9 +21,9 @@ from ...core.dims import Dim, Size
 from ...core.errors import UnsupportedError
 from ...core.tracing.tensor import Tensor, symbolic
 from ...graph.tracing.symbolic import Symbolic
-from ...ops.pinning import FixedSize
-from ...ops.rearranging import RepeatIndices
-from ...ops.sizes import count
+from ...ops.common.sizes import count
+from ...ops.shape.pinning import FixedSize
+from ...ops.shape.rearranging import RepeatIndices
 from .evaluating import Evaluator
 
 __all__: list[str] = []

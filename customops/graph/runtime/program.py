@@ -205,7 +205,7 @@ def _call_of(node: Node, rule: Rule) -> Node | None:
 
 def _ufunc_of(op: Any) -> Callable[..., Any] | None:
     """The ufunc that is all there is to a built-in op's `forward`."""
-    from ...ops._common import Binary, Unary
+    from ...ops.common.ufuncs import Binary, Unary
 
     return op.ufunc if type(op).forward in (Unary.forward, Binary.forward) else None
 

@@ -10,9 +10,10 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from .._common import Examples, Rng, checks_on, conj, part_dtype
-from ._guards import refuse
-from ._matrices import (
+from ..common.values import conj, part_dtype
+from ..common.verifying import Examples, Rng, checks_on
+from .common.guards import refuse
+from .common.matrices import (
     MatrixOp,
     adjoint,
     column,

@@ -10,9 +10,10 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from .._common import Examples, Rng, checks_on, conj, part_dtype
-from ._guards import hermitian_direction, refuse, resolution
-from ._matrices import (
+from ..common.values import conj, part_dtype
+from ..common.verifying import Examples, Rng, checks_on
+from .common.guards import hermitian_direction, refuse, resolution
+from .common.matrices import (
     MatrixOp,
     adjoint,
     check_finite,
@@ -25,8 +26,8 @@ from ._matrices import (
     per_matrix,
     row,
 )
-from ._references import keeping_real, mirrored
-from ._spectra import Spectrum, columns_used, separated, without_phase
+from .common.references import keeping_real, mirrored
+from .common.spectra import Spectrum, columns_used, separated, without_phase
 from .determinants import slogdet
 from .systems import inv, solve
 

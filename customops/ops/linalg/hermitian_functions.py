@@ -11,9 +11,9 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from .._common import Examples, Rng, checks_on
-from ._guards import hermitian_direction, resolution
-from ._matrices import (
+from ..common.verifying import Examples, Rng, checks_on
+from .common.guards import hermitian_direction, resolution
+from .common.matrices import (
     MatrixOp,
     adjoint,
     check_finite,

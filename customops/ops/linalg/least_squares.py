@@ -10,11 +10,13 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from .._common import Examples, Rng, conj, exceeds, part_dtype, squared_magnitude
-from ..padding import zero_padded
-from ._guards import refuse
-from ._householder import Householder
-from ._matrices import (
+from ..common.layout import exceeds
+from ..common.values import conj, part_dtype, squared_magnitude
+from ..common.verifying import Examples, Rng
+from ..shape.padding import zero_padded
+from .common.guards import refuse
+from .common.householder import Householder
+from .common.matrices import (
     MatrixOp,
     System,
     adjoint,
@@ -29,7 +31,7 @@ from ._matrices import (
     row,
     sample,
 )
-from ._spectra import columns_used
+from .common.spectra import columns_used
 from .orthogonal import Qr, complement_pullback, q_pullback
 from .pseudoinverse import Pinv, PinvCoupling, Truncated, constant_rank_pullback, cutoff
 from .singular import Svd, values_pullback

@@ -12,22 +12,14 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from .._common import (
-    COMPLEX,
-    Examples,
-    InAxes,
-    Rng,
-    checked_axes,
-    conj,
-    floating,
-    floating_dtype,
-    part_dtype,
-    reduced_shape,
-    squared_magnitude,
-)
-from ..sizes import count
-from ._guards import refuse
-from ._matrices import identity, matrices, per_matrix, sample
+from ..common.arguments import checked_axes
+from ..common.batching import InAxes
+from ..common.layout import reduced_shape
+from ..common.sizes import count
+from ..common.values import conj, floating, floating_dtype, part_dtype, squared_magnitude
+from ..common.verifying import COMPLEX, Examples, Rng
+from .common.guards import refuse
+from .common.matrices import identity, matrices, per_matrix, sample
 from .determinants import slogdet
 from .singular import svd, svdvals
 from .systems import inv

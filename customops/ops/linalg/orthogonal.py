@@ -10,10 +10,11 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from .._common import Examples, Rng, arange, exceeds
-from ..padding import zero_padded
-from ._guards import noise, refuse, resolution
-from ._matrices import (
+from ..common.layout import arange, exceeds
+from ..common.verifying import Examples, Rng
+from ..shape.padding import zero_padded
+from .common.guards import noise, refuse, resolution
+from .common.matrices import (
     MatrixOp,
     adjoint,
     common_dtype,
@@ -29,7 +30,7 @@ from ._matrices import (
     sample,
     skew_part,
 )
-from ._spectra import columns_used
+from .common.spectra import columns_used
 from .systems import solve, solve_upper
 
 __all__ = ["qr"]

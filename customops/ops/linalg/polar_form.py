@@ -10,9 +10,9 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from .._common import Examples, Rng
-from ._guards import refuse, resolution
-from ._matrices import (
+from ..common.verifying import Examples, Rng
+from .common.guards import refuse, resolution
+from .common.matrices import (
     MatrixOp,
     adjoint,
     column,

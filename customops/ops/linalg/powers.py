@@ -11,8 +11,9 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from .._common import Examples, Rng, full
-from ._matrices import (
+from ..common.layout import full
+from ..common.verifying import Examples, Rng
+from .common.matrices import (
     MatrixOp,
     adjoint,
     check_finite,

@@ -10,10 +10,12 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from .._common import Examples, Rng, exceeds, full, part_dtype
-from ._guards import hermitian_direction, noise, refuse
-from ._householder import Householder
-from ._matrices import (
+from ..common.layout import exceeds, full
+from ..common.values import part_dtype
+from ..common.verifying import Examples, Rng
+from .common.guards import hermitian_direction, noise, refuse
+from .common.householder import Householder
+from .common.matrices import (
     MatrixOp,
     adjoint,
     check_finite,
@@ -29,8 +31,15 @@ from ._matrices import (
     sample,
     skew_part,
 )
-from ._references import completed, keeping_real, mirrored
-from ._spectra import Spectrum, columns_used, phase_slope, separated, significant, without_phase
+from .common.references import completed, keeping_real, mirrored
+from .common.spectra import (
+    Spectrum,
+    columns_used,
+    phase_slope,
+    separated,
+    significant,
+    without_phase,
+)
 from .orthogonal import Qr, basis_pullback, can_turn, q_pullback, turn
 
 __all__ = ["legacy_svd", "svd", "svdvals"]

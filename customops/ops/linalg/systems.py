@@ -10,10 +10,10 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from .._common import Examples, Rng, checks_on, conj
-from . import _matrices
-from ._guards import hermitian_direction
-from ._matrices import (
+from ..common.values import conj
+from ..common.verifying import Examples, Rng, checks_on
+from .common.guards import hermitian_direction
+from .common.matrices import (
     MatrixOp,
     System,
     adjoint,
@@ -29,7 +29,8 @@ from ._matrices import (
     sample,
     side_by_side,
 )
-from ._references import mirrored
+from .common.matrices import check_finite as require_finite
+from .common.references import mirrored
 
 __all__ = ["cholesky", "inv", "solve", "solve_triangular"]
 
@@ -121,8 +122,8 @@ class SolveTriangular(System):
         if self.unit_diagonal:
             a += np.eye(a.shape[-1], dtype=dtype)
         if self.check_finite:
-            _matrices.check_finite(a)
-            _matrices.check_finite(b, "b")
+            require_finite(a)
+            require_finite(b, "b")
         if not diagonal(a).all():
             zero = np.argwhere(diagonal(a) == 0)[0, -1]
             raise co.LinAlgError(f"Singular matrix: diagonal entry {zero} is zero. {_SINGULAR}")

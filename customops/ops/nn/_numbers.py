@@ -1,4 +1,4 @@
-"""Dtypes, argument checks and masking, shared by the layers."""
+"""Argument checks and masking, shared by the layers."""
 
 from __future__ import annotations
 
@@ -11,22 +11,7 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from .._common import floating_dtype
-
 __all__: list[str] = []
-
-
-def real_dtype(*values: Any) -> np.dtype[Any]:
-    """`floating_dtype` for an op that has no meaning for complex numbers."""
-    dtype = floating_dtype(*values)
-    if dtype.kind == "c":
-        raise co.InputError(f"expected real inputs, got {dtype}.")
-    return dtype
-
-
-def widened(dtype: np.dtype[Any], *arrays: Array) -> list[Array]:
-    """The arrays in the dtype that a result of `dtype` is computed in: at least float32."""
-    return [x.astype(np.promote_types(dtype, np.float32), copy=False) for x in arrays]
 
 
 def checked_float(value: Any, name: str, most: float = math.inf) -> float:

@@ -19,10 +19,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from customops import Array
-from customops.core.dims import Shape
 
-from .._common import threads
-from ._windows import Window
+from ..common import threads
+from ..common.layout import Shape
+from .windows import Window
 
 __all__: list[str] = []
 

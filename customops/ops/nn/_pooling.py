@@ -9,10 +9,11 @@ import numpy as np
 
 import customops as co
 from customops import Array
-from customops.core.dims import Shape
 
-from .._common import REAL, Examples, InAxes, Rng
-from ._windows import Window, as_one_batch, checked_padding, checked_sizes, spatial_rank
+from ..common.batching import InAxes
+from ..common.layout import Shape
+from ..common.verifying import REAL, Examples, Rng
+from .windows import Window, as_one_batch, checked_padding, checked_sizes, spatial_rank
 
 __all__: list[str] = []
 

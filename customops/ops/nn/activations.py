@@ -10,8 +10,11 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from .._common import REAL, Examples, InAxes, Rng, checked_axis, checked_int
-from ._numbers import masked, real_dtype, widened
+from ..common.arguments import checked_axis, checked_int
+from ..common.batching import InAxes
+from ..common.values import real_dtype, widened
+from ..common.verifying import REAL, Examples, Rng
+from ._numbers import masked
 
 __all__ = ["log_softmax", "relu", "softmax"]
 

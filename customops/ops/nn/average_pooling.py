@@ -11,10 +11,11 @@ import numpy as np
 
 import customops as co
 from customops import Array
-from customops.core.dims import Shape
 
-from .._common import Examples, Rng, check_shape, checked_int, floating_dtype
-from ._numbers import widened
+from ..common.arguments import check_shape, checked_int
+from ..common.layout import Shape
+from ..common.values import floating_dtype, widened
+from ..common.verifying import Examples, Rng
 from ._pooling import Pooling, reduce_windows
 
 __all__ = ["avg_pool"]

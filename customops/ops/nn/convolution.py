@@ -16,31 +16,14 @@ import numpy as np
 
 import customops as co
 from customops import Array
-from customops.core.dims import Shape
 
-from .._common import (
-    COMPLEX,
-    Examples,
-    InAxes,
-    Rng,
-    along,
-    check_shape,
-    checked_int,
-    conj,
-    floating_dtype,
-    with_batch_axis,
-)
+from ..common.arguments import check_shape, checked_int
+from ..common.batching import InAxes, merged, unmerged, with_batch_axis
+from ..common.layout import Shape, along
+from ..common.values import conj, floating_dtype, widened
+from ..common.verifying import COMPLEX, Examples, Rng
 from . import _patches
-from ._numbers import widened
-from ._windows import (
-    Window,
-    checked_padding,
-    checked_sizes,
-    merged,
-    per_axis,
-    spatial_rank,
-    unmerged,
-)
+from .windows import Window, checked_padding, checked_sizes, per_axis, spatial_rank
 
 __all__ = ["conv", "conv_transpose"]
 

@@ -14,18 +14,11 @@ import numpy as np
 
 import customops as co
 from customops import Array
-from customops.core.dims import Shape
 
-from .._common import (
-    REAL_DTYPES,
-    Examples,
-    InAxes,
-    Rng,
-    check_shape,
-    checked_int,
-    checks_on,
-    with_batch_axis,
-)
+from ..common.arguments import check_shape, checked_int
+from ..common.batching import InAxes, with_batch_axis
+from ..common.layout import Shape
+from ..common.verifying import REAL_DTYPES, Examples, Rng, checks_on
 from ._numbers import check_integers, check_range
 
 __all__ = ["embedding"]

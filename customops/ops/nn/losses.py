@@ -9,9 +9,13 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from .._common import REAL_DTYPES, Examples, InAxes, Rng, check_shape, checked_int, checks_on, full
-from ..taking import take
-from ._numbers import check_integers, check_range, checked_float, real_dtype, widened
+from ..common.arguments import check_shape, checked_int
+from ..common.batching import InAxes
+from ..common.layout import full
+from ..common.values import real_dtype, widened
+from ..common.verifying import REAL_DTYPES, Examples, Rng, checks_on
+from ..index.taking import take
+from ._numbers import check_integers, check_range, checked_float
 from .activations import below_peak, excess, log_softmax, softmax
 
 __all__ = ["cross_entropy"]

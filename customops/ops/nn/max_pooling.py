@@ -14,12 +14,14 @@ import numpy as np
 
 import customops as co
 from customops import Array
-from customops.core.dims import Shape
 
-from .._common import Examples, Rng, check_shape
-from ._numbers import check_integers, check_range, masked, real_dtype
+from ..common.arguments import check_shape
+from ..common.layout import Shape
+from ..common.values import real_dtype
+from ..common.verifying import Examples, Rng
+from ._numbers import check_integers, check_range, masked
 from ._pooling import Pooling, reduce_windows
-from ._windows import Window
+from .windows import Window
 
 __all__ = ["max_pool"]
 

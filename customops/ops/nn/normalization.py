@@ -10,24 +10,13 @@ import numpy as np
 
 import customops as co
 from customops import Array
-from customops.core.dims import Shape
 
-from .._common import (
-    REAL,
-    REAL_DTYPES,
-    Examples,
-    InAxes,
-    Rng,
-    along,
-    as_shape,
-    check_shape,
-    checked_int,
-    checks_on,
-    full,
-    with_batch_axis,
-)
-from ._numbers import checked_float, real_dtype, widened
-from ._windows import merged, unmerged
+from ..common.arguments import as_shape, check_shape, checked_int
+from ..common.batching import InAxes, merged, unmerged, with_batch_axis
+from ..common.layout import Shape, along, full
+from ..common.values import real_dtype, widened
+from ..common.verifying import REAL, REAL_DTYPES, Examples, Rng, checks_on
+from ._numbers import checked_float
 
 __all__ = ["batch_norm", "layer_norm"]
 

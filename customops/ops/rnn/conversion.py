@@ -11,7 +11,7 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from .._common import check_shape
+from ..common.arguments import check_shape
 from .layouts import BR, BW, DIRECTIONS, LAYOUTS, Block, Network
 
 __all__ = ["Key", "convert", "pack", "param_count", "split_layers", "unpack"]

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import customops as co
 from customops import Array
 
-from .._common import checked_int
+from ..common.arguments import checked_int
 
 __all__ = ["LAYOUTS", "Block", "Layout", "Network"]
 

@@ -16,9 +16,11 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from .._common import REAL, Examples, InAxes, Rng, check_shape, checked_int, full, with_batch_axis
-from ..nn._numbers import real_dtype, widened
-from ..nn._windows import merged, unmerged
+from ..common.arguments import check_shape, checked_int
+from ..common.batching import InAxes, merged, unmerged, with_batch_axis
+from ..common.layout import full
+from ..common.values import real_dtype, widened
+from ..common.verifying import REAL, Examples, Rng
 from . import _sweeps, equations
 from .layouts import Network
 

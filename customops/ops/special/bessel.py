@@ -25,7 +25,7 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from .._common import REAL
+from ..common.verifying import REAL
 
 __all__ = ["i0", "i0e", "i1", "i1e", "legacy_i0"]
 

@@ -10,8 +10,10 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from .._common import REAL_DTYPES, Unary, checked_int, checks_on
-from ._scipy import scipy_special, scipy_ufunc
+from ..common.arguments import checked_int
+from ..common.ufuncs import Smooth, Unary
+from ..common.verifying import REAL_DTYPES, checks_on
+from .from_scipy import scipy_special, scipy_ufunc
 
 __all__ = ["digamma", "gammaln"]
 
@@ -19,14 +21,13 @@ _POSITIVE = checks_on(REAL_DTYPES, x=co.domains.positive)
 
 
 @scipy_ufunc("gammaln")
-class Gammaln(Unary):
+class Gammaln(Smooth):
     """log(abs(gamma(x))), with slope digamma(x)."""
 
-    keeps = ("inputs",)
     checks = _POSITIVE
 
-    def backward(self, ctx: co.Context, g: Array) -> Array:
-        return g * digamma(ctx.inputs[0])
+    def slope(self, x: Array) -> Array:
+        return digamma(x)
 
 
 @scipy_ufunc("digamma")

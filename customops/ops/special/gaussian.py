@@ -9,8 +9,10 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from .._common import COMPLEX, REAL, REAL_DTYPES, Examples, Rng, Unary, checks_on, conj
-from ._scipy import scipy_special, scipy_ufunc
+from ..common.ufuncs import Smooth, Unary
+from ..common.values import conj
+from ..common.verifying import COMPLEX, REAL, REAL_DTYPES, Examples, Rng, checks_on
+from .from_scipy import scipy_special, scipy_ufunc
 
 __all__ = ["erf", "erfc", "erfinv", "log_ndtr", "ndtr"]
 
@@ -21,21 +23,19 @@ _FRACTION_DEPTH = 16
 
 
 @scipy_ufunc("erf")
-class Erf(Unary):
+class Erf(Smooth):
     """erf(x), with slope 2 exp(-x**2) / sqrt(pi)."""
 
-    keeps = ("inputs",)
-
-    def backward(self, ctx: co.Context, g: Array) -> Array:
-        return g * (_ERF_SLOPE * conj(np.exp(-np.square(ctx.inputs[0]))))
+    def slope(self, x: Array) -> Array:
+        return _ERF_SLOPE * np.exp(-np.square(x))
 
 
 @scipy_ufunc("erfc")
 class Erfc(Erf):
     """1 - erf(x)."""
 
-    def backward(self, ctx: co.Context, g: Array) -> Array:
-        return -super().backward(ctx, g)
+    def slope(self, x: Array) -> Array:
+        return -super().slope(x)
 
 
 @scipy_ufunc("erfinv")
@@ -50,24 +50,21 @@ class Erfinv(Unary):
 
 
 @scipy_ufunc("ndtr")
-class Ndtr(Unary):
+class Ndtr(Smooth):
     """The standard normal distribution function. Its slope is the density."""
 
-    keeps = ("inputs",)
-
-    def backward(self, ctx: co.Context, g: Array) -> Array:
-        return g * (_DENSITY * conj(np.exp(-0.5 * np.square(ctx.inputs[0]))))
+    def slope(self, x: Array) -> Array:
+        return _DENSITY * np.exp(-0.5 * np.square(x))
 
 
 @scipy_ufunc("log_ndtr")
-class LogNdtr(Unary):
+class LogNdtr(Smooth):
     """log(ndtr(x)). Its slope is density / ndtr, both of which underflow in the lower tail."""
 
-    keeps = ("inputs",)
     checks = REAL
 
-    def backward(self, ctx: co.Context, g: Array) -> Array:
-        return g * conj(_MILLS(ctx.inputs[0])[0])
+    def slope(self, x: Array) -> Array:
+        return _MILLS(x)[0]
 
 
 @co.register("special.mills_ratio")

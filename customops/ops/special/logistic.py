@@ -11,21 +11,12 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from .._common import (
-    REAL,
-    REAL_DTYPES,
-    Binary,
-    Unary,
-    cast,
-    checked_axes,
-    checks_on,
-    conj,
-    floating_dtype,
-    is_weak,
-    reduced_axes,
-)
-from ..reductions import as_rows
-from ._scipy import scipy_special, scipy_ufunc
+from ..common.arguments import checked_axes, reduced_axes
+from ..common.ufuncs import Binary, Unary
+from ..common.values import cast, conj, floating_dtype, is_weak
+from ..common.verifying import REAL, REAL_DTYPES, checks_on
+from ..reduce.reductions import as_rows
+from .from_scipy import scipy_special, scipy_ufunc
 
 __all__ = ["expit", "logit", "logsumexp", "xlogy"]
 

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 
 import customops as co
 from customops.ops import nn
-from customops.ops._common import threads
+from customops.ops.common import threads
 from customops.ops.nn import _patches
 from tests.ops.nn.against_torch import close, every_transform, first_order, like
 

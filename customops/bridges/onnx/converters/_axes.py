@@ -13,8 +13,8 @@ from ....core.arrays import Array
 from ....core.errors import ShapeError, UnsupportedError
 from ....core.tracing.tensor import At
 from ....graph import cond
-from ....ops._common import checked_axes
-from ....ops.taking import take
+from ....ops.common.arguments import checked_axes
+from ....ops.index.taking import take
 from ..folding import entries, known
 
 __all__: list[str] = []

@@ -11,7 +11,7 @@ from ....core.arrays import Array
 from ....core.errors import ShapeError, UnsupportedError
 from ....core.tracing.tensor import symbolic
 from ....graph import cond, scan
-from ....ops._common import arange, full
+from ....ops.common.layout import arange, full
 from ..folding import known, sizes
 from ._table import converts
 

@@ -11,10 +11,11 @@ from ....core.arrays import Array
 from ....core.errors import IndexingError, ShapeError, UnsupportedError
 from ....core.tracing.tensor import At, symbolic
 from ....graph import scan
-from ....ops._common import along, arange, checked_axes, checked_axis
-from ....ops.gathering import Gather
-from ....ops.sizes import count, positions
-from ....ops.taking import take
+from ....ops.common.arguments import checked_axes, checked_axis
+from ....ops.common.layout import along, arange
+from ....ops.common.sizes import count, positions
+from ....ops.index.gathering import Gather
+from ....ops.index.taking import take
 from ..folding import entries, fixed, known, literal, size_of, sizes
 from ._axes import spread
 from ._table import converts

@@ -9,7 +9,9 @@ import numpy as np
 from ....core.arrays import Array
 from ....core.errors import UnsupportedError
 from ....ops import nn
-from ....ops._common import along, checked_axis, root
+from ....ops.common.arguments import checked_axis
+from ....ops.common.layout import along
+from ....ops.common.values import root
 from ..conventions import dtype_of
 from ..formulas import at_least_single, standardized
 from ._table import converts

@@ -6,7 +6,7 @@ import numpy as np
 
 from ....core.arrays import Array
 from ....ops.nn.activations import Softmax
-from ....ops.reductions import Sum
+from ....ops.reduce.reductions import Sum
 from ..folding import known
 from ._table import converts
 from .reductions import log_sum_exp

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from ....core.arrays import Array
-from ....ops._common import along, checked_axis
-from ....ops.sizes import positions
-from ....ops.taking import take
+from ....ops.common.arguments import checked_axis
+from ....ops.common.layout import along
+from ....ops.common.sizes import positions
+from ....ops.index.taking import take
 from ..conventions import dtype_of
 from ._table import converts
 from .windows import AutoPad, conv

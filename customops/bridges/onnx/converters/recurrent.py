@@ -12,8 +12,8 @@ from ....core.arrays import Array
 from ....core.errors import ShapeError, UnsupportedError
 from ....graph import scan
 from ....ops import nn, rnn, special
-from ....ops._common import full
-from ....ops.sizes import positions
+from ....ops.common.layout import full
+from ....ops.common.sizes import positions
 from ._table import converts
 from .elementwise import elu, leaky_relu, softplus
 from .indexing import reverse_sequence

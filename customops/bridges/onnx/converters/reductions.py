@@ -11,8 +11,10 @@ from ....core import dims
 from ....core.arrays import Array
 from ....core.errors import ShapeError
 from ....ops import nn, special
-from ....ops._common import along, checked_axis, root, sliced
-from ....ops.sizes import count, positions
+from ....ops.common.arguments import checked_axis
+from ....ops.common.layout import along, sliced
+from ....ops.common.sizes import count, positions
+from ....ops.common.values import root
 from ..folding import entries, sizes
 from ..formulas import at_least_single, limits
 from ._axes import with_axes

@@ -15,10 +15,11 @@ from ....core import dims
 from ....core.arrays import Array
 from ....core.errors import ShapeError, UnsupportedError
 from ....core.tracing.tensor import Tensor, symbolic
-from ....ops._common import along, arange, checked_axes
-from ....ops.gathering import Gather
-from ....ops.sizes import count, positions
-from ....ops.taking import take
+from ....ops.common.arguments import checked_axes
+from ....ops.common.layout import along, arange
+from ....ops.common.sizes import count, positions
+from ....ops.index.gathering import Gather
+from ....ops.index.taking import take
 from .. import folding
 from ..formulas import at_least_single
 from ._table import converts

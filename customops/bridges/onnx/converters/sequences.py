@@ -7,8 +7,9 @@ import numpy as np
 from ....core import dims
 from ....core.arrays import Array
 from ....core.errors import IndexingError, UnsupportedError
-from ....ops._common import checked_axis, sliced
-from ....ops.joining import Split
+from ....ops.common.arguments import checked_axis
+from ....ops.common.layout import sliced
+from ....ops.shape.joining import Split
 from ..folding import TensorList, fixed, required, sizes
 from ._table import converts
 

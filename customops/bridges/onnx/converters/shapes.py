@@ -13,9 +13,10 @@ from ....core.arrays import Array
 from ....core.errors import ShapeError, UnsupportedError
 from ....core.tracing.tensor import broadcast_to, symbolic
 from ....ops import reshape
-from ....ops._common import arange, checked_axis
-from ....ops.joining import Split
-from ....ops.sizes import positions
+from ....ops.common.arguments import checked_axis
+from ....ops.common.layout import arange
+from ....ops.common.sizes import positions
+from ....ops.shape.joining import Split
 from ..conventions import dtype_of
 from ..folding import entries, shape_of, sizes
 from ._axes import with_axes

@@ -13,10 +13,11 @@ from ....core.arrays import Array
 from ....core.errors import ShapeError, UnsupportedError
 from ....core.tracing.tensor import At
 from ....ops import nn
-from ....ops._common import along, arange, full, root
-from ....ops.nn._windows import Pairs
+from ....ops.common.layout import along, arange, full
+from ....ops.common.sizes import count, positions
+from ....ops.common.values import root
 from ....ops.nn.max_pooling import MaxPool, PoolWinners
-from ....ops.sizes import count, positions
+from ....ops.nn.windows import Pairs
 from ..folding import fixed, sizes
 from ._table import converts
 

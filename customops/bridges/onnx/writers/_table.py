@@ -29,7 +29,7 @@ from ....grad import vmap
 from ....grad.tape import Tape
 from ....graph.ir.nodes import Node
 from ....graph.tracing.symbolic import GRAPHS, handle
-from ....ops._common import cast
+from ....ops.common.values import cast
 
 __all__ = ["STANDARD", "rewritten"]
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ....core.arrays import Array
 from ....core.spec import Spec
-from ....ops._common import cast
+from ....ops.common.values import cast
 from ..conventions import CODES, STOPS_GRADIENT
 from ._table import node, typed, wide, writes
 

@@ -16,7 +16,7 @@ import numpy as np
 from ....core.arrays import Array
 from ....core.calling.context import Context
 from ....core.spec import Spec
-from ....ops._common import cast
+from ....ops.common.values import cast
 from ._table import node, wide, writes
 from .elementwise import formula, ufunc
 

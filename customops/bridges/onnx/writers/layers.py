@@ -11,7 +11,8 @@ from ....core.spec import Spec
 from ....grad import vjp
 from ....graph import scan
 from ....ops import nn
-from ....ops._common import along, cast
+from ....ops.common.layout import along
+from ....ops.common.values import cast
 from ....ops.rnn import equations
 from ....ops.rnn.layouts import BR, BW, LAYOUTS, R, W
 from ..formulas import standardized

@@ -11,7 +11,9 @@ from ....core.arrays import Array
 from ....core.spec import Spec
 from ....grad import stop_gradient
 from ....graph import scan
-from ....ops._common import cast, checked_axes, full, root, sliced
+from ....ops.common.arguments import checked_axes
+from ....ops.common.layout import full, sliced
+from ....ops.common.values import cast, root
 from ._table import arange, node, typed, vector, wide, writes
 
 __all__: list[str] = []

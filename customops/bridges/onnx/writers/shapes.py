@@ -12,8 +12,9 @@ from ....core import dims
 from ....core.arrays import Array
 from ....core.spec import Spec
 from ....core.tracing.tensor import At, broadcast_to, symbolic
-from ....ops._common import along, cast, full, with_size
-from ....ops.slicing import slice_length
+from ....ops.common.layout import along, full, with_size
+from ....ops.common.values import cast
+from ....ops.index.slicing import slice_length
 from ._table import arange, node, typed, vector, wide, writes
 
 __all__: list[str] = []

@@ -19,8 +19,9 @@ from ....core.arrays import Array
 from ....core.spec import Spec
 from ....core.tracing.tensor import symbolic
 from ....grad import vjp
-from ....ops._common import along, cast
-from ....ops.nn._windows import Window, per_axis
+from ....ops.common.layout import along
+from ....ops.common.values import cast
+from ....ops.nn.windows import Window, per_axis
 from ..formulas import limits
 from ._table import node, writes
 

@@ -1,0 +1,1 @@
+"""What the built-in ops share. All of it is written against the public API."""

@@ -1,0 +1,1 @@
+"""Functions of each entry: arithmetic, comparisons and the elementary functions."""

@@ -1,0 +1,1 @@
+"""Reading and writing entries by position, and finding positions."""

@@ -1,0 +1,198 @@
+"""Reading and writing at integer indices. Gathering and scattering are each other's transposes.
+
+The array's axes are `paired` ones, then one for each index, then the rest. The indices broadcast
+together, and their first `paired` axes go with the array's, as in `np.take_along_axis`. So `vmap`
+only has to pair one more axis.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+import customops as co
+from customops import Array
+
+from ..common.arguments import check_shape
+from ..common.batching import InAxes, aligned_batches, with_batch_axis
+from ..common.layout import Shape, along, full
+from ..common.verifying import Examples, Rng, checks_on
+
+__all__: list[str] = []
+
+
+class _Indexed(co.UserFunction):
+    paired: int = 0
+    keeps = ("inputs",)
+    checks = checks_on(indices=co.domains.integers(0, 2))
+
+    def gathered_shape(self, shape: Shape, indices: Sequence[Any]) -> Shape:
+        """The shape of what `indices` select from an array of `shape`."""
+        used = self.paired + len(indices)
+        if used > len(shape):
+            raise co.IndexingError(f"too many indices for shape {shape}.")
+        shapes = [index.shape for index in indices]
+        pairs = shape[: self.paired] + (1,) * (max(map(len, shapes)) - self.paired)
+        try:
+            return co.dims.broadcast_shapes(pairs, *shapes) + shape[used:]
+        except co.ShapeError:
+            listed = " and ".join(map(str, [pairs, *shapes] if self.paired else shapes))
+            raise co.IndexingError(f"indices of shapes {listed} do not broadcast.") from None
+
+    def _check_fit(self, shape: Shape, values: Any, indices: Sequence[Any]) -> None:
+        expected = self.gathered_shape(shape, indices)
+        check_shape("values", values.shape, expected, "that of what the indices select")
+
+    def _complete(self, shape: Shape, indices: Sequence[Array]) -> tuple[Array, ...]:
+        """The NumPy index that does the same."""
+        ndim = max(index.ndim for index in indices)
+        return (*(along(np.arange(shape[i]), i, ndim) for i in range(self.paired)), *indices)
+
+    def _rows(self, shape: Shape, indices: Sequence[Array]) -> tuple[Array, tuple[int, int]]:
+        """The row of each selection if the array is seen as a matrix, and that matrix's shape."""
+        used = self.paired + len(indices)
+        rows: Array = np.zeros((), np.intp)
+        for index, size in zip(self._complete(shape, indices), shape, strict=False):
+            rows = rows * size + _from_front(index, size)
+        return rows, (math.prod(shape[:used]), math.prod(shape[used:]))
+
+    def _example_indices(self) -> tuple[Array, ...]:
+        first = np.array([[1, -1, 0, 1], [0, 2, 2, 1]])
+        return (first,) if self.paired else (first // 2, np.array([2, 0, -1, 2]))
+
+    @classmethod
+    def variants(cls) -> Iterator[Self]:
+        yield from (cls(0), cls(1))
+
+
+def _from_front(index: Array, size: int) -> Array:
+    """An index, checked and without negative entries."""
+    low, high = (int(index.min()), int(index.max())) if index.size else (0, -1)
+    if low < -size or high >= size:
+        worst = low if low < -size else high
+        raise co.IndexingError(f"index {worst} is out of range for an axis of size {size}.")
+    index = index.astype(np.intp, copy=False)
+    return np.where(index < 0, index + size, index) if low < 0 else index
+
+
+@co.register("gather")
+class Gather(_Indexed):
+    """`x[indices]`. An entry that is read several times gets the sum of their cotangents."""
+
+    def infer_outputs(self, x: co.Spec, *indices: co.Spec) -> co.Spec:
+        return co.Spec(self.gathered_shape(x.shape, indices), x.dtype)
+
+    def forward(self, ctx: co.Context, x: Array, *indices: Array) -> Array:
+        try:
+            return x[self._complete(x.shape, indices)]
+        except IndexError:
+            self.gathered_shape(x.shape, indices)
+            self._rows(x.shape, indices)
+            raise
+
+    def backward(self, ctx: co.Context, g: Array) -> tuple[Array, ...]:
+        x, *indices = ctx.inputs
+        return ScatterAdd(self.paired, x.shape)(g, *indices), *[None] * len(indices)
+
+    def batch(self, in_axes: InAxes, x: Array, *indices: Array) -> tuple[Array, int]:
+        x = x[None] if in_axes[0] is None else x
+        return Gather(self.paired + 1)(x, *aligned_batches(in_axes[-len(indices) :], *indices)), 0
+
+    def reference(self, x: Array, *indices: Array) -> Array:
+        import jax.numpy as jnp
+
+        return jnp.asarray(x)[self._complete(x.shape, indices)]
+
+    def examples(self, rng: Rng) -> Examples:
+        yield rng.normal(size=(2, 3, 2)), *self._example_indices()
+
+
+@co.register("scatter_add")
+class ScatterAdd(_Indexed):
+    """Zeros of `shape`, with `values` added at the indices."""
+
+    shape: Shape = (2, 3, 2)
+
+    def infer_outputs(self, values: co.Spec, *indices: co.Spec) -> co.Spec:
+        self._check_fit(self.shape, values, indices)
+        return co.Spec(self.shape, values.dtype)
+
+    def forward(self, ctx: co.Context, values: Array, *indices: Array) -> Array:
+        self._check_fit(self.shape, values, indices)
+        rows, (count, width) = self._rows(self.shape, indices)
+        places = rows if width == 1 else rows[..., None] * width + np.arange(width)
+        result = np.zeros(count * width, values.dtype)
+        np.add.at(result, places.ravel(), values.ravel())  # only its 1-D form is fast
+        return result.reshape(self.shape)
+
+    def backward(self, ctx: co.Context, g: Array) -> tuple[Array, ...]:
+        indices = ctx.inputs[1:]
+        return Gather(self.paired)(g, *indices), *[None] * len(indices)
+
+    def batch(self, in_axes: InAxes, values: Array, *indices: Array) -> tuple[Array, int]:
+        values = with_batch_axis(in_axes, values, *indices)[0]
+        op = ScatterAdd(self.paired + 1, (values.shape[0], *self.shape))
+        return op(values, *aligned_batches(in_axes[-len(indices) :], *indices)), 0
+
+    def reference(self, values: Array, *indices: Array) -> Array:
+        import jax.numpy as jnp
+
+        zeros = jnp.zeros(self.shape, values.dtype)
+        return zeros.at[self._complete(self.shape, indices)].add(values)
+
+    def examples(self, rng: Rng) -> Examples:
+        yield rng.normal(size=(2, 4, 2)), *self._example_indices()
+
+
+@co.register("scatter")
+class Scatter(_Indexed):
+    """`x`, with `values` written at the indices. Of several writes to one place the last stays.
+
+    Backward: scatter each write's own number; the writes that read theirs back get the cotangent
+    """
+
+    def infer_outputs(self, x: co.Spec, values: co.Spec, *indices: co.Spec) -> co.Spec:
+        self._check_fit(x.shape, values, indices)
+        return x
+
+    def forward(self, ctx: co.Context, x: Array, values: Array, *indices: Array) -> Array:
+        self._check_fit(x.shape, values, indices)
+        rows, (count, width) = self._rows(x.shape, indices)
+        result = x.copy().reshape(count, width)
+        # NumPy writes in memory order, which for contiguous 1-D indices is their own order.
+        result[rows.ravel()] = np.ascontiguousarray(values).reshape(rows.size, width)
+        return result.reshape(x.shape)
+
+    def backward(self, ctx: co.Context, g: Array) -> tuple[Array, ...]:
+        x, values, *indices = ctx.inputs
+        grad_x = grad_values = None
+        if ctx.needs_grad[0]:
+            grad_x = self(g, full(values.shape, 0, g.dtype), *indices)
+        if ctx.needs_grad[1]:
+            read, places = Gather(self.paired), x.shape[: self.paired + len(indices)]
+            writes = self.gathered_shape(places, indices)
+            numbers = np.cumsum(full(writes, 1, np.intp)).reshape(writes)
+            stays = read(self(full(places, 0, np.intp), numbers, *indices), *indices) == numbers
+            stays = stays.reshape(writes + (1,) * (x.ndim - len(places)))
+            grad_values = np.where(stays, read(g, *indices), 0)
+        return grad_x, grad_values, *[None] * len(indices)
+
+    def batch(self, in_axes: InAxes, x: Array, values: Array, *indices: Array) -> tuple[Array, int]:
+        x, values = with_batch_axis(in_axes, x, values, *indices)[:2]
+        aligned = aligned_batches(in_axes[-len(indices) :], *indices)
+        return Scatter(self.paired + 1)(x, values, *aligned), 0
+
+    def reference(self, x: Array, values: Array, *indices: Array) -> Array:
+        import jax.numpy as jnp
+
+        if not values.size:
+            return x
+        numbers = jnp.arange(values.size).reshape(values.shape)
+        last = jnp.full(x.shape, -1).at[self._complete(x.shape, indices)].max(numbers)
+        return jnp.where(last < 0, x, jnp.ravel(values)[last])
+
+    def examples(self, rng: Rng) -> Examples:
+        yield rng.normal(size=(2, 3, 2)), rng.normal(size=(2, 4, 2)), *self._example_indices()

@@ -1,0 +1,1 @@
+"""Reductions and running reductions along axes, and the statistics made of them."""

@@ -1,0 +1,1 @@
+"""Functions of sampled data: Fourier transforms, convolution, differences and interpolation."""
