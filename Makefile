@@ -21,6 +21,7 @@ lint: $(DEV)/ready
 	$(DEV)/bin/ruff check .
 	$(DEV)/bin/ruff format --check .
 	$(DEV)/bin/mypy
+	$(DEV)/bin/lint-imports
 
 docs: $(DEV)/ready
 	$(DEV)/bin/mkdocs build --strict

@@ -1,15 +1,18 @@
 """Write an op once in NumPy. Prove its gradient. Use it in NumPy, JAX, PyTorch and saved graphs."""
 
 import importlib as _importlib
+import os as _os
 import typing as _typing
 
 from .core import dims, errors
-from .core import heap as _heap
 from .core import plugins as _plugins
 from .core.arrays import Array, freeze
 from .core.calling.context import Context
+from .core.catalog.lowerings import lowering
 from .core.catalog.registry import create, get, list_ops, register
+from .core.catalog.registry import unpickle_op as unpickle_op
 from .core.catalog.serialization import from_dict, to_dict
+from .core.dispatch import function_name, implements, supported_functions
 from .core.errors import (
     CustomOpsError,
     DefinitionError,
@@ -31,8 +34,8 @@ from .core.errors import (
 from .core.op import domains
 from .core.op.checks import Checks
 from .core.op.function import UserFunction
+from .core.op.traits import traits
 from .core.spec import Spec
-from .core.tracing.dispatch import function_name, implements, supported_functions
 from .core.tracing.tensor import At as at
 from .core.tracing.tensor import Tensor, as_value, broadcast_to
 from .grad import hessian, jacobian, jvp, stop_gradient, value_and_grad, vjp, vmap
@@ -48,6 +51,7 @@ if _typing.TYPE_CHECKING:
         assign,
         cond,
         constant,
+        explain,
         load,
         named,
         parameter,
@@ -64,13 +68,14 @@ _LAZY: dict[str, tuple[str, ...]] = {
     ".ops": ("ops",),
     ".checks": ("Finding", "Report", "check", "check_function", "verify"),
     ".graph": (
-        *("Graph", "assign", "cond", "constant", "load", "named"),
+        *("Graph", "assign", "cond", "constant", "explain", "load", "named"),
         *("parameter", "read_value", "save", "scan", "trace"),
     ),
     ".bridges": ("from_onnx", "onnx_converter", "to_jax", "to_onnx", "to_torch"),
 }
 _plugins.builtin_modules += ["customops.ops", "customops.graph"]
-_heap.warm()
+for _folder in ("bridges", "core", "grad", "graph", "ops", "scipy"):
+    dims.written_for_names(_os.path.join(__path__[0], _folder))
 
 __all__ = [
     "Array",
@@ -110,6 +115,7 @@ __all__ = [
     "dims",
     "domains",
     "errors",
+    "explain",
     "freeze",
     "from_dict",
     "from_onnx",
@@ -122,6 +128,7 @@ __all__ = [
     "jvp",
     "list_ops",
     "load",
+    "lowering",
     "named",
     "onnx_converter",
     "ops",
@@ -138,6 +145,7 @@ __all__ = [
     "to_onnx",
     "to_torch",
     "trace",
+    "traits",
     "value_and_grad",
     "verify",
     "vjp",

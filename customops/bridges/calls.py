@@ -16,7 +16,7 @@ import numpy as np
 from ..core import dims
 from ..core.arrays import Array
 from ..core.calling import call, hooks
-from ..core.calling.context import Context
+from ..core.calling.specialized import Specialized, types_of
 from ..core.errors import InputError, TracingError, op_error
 from ..core.op.function import UserFunction
 from ..core.op.settings import settings_of
@@ -27,9 +27,7 @@ from ..graph import Call, Graph
 from .composites import Narrowed, Vmapped
 from .derivative import Derivative
 from .graphs import Function, Inlined
-from .holding import Holding
-
-__all__: list[str] = []
+from .holding import Holding, may_leave_state
 
 
 def as_op(target: Any, bridge: str) -> UserFunction:
@@ -106,7 +104,7 @@ def require_known_sizes(op: UserFunction, outputs: Sequence[Spec], user: str) ->
 
 def needs_holding(op: UserFunction) -> bool:
     """Whether a call of `op` that is differentiated should keep a state for its derivative."""
-    return settings_of(op).uses_context and not (isinstance(op, Derivative) or gives_tickets(op))
+    return may_leave_state(op) and not (isinstance(op, Derivative) or gives_tickets(op))
 
 
 @functools.lru_cache(maxsize=512)
@@ -125,17 +123,9 @@ def run(op: UserFunction, inputs: Sequence[Array], specs: Sequence[Spec]) -> Seq
     if type(op) is Derivative:
         return op.run(inputs)
     if type(op) is Holding:
-        outputs = op.run(inputs)
-        hooks.check_against_specs(subject(op), outputs[:-1], specs[:-1])
-        return outputs
-    ctx = Context(op, tuple(inputs), (False,) * len(inputs))
-    return checked(op, hooks.run_forward(op, ctx), specs)
-
-
-def checked(op: UserFunction, result: Any, specs: Sequence[Spec]) -> Sequence[Array]:
-    outputs = hooks.as_tuple(result)
-    hooks.check_against_specs(subject(op), outputs, specs)
-    return outputs
+        return op.run(inputs, specs)
+    call = Specialized(op, types_of(inputs), types_of(specs), (False,) * len(inputs))
+    return hooks.as_tuple(call.forward(tuple(inputs))[0])
 
 
 def batched(

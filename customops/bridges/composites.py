@@ -9,41 +9,16 @@ import numpy as np
 from ..core.arrays import Array
 from ..core.calling import hooks
 from ..core.calling.call import bind
-from ..core.calling.context import Context
 from ..core.errors import hook_error
 from ..core.op.function import UserFunction
 from ..core.spec import Spec
 from ..core.tracing.tensor import Tensor, has_data
 from ..grad.batching import Axes, vmap
+from ..grad.composite import Composite
 from ..grad.loops import Mapped
-from ..grad.rule_ops import Composite
-from ..grad.rules import only
-from ..grad.tape import Tape
-
-__all__: list[str] = []
 
 
-class TapedComposite(Composite):
-    """A composite whose state is its tape, so that a gradient does not run its ops again."""
-
-    def forward(self, ctx: Context, *inputs: Array) -> tuple[Array, ...]:
-        if not any(ctx.needs_grad):
-            return self.expand(*inputs)
-        with Tape() as tape:
-            watched = tape.watch_where(inputs, ctx.needs_grad)
-            outputs = self.expand(*watched)
-        ctx.state = tape, watched, outputs
-        return tuple(y._value if tape.owns(y) else y for y in outputs)
-
-    def backward(self, ctx: Context, *cotangents: Array) -> tuple[Array | None, ...]:
-        if ctx.higher_order:
-            return super().backward(ctx, *cotangents)
-        tape, watched, outputs = ctx.state
-        seeds = only(cotangents, ctx.has_grad)
-        return tuple(tape.sweep(outputs, seeds, watched, release=False))
-
-
-class Vmapped(TapedComposite):
+class Vmapped(Composite):
     """`op` under `co.vmap`, for an op that has a `batch` hook."""
 
     op: UserFunction
@@ -57,7 +32,7 @@ class Vmapped(TapedComposite):
         return vmap(lambda *xs: hooks.as_tuple(bind(self.op, xs)), self.in_axes)(*inputs)
 
 
-class Narrowed(TapedComposite):
+class Narrowed(Composite):
     """`op`, with its outputs in narrower dtypes, for a framework that lacks the wide ones."""
 
     op: UserFunction

@@ -9,22 +9,18 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import Array, read_only
-from ..core.calling import hooks
 from ..core.calling.call import bind
-from ..core.calling.context import Context, Deferred
-from ..core.errors import NotDifferentiableError, locate
+from ..core.calling.context import Context
+from ..core.calling.rules import spread
+from ..core.calling.specialized import Specialized, types_of
 from ..core.op.function import UserFunction
-from ..core.op.settings import settings_of
 from ..core.spec import Spec
 from ..core.tracing.tensor import innermost_trace
-from ..grad import derivatives, rules
 from ..grad.batching import Axes, vmap
+from ..grad.composite import Composite
 from ..grad.loops import Mapped
-from ..grad.rule_ops import Composite, Pullback, Pushforward, Rule
-from ..grad.rules import Derivatives, spread
+from ..grad.rule_ops import Pullback, Pushforward, Rule
 from . import states
-
-__all__: list[str] = []
 
 Mask = tuple[bool, ...]
 
@@ -94,20 +90,13 @@ class Derivative(Composite):
 
     def run(self, values: Sequence[Array]) -> Sequence[Array]:
         """The results, from read-only arrays."""
-        rule, size = self.rule, self.point_size
+        rule = self.rule
         if self.axes or type(rule) is not Pullback:
             return self.expand(*values)
-        op, count = rule.op, len(rule.needs_grad)
-        inputs, outputs = tuple(values[:count]), tuple(values[count : size - 1])
-        ctx = Context(op, inputs, rule.needs_grad)
-        ctx._keep(outputs)
-        if (state := states.redeem(values[size - 1])) is states.GONE:
-            state = Deferred(lambda: hooks.recorded_forward(op, inputs, rule.needs_grad)[1].state)
-        ctx._state = state
-        directions = values[size:]
-        gradients = pull(
-            op, ctx, directions if len(outputs) == 1 else spread(directions, rule.has_grad)
-        )
+        inputs, outputs, (ticket, *directions) = rule.split(tuple(values))
+        call = Specialized(rule.op, types_of(inputs), types_of(outputs), rule.needs_grad)
+        state = states.redeem(ticket)
+        gradients = call.pullback(inputs, outputs, state, spread(directions, rule.has_grad))
         return [
             np.zeros_like(x) if g is None else read_only(g) if state is not None else g
             for g, x, needed in zip(gradients, inputs, rule.needs_grad, strict=True)
@@ -124,31 +113,6 @@ def derivative(
     axes: tuple[Axes, ...] = (),
 ) -> Derivative:
     return Derivative(kind(op, needs_grad, has_grad), axes)
-
-
-def pull(op: UserFunction, ctx: Context, cotangents: Derivatives) -> Derivatives:
-    """The gradients of a call on plain arrays.
-
-    Compiled code passes zeros for an output that nothing used, and that output need not have a
-    derivative.
-    """
-    if len(cotangents) == 1 and settings_of(op).plain_backward and cotangents[0] is not None:
-        try:  # `pull_inline`, written out for the commonest call
-            g = op.backward(ctx, cotangents[0])
-        except Exception as error:
-            locate(error, op, "backward")
-            raise
-        types = ctx._input_types
-        if type(g) is np.ndarray and len(types) == 1 and (g.shape, g.dtype) == types[0]:
-            return (g,)
-        return rules.checked_gradients(op, ctx, g)
-    try:
-        return derivatives.pull_inline(op, ctx, cotangents)
-    except NotDifferentiableError:
-        used = [g if g is not None and g.any() else None for g in cotangents]
-        if not 0 < sum(g is not None for g in used) < sum(g is not None for g in cotangents):
-            raise
-    return derivatives.pull_inline(op, ctx, used)
 
 
 def _within(mask: Mask, kept: Sequence[bool]) -> Mask:

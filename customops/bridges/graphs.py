@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,13 +14,12 @@ from ..core.errors import InputError
 from ..core.spec import Spec
 from ..core.tracing.tensor import as_value
 from ..grad.batching import Axes, vmap
+from ..grad.composite import Composite
 from ..graph import Call, Graph, trace
-from .composites import TapedComposite
-
-__all__: list[str] = []
+from ..graph.runtime.compiled import runner_of
 
 
-class Model(TapedComposite):
+class Model(Composite):
     """A program of any ops, batched by batching each of them."""
 
     def batch(self, in_axes: Axes, *inputs: Array) -> tuple[Any, int]:
@@ -56,7 +55,7 @@ def _arrays(result: Any) -> tuple[Array, ...]:
 
 
 class Inlined(Model):
-    """A graph's `Call`, with the ops inside recorded one by one so that each keeps its state."""
+    """A graph's `Call` that also takes inputs by name, and weights."""
 
     op: Call
 
@@ -64,7 +63,7 @@ class Inlined(Model):
         return hooks.infer(self.op, specs)
 
     def expand(self, *inputs: Array) -> tuple[Array, ...]:
-        return tuple(self.op.inline(inputs))
+        return hooks.as_tuple(self.op.expand(*inputs))
 
     def with_arguments(
         self, inputs: Sequence[Any], named: Mapping[str, Any]
@@ -76,7 +75,7 @@ class Inlined(Model):
         if len(inputs) > len(graph.input_values) or named.keys() != set(following):
             expected = [value.name or i for i, value in enumerate(graph.input_values)]
             raise InputError(
-                f"{graph._label} expects the inputs {expected}, got {len(inputs)} by position "
+                f"{graph.label} expects the inputs {expected}, got {len(inputs)} by position "
                 f"and {list(named)} by name."
             )
         inputs = [*inputs, *(named[name] for name in following)]
@@ -85,7 +84,7 @@ class Inlined(Model):
         if not isinstance(weights, Mapping) or not weights.keys() <= graph.weights.keys():
             got = list(weights) if isinstance(weights, Mapping) else type(weights).__name__
             raise InputError(
-                f"{graph._label}: weights must be a dict with keys from {list(graph.weights)}, "
+                f"{graph.label}: weights must be a dict with keys from {list(graph.weights)}, "
                 f"got {got}."
             )
         names = tuple(name for name in graph.weights if name in weights)
@@ -101,4 +100,4 @@ class Inlined(Model):
 
 @functools.lru_cache(maxsize=16)
 def _with_weights(graph: Graph, names: tuple[str, ...]) -> Inlined:
-    return Inlined(Call(graph._runner.variant(names)))
+    return Inlined(Call(cast(Graph, runner_of(graph).variant(names))))

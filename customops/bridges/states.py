@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import Array
+from ..core.calling.specialized import GONE as GONE
 from ..core.spec import Spec
 
 __all__ = ["max_bytes", "max_states"]
@@ -29,7 +30,6 @@ MISSING = np.frombuffer(bytes(8), TICKET.dtype)
 """The ticket of a call whose state was not kept. It is zeros, as frameworks make for a gap."""
 STATELESS = np.frombuffer((1).to_bytes(8, "little"), TICKET.dtype)
 """The ticket of a call that left no state."""
-GONE: Any = object()
 
 _STATELESS_KEY = STATELESS.tobytes()
 # A random start keeps a ticket that was saved by another process from naming an entry here.

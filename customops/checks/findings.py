@@ -11,8 +11,6 @@ import numpy as np
 
 from ..core.arrays import Array
 
-__all__: list[str] = []
-
 
 class Premise(enum.IntEnum):
     """What a check takes for granted. Each premise includes those before it."""

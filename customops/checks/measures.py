@@ -12,8 +12,6 @@ from ..core.spec import FLOATING
 from .findings import Comparison
 from .tolerances import precision_of
 
-__all__: list[str] = []
-
 
 def is_floating(x: Array) -> bool:
     return x.dtype.kind in FLOATING

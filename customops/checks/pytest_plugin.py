@@ -14,8 +14,6 @@ import pytest
 if TYPE_CHECKING:
     from .targets import Entry
 
-__all__: list[str] = []
-
 _ENTRIES: pytest.StashKey[list[Entry]] = pytest.StashKey()
 
 

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from ..core import plugins
 from ..core.catalog import registry
+from ..core.catalog.registry import package_of
 from ..core.errors import InputError, UnknownOpError, registered_name
 from ..core.op.function import UserFunction
 from .subjects.failures import user_line
@@ -46,7 +47,7 @@ def installed(builtin: bool) -> list[Entry]:
     classes = {cls: name for name, cls in sorted(registry.registered().items(), reverse=True)}
     entries = [Entry(name, cls, name) for cls, name in classes.items()]
     return sorted(
-        (e for e in entries if registry.is_builtin(e.cls) == builtin), key=lambda e: e.name
+        (e for e in entries if (package_of(e.cls) == "customops") == builtin), key=lambda e: e.name
     )
 
 
@@ -139,7 +140,7 @@ def _of_module(module: ModuleType, shown: str, target: str) -> list[Entry]:
     known = list(dict.fromkeys([*visible, *registry.registered().values()]))
     classes = [cls for cls in known if f"{cls.__module__}.".startswith(f"{module.__name__}.")]
     classes = [cls for cls in classes if not _is_base(cls)] or [
-        cls for cls in visible if not registry.is_builtin(cls) and not _is_base(cls)
+        cls for cls in visible if package_of(cls) != "customops" and not _is_base(cls)
     ]
     if not classes:
         raise InputError(

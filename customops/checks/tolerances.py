@@ -7,8 +7,6 @@ from typing import NamedTuple
 
 from ..core.arrays import Array
 
-__all__: list[str] = []
-
 
 class Precision(NamedTuple):
     """What to expect of results in one floating dtype."""

@@ -14,8 +14,6 @@ from .numerics.accuracy import Accuracy
 from .subjects.failures import Failure
 from .subjects.subject import Subject
 
-__all__: list[str] = []
-
 PointCheck = Callable[["Trial", Point], Iterable[Finding]]
 """It depends on one point and the seed alone, so that it can be run again on smaller ones."""
 

@@ -13,8 +13,6 @@ from ..core.errors import InputError, UnknownOpError
 if TYPE_CHECKING:
     from ..graph import Graph
 
-__all__: list[str] = []
-
 _LIMITS = ("max_bytes", "max_json_bytes", "max_depth")
 
 

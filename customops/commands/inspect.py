@@ -35,7 +35,7 @@ def _inspect(arguments: argparse.Namespace) -> None:
             "inputs": [_entry(v.name, v) for v in graph.input_values],
             "outputs": [_entry(v.name, v) for v in graph.output_values],
             "weights": [_entry(*item) for item in graph.weights.items()],
-            "state": [_entry(*item) for item in graph._variables.items()],
+            "state": [_entry(*item) for item in graph.variables.items()],
         }
         print(json.dumps({"name": graph.name, **parts, "ops": dict(ops.most_common())}, indent=2))
         return
@@ -46,8 +46,8 @@ def _inspect(arguments: argparse.Namespace) -> None:
         f"weights: {count(len(weights), 'array')}, {sum(w.size for w in weights):,} values, "
         f"{sum(w.nbytes for w in weights):,} bytes"
     )
-    if graph._variables:
-        print(f"state: {', '.join(map(text.quoted, graph._variables))}")
+    if graph.variables:
+        print(f"state: {', '.join(map(text.quoted, graph.variables))}")
 
 
 def _entry(name: str, value: Any) -> dict[str, Any]:

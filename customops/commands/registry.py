@@ -39,7 +39,8 @@ def _list(arguments: argparse.Namespace) -> None:
     listed = {
         name: cls
         for name, cls in sorted(registry.registered().items())
-        if arguments.text in name and not (arguments.plugins and registry.is_builtin(cls))
+        if arguments.text in name
+        and not (arguments.plugins and registry.package_of(cls) == "customops")
     }
     width = max(map(len, listed), default=0)
     for name, cls in listed.items():

@@ -2,6 +2,4 @@
 
 from .moved import keep_paths
 
-__all__: list[str] = []
-
 keep_paths(__name__, {"op": "checks domains function"})

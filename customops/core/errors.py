@@ -137,10 +137,10 @@ def hook_error(op: object, hook: str, message: str, cause: str = "raised") -> Ho
 
 def locate(error: BaseException, op: object, hook: str) -> None:
     """Name the op in an exception that is leaving its hook. Type and traceback stay."""
-    if type(op).__module__.startswith("customops.grad.") and (
+    if hasattr(op, "__wraps_an_op__") and (
         getattr(error, "located", False) or hasattr(error, "__notes__")
     ):
-        return  # the engine's wrapper around an op that has been named already
+        return  # the op inside has been named already
     if isinstance(error, CustomOpsError) and not error.located and len(error.args) == 1:
         error.args = (f"{label(op, hook)}: {error.args[0]}",)
         error.located = True

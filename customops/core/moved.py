@@ -3,8 +3,6 @@
 import importlib
 import sys
 
-__all__: list[str] = []
-
 
 def keep_paths(package: str, folders: dict[str, str]) -> None:
     """Let `package.name` stand for `package.folder.name`, for each of a folder's `names`.

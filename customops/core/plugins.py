@@ -7,8 +7,6 @@ import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-__all__: list[str] = []
-
 ENTRY_POINT_GROUP = "customops.ops"
 
 builtin_modules: list[str] = []
@@ -42,14 +40,9 @@ _plugins: dict[tuple[str, str], Plugin] = {}
 
 
 def load() -> None:
+    """Import the built-in ops. They come ahead of any other definition, so the order is fixed."""
     for module in builtin_modules:
         importlib.import_module(module)
-
-
-def load_before(definition: Any) -> None:
-    """Load the built-in ops ahead of a user's definition, so that their order is always this."""
-    if not str(getattr(definition, "__module__", "")).startswith("customops."):
-        load()
 
 
 def load_plugins() -> list[Plugin]:

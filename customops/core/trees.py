@@ -8,8 +8,6 @@ from typing import Any
 
 from .errors import InputError
 
-__all__: list[str] = []
-
 _CONTAINERS = (tuple, list, dict)
 
 

@@ -5,6 +5,7 @@ import sys
 from types import ModuleType
 from typing import Any
 
+from . import rule_ops as _rule_ops  # noqa: F401
 from .batching import vmap
 from .forward import jvp
 from .jacobians import hessian, jacobian

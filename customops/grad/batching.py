@@ -64,7 +64,7 @@ class Batch(Trace):
     def process(self, op: UserFunction, inputs: Sequence[Array]) -> Any:
         self.check_alive()
         in_axes = tuple([0 if self.owns(x) else None for x in inputs])
-        values = [read_only(boundary.unwrapped(self, x)) for x in inputs]
+        values = [read_only(self.unwrapped(x)) for x in inputs]
         result, out_axes = batched_call(op, in_axes, values)
         outputs = tuple(
             self._wrap(op, i, y, axis)

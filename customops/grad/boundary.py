@@ -16,8 +16,6 @@ from ..core.tracing.tensor import Tensor, full
 from ..core.tracing.traces import Trace
 from ..core.trees import Tree
 
-__all__: list[str] = []
-
 Describe = Callable[[int], str]
 """Names a leaf, given its index. It runs only when there is an error to report."""
 
@@ -89,10 +87,6 @@ def derivatives(computed: Iterable[Array | None], specs: Iterable[Spec]) -> list
         full(spec, 0) if value is None and spec.dtype.kind in FLOATING else value
         for value, spec in zip(computed, specs, strict=True)
     )
-
-
-def unwrapped(trace: Trace, value: Any) -> Any:
-    return value._value if trace.owns(value) else value
 
 
 def split_aux(trace: Trace, result: Any, transform: str) -> tuple[Any, Any]:

@@ -8,16 +8,18 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import Array, read_only
-from ..core.calling.context import Context
-from ..core.calling.hooks import as_tuple
+from ..core.calling import rules
+from ..core.calling.context import Context, floating_outputs, output_specs, rows_in
+from ..core.calling.hooks import as_tuple, row_contexts
+from ..core.calling.rules import Derivatives
 from ..core.errors import InputError, NotDifferentiableError
 from ..core.op.function import UserFunction
 from ..core.op.settings import settings_of
 from ..core.spec import FLOATING, Spec
-from ..core.tracing.tensor import Tensor
+from ..core.tracing.tensor import Tensor, full
 from ..core.tracing.traces import Trace
 from ..core.trees import Tree
-from . import boundary, derivatives
+from . import boundary, derivatives, tape
 
 __all__ = ["jvp"]
 
@@ -25,14 +27,18 @@ Tangent = Array | NotDifferentiableError | None
 """None is zero. An error stands for a tangent that does not exist, and is raised only if it
 reaches the result: as in reverse mode, a value that nothing depends on needs no derivative."""
 
+_TRANSPOSE_AT = 2.0**-14
+"""Any cotangent would do for a linear rule. A small one that is not zero also suits the rules that
+mask zero cotangents, and those that clip large ones."""
+
 
 class Dual(Tensor):
     """A floating value and its tangent."""
 
-    __slots__ = ("_tangent",)
+    __slots__ = ("tangent",)
 
     def __init__(self, trace: Duals, value: Array, tangent: Tangent) -> None:
-        self._trace, self._value, self._tangent = trace, value, tangent
+        self._trace, self._value, self.tangent = trace, value, tangent
 
 
 class Duals(Trace):
@@ -45,19 +51,19 @@ class Duals(Trace):
 
     def tangent(self, value: Array) -> Array | None:
         """The tangent of a result. Raises if it does not exist."""
-        tangent = value._tangent if self.owns(value) else None
+        tangent = value.tangent if self.owns(value) else None
         if isinstance(tangent, NotDifferentiableError):
             raise tangent
         return tangent
 
     def process(self, op: UserFunction, inputs: Sequence[Array]) -> Any:
         self.check_alive()
-        if settings_of(op).composite:
-            return op.expand(*inputs)  # type: ignore[attr-defined]
-        given = [x._tangent if self.owns(x) else None for x in inputs]
-        values = [boundary.unwrapped(self, x) for x in inputs]
+        if settings_of(op).composite and (result := op.expand(*inputs)) is not None:  # type: ignore[attr-defined]
+            return result
+        given = [x.tangent if self.owns(x) else None for x in inputs]
+        values = [self.unwrapped(x) for x in inputs]
         result, ctx = derivatives.record(op, values, tuple([t is not None for t in given]))
-        tangents = _tangents(op, ctx, given, derivatives.floating(ctx))
+        tangents = _tangents(op, ctx, given, floating_outputs(ctx))
         outputs = tuple(map(self.wrap, as_tuple(result), tangents))
         return outputs if type(result) is tuple else outputs[0]
 
@@ -68,13 +74,42 @@ def _tangents(
     missing = next((t for t in given if isinstance(t, NotDifferentiableError)), None)
     if missing is None and any(wanted):
         try:
-            return derivatives.push(op, ctx, given, wanted)
+            return push(op, ctx, given, wanted)
         except NotDifferentiableError as error:
             missing = error
         if sum(wanted) > 1:  # some outputs may have a derivative although others have none
             alone = [tuple(w and i == j for j, w in enumerate(wanted)) for i in range(len(wanted))]
             return [_tangents(op, ctx, given, only)[i] for i, only in enumerate(alone)]
     return [missing if want else None for want in wanted]
+
+
+def push(
+    op: UserFunction, ctx: Context, tangents: Derivatives, wanted: tuple[bool, ...]
+) -> Derivatives:
+    """The tangents of a call's `wanted` outputs, from the tangents of its inputs."""
+    if derivatives.runs_inline(ctx, tangents):
+        return push_inline(op, ctx, tangents, wanted)
+    return derivatives.as_op("pushforward", op, ctx, tangents, wanted)
+
+
+def push_inline(
+    op: UserFunction, ctx: Context, tangents: Derivatives, wanted: tuple[bool, ...]
+) -> Derivatives:
+    rules.check_differentiable(op, ctx.needs_grad)
+    if rows := rows_in(ctx):
+        calls = zip(row_contexts(ctx, rows), rows.split_inputs(tangents), strict=True)
+        each = [push(rows.op, *call, wanted) for call in calls]
+        return [rows.join([row[i] for row in each]) for i in range(len(wanted))]
+    if "jvp" in settings_of(op).hooks:
+        return rules.run_jvp(op, ctx, tangents, wanted)
+
+    # `backward` is linear in its cotangents, and its transpose is the jvp.
+    with tape.Tape() as trace:
+        pairs = zip(output_specs(ctx), wanted, strict=True)
+        cotangents = [trace.watch(full(s, _TRANSPOSE_AT)) if want else None for s, want in pairs]
+        with np.errstate(all="ignore"):
+            gradients = rules.run_backward(op, ctx, cotangents)
+    return trace.sweep(gradients, tangents, cotangents, release=True)
 
 
 def jvp(
@@ -108,6 +143,6 @@ def jvp(
             result, aux = boundary.split_aux(trace, result, "jvp")
         tree = Tree(result)
         outputs = boundary.values(tree.leaves, boundary.describing("jvp: the result", tree))
-    out = tree.rebuild(boundary.results(boundary.unwrapped(trace, y) for y in outputs))
+    out = tree.rebuild(boundary.results(trace.unwrapped(y) for y in outputs))
     tangent = tree.rebuild(boundary.derivatives(map(trace.tangent, outputs), map(Spec.of, outputs)))
     return (out, tangent, aux) if has_aux else (out, tangent)

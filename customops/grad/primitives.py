@@ -11,27 +11,30 @@ from ..core import dims
 from ..core.arrays import Array
 from ..core.calling.context import Context
 from ..core.catalog.registry import register
+from ..core.dispatch import implements
 from ..core.errors import ShapeError
 from ..core.op.checks import Checks
 from ..core.op.function import UserFunction
+from ..core.op.traits import traits
 from ..core.spec import Spec
-from ..core.tracing.tensor import Tensor, as_value
+from ..core.tracing.tensor import Tensor, as_value, unbroadcast
 from ..core.trees import Tree
+from .composite import Composite
 
 __all__ = ["stop_gradient", "sum_to"]
 
 
 @register("stop_gradient")
-class StopGradient(UserFunction):
+@traits(primitive=True)
+class StopGradient(Composite):
     """The identity, as a constant: it takes a value out of every enclosing derivative.
 
     It is an op so that `vmap` carries it inward and a graph records it.
     """
 
     signature = "()->()"
-    keeps = ()
+    keeps = ()  # type: ignore[assignment]
     checks = Checks(surrogate=True)
-    _composite = True
 
     def infer_outputs(self, x: Spec) -> Spec:
         return x
@@ -42,8 +45,10 @@ class StopGradient(UserFunction):
     def backward(self, ctx: Context, g: Array) -> tuple[None]:
         return (None,)
 
+    jvp = backward
+
     def expand(self, x: Array) -> Array:
-        return self(x._value)
+        return self(x._value) if x._trace.differentiates else x
 
     def reference(self, x: Array) -> Array:
         import jax
@@ -64,6 +69,7 @@ _STOP = StopGradient()
 
 
 @register("sum_to")
+@traits(primitive=True, converts=True)
 class SumTo(UserFunction):
     """Undo broadcasting.
 
@@ -81,7 +87,7 @@ class SumTo(UserFunction):
 
     def forward(self, ctx: Context, x: Array) -> Array:
         self._check(x.shape)
-        return _summed(x, self.shape)
+        return unbroadcast(x, self.shape)
 
     def backward(self, ctx: Context, g: Array) -> Array:
         return np.broadcast_to(g, ctx.specs[0].shape)
@@ -113,12 +119,6 @@ def sum_to(x: Array, shape: dims.Shape) -> Array:
     return x if x.shape == shape else SumTo(shape)(x)
 
 
-def unbroadcast(x: Array, shape: dims.Shape) -> Array:
-    """`sum_to` for shapes that are known to fit."""
-    return SumTo(shape)(x) if isinstance(x, Tensor) else _summed(x, shape)
-
-
-def _summed(x: Array, shape: dims.Shape) -> Array:
-    extra = x.ndim - len(shape)
-    axes = tuple(i for i, size in enumerate(x.shape) if i < extra or shape[i - extra] != size)
-    return (np.add.reduce(x, axes, x.dtype, keepdims=True) if axes else x).reshape(shape)
+@implements(unbroadcast)
+def _unbroadcast(x: Array, shape: dims.Shape) -> Array:
+    return SumTo(shape)(x)

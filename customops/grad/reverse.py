@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import Array, freeze
+from ..core.calling.rules import Derivatives
 from ..core.errors import InputError, ShapeError
 from ..core.spec import FLOATING, Spec
 from ..core.tracing.tensor import Tensor
 from ..core.trees import Tree
 from . import boundary, tape
-from .rules import Derivatives
 
 __all__ = ["grad", "value_and_grad", "vjp"]
 
@@ -42,7 +42,7 @@ class Recording:
                 for x, leaf in zip(values, arguments.leaves, strict=True)
             ]
             # The sweep needs only the slots, and `x += 1` in the function retires its Tensor.
-            self._inputs = [x._marker() if trace.owns(x) else None for x in inputs]
+            self._inputs = [x.marker() if trace.owns(x) else None for x in inputs]
             result = function(*arguments.rebuild(inputs))
             del inputs
             self.aux = None
@@ -53,8 +53,8 @@ class Recording:
             outputs = boundary.values(self.result.leaves, name)
         self.result.leaves.clear()
         self._tape = trace
-        self._outputs = [y._marker() if trace.owns(y) else None for y in outputs]
-        self._values = [boundary.unwrapped(trace, y) for y in outputs]
+        self._outputs = [y.marker() if trace.owns(y) else None for y in outputs]
+        self._values = [trace.unwrapped(y) for y in outputs]
         self.output_specs = [Spec.of(y) for y in outputs]
 
     def take_value(self) -> Any:

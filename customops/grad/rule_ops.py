@@ -8,47 +8,27 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import Array
+from ..core.calling import hooks
+from ..core.calling.attempts import Untraceable, attempt
 from ..core.calling.call import bind
-from ..core.calling.context import Context
+from ..core.calling.context import REFUSED, Context, Deferred, is_traced
+from ..core.calling.rules import (
+    Derivatives,
+    check_differentiable,
+    run_backward,
+    select,
+    spread,
+)
 from ..core.catalog.registry import create, register
 from ..core.errors import SerializationError, label
 from ..core.op.checks import Checks
 from ..core.op.function import UserFunction
 from ..core.op.settings import settings_of
+from ..core.op.traits import traits
 from ..core.spec import Spec
 from ..core.tracing.tensor import full
-from . import batching, derivatives, forward, loops, tape
-from .rules import Derivatives, check_differentiable, only, select, spread
-
-__all__: list[str] = []
-
-
-class Composite(UserFunction):
-    """An op that is made of other ops. To differentiate it is to differentiate its `expand`."""
-
-    keeps = ("inputs",)
-    _composite = True
-
-    def expand(self, /, *inputs: Any, **_: Any) -> tuple[Array, ...]:
-        """The outputs, computed with NumPy functions and ops from arrays or Tensors."""
-        raise NotImplementedError
-
-    def forward(self, ctx: Context, *inputs: Array) -> tuple[Array, ...]:
-        return self.expand(*inputs)
-
-    def backward(self, ctx: Context, *cotangents: Array) -> tuple[Array | None, ...]:
-        with tape.Tape() as trace:
-            inputs = trace.watch_where(ctx.inputs, ctx.needs_grad)
-            outputs = self.expand(*inputs)
-        seeds = only(cotangents, ctx.has_grad)
-        return tuple(trace.sweep(outputs, seeds, inputs, release=True))
-
-    def jvp(self, ctx: Context, *tangents: Array) -> tuple[Array | None, ...]:
-        with forward.Duals() as trace:
-            given = only(tangents, ctx.needs_grad)
-            outputs = self.expand(*map(trace.wrap, ctx.inputs, given))
-        wanted = select(outputs, ctx.has_grad)
-        return tuple(spread([trace.tangent(y) for y in wanted], ctx.has_grad))
+from . import batching, forward, loops
+from .composite import Composite
 
 
 class Rule(Composite):
@@ -65,6 +45,7 @@ class Rule(Composite):
     """The ctx of the call, if it is still at hand. Without it, state is computed again."""
 
     checks = Checks(order=2)
+    __wraps_an_op__ = True
 
     @property
     def takes(self) -> tuple[bool, ...]:
@@ -101,8 +82,8 @@ class Rule(Composite):
 
     def expand(self, *values: Array) -> tuple[Array, ...]:
         inputs, outputs, directions = self.split(values)
-        ctx = derivatives.context(self.op, inputs, outputs, self.needs_grad)
-        if self.held is not None and not derivatives.is_traced(ctx):
+        ctx = hooks.restored(self.op, inputs, outputs, self.needs_grad)
+        if self.held is not None and not is_traced(ctx):
             ctx.state = self.held.state
         results = select(self.run(ctx, spread(directions, self.takes)), self.produces)
         likes = self.sides(inputs, outputs)[1]
@@ -115,10 +96,25 @@ class Rule(Composite):
         stateless = self.held is None or self.held.state is None
         if stateless and (outputs := self._over_leading_axes(in_axes, values)) is not None:
             return outputs, 0
-        try:
-            return batching.vmap(self.expand, in_axes)(*values), 0
-        except Exception:  # the rule cannot be traced: a loop runs it, and reports a real fault
-            return NotImplemented
+        traced = self.attempt(batching.vmap(self.expand, in_axes), values, in_axes)
+        return NotImplemented if isinstance(traced, Untraceable) else (traced, 0)
+
+    def attempt(self, function: Any, values: Sequence[Array], in_axes: Any = None) -> Any:
+        """The results of a `function` that traces the rule, or why the rule needs arrays."""
+
+        def on_arrays(*arrays: Array) -> None:
+            if in_axes is not None:
+                pairs = zip(arrays, in_axes, strict=True)
+                arrays = tuple(x if axis is None else x[0, ...] for x, axis in pairs)
+            inputs, outputs, directions = self.split(arrays)
+            ctx = hooks.restored(self.op, inputs, outputs, self.needs_grad)
+            ctx.state = Deferred(
+                REFUSED.compute
+            )  # `forward` is not run on inputs that were made up
+            self.run(ctx, spread(directions, self.takes))
+
+        what = type(self), self.needs_grad, self.has_grad, self.held is None, in_axes
+        return attempt(self.op, what, function, values, on_arrays)
 
     def _over_leading_axes(
         self, in_axes: tuple[int | None, ...], values: Sequence[Array]
@@ -143,7 +139,8 @@ class Rule(Composite):
         return tuple(result.reshape(size, *shape) for result, shape in results)
 
     def serialize(self) -> dict[str, Any]:
-        if self.held is not None and self.held.state is not None and self.held._inputs is None:
+        keeps_inputs = settings_of(self.op).keeps_inputs
+        if self.held is not None and self.held.state is not None and not keeps_inputs:
             raise SerializationError(
                 f"the state of {label(self.op)} cannot be computed again, since it keeps no inputs."
             )
@@ -159,6 +156,7 @@ class Rule(Composite):
 
 
 @register("pullback")
+@traits(primitive=True)
 class Pullback(Rule):
     """The `backward` of an op: from the cotangents in `has_grad` to the needed gradients."""
 
@@ -174,10 +172,11 @@ class Pullback(Rule):
         return select(outputs, self.has_grad), select(inputs, self.needs_grad)
 
     def run(self, ctx: Context, directions: Derivatives) -> Derivatives:
-        return derivatives.pull_inline(self.op, ctx, directions)
+        return run_backward(self.op, ctx, directions)
 
 
 @register("pushforward")
+@traits(primitive=True)
 class Pushforward(Rule):
     """The `jvp` of an op: from the tangents in `needs_grad` to those in `has_grad`."""
 
@@ -193,4 +192,4 @@ class Pushforward(Rule):
         return select(inputs, self.needs_grad), select(outputs, self.has_grad)
 
     def run(self, ctx: Context, directions: Derivatives) -> Derivatives:
-        return derivatives.push_inline(self.op, ctx, directions, self.has_grad)
+        return forward.push_inline(self.op, ctx, directions, self.has_grad)

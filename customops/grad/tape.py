@@ -9,18 +9,16 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import Array, memory_of, snapshot
-from ..core.calling.context import Context
+from ..core.calling import rules
+from ..core.calling.context import Context, floating_outputs
 from ..core.calling.hooks import as_tuple, kept_result, run_forward
+from ..core.calling.rules import Derivatives
 from ..core.errors import locate
 from ..core.op.function import UserFunction
-from ..core.op.settings import settings_of
 from ..core.spec import FLOATING
 from ..core.tracing.tensor import Tensor
 from ..core.tracing.traces import Trace
-from . import derivatives, rules
-from .rules import Derivatives
-
-__all__: list[str] = []
+from . import derivatives
 
 _ndarray: Any = np.ndarray
 _WORTH_A_SEARCH = 1 << 14  # bytes that take as long to copy as one call takes to look at
@@ -39,7 +37,7 @@ class Taped(Tensor):
         self._value = value
         self._slot = slot
 
-    def _marker(self) -> Taped:
+    def marker(self) -> Taped:
         """Names this Tensor to `sweep` without keeping its value alive."""
         return Taped(self._trace, None, self._slot)
 
@@ -71,9 +69,9 @@ class Tape(Trace):
     def process(self, op: UserFunction, inputs: Sequence[Array]) -> Any:
         if not self.alive:
             self.check_alive()
-        settings = settings_of(op)
-        if settings.composite:
-            return op.expand(*inputs)  # type: ignore[attr-defined]
+        settings = op.__settings__
+        if settings.composite and (result := op.expand(*inputs)) is not None:  # type: ignore[attr-defined]
+            return result
 
         sources: Sequence[Slot]
         if len(inputs) == 1 and type(x := inputs[0]._value) is _ndarray:
@@ -125,7 +123,7 @@ class Tape(Trace):
         return tuple(values), sources, tuple(needs_grad), plain
 
     def _append(self, ctx: Context, sources: Sequence[Slot], result: Any) -> Any:
-        slots = [next(self._slots) if wanted else None for wanted in derivatives.floating(ctx)]
+        slots = [next(self._slots) if wanted else None for wanted in floating_outputs(ctx)]
         if any(slot is not None for slot in slots):
             self._calls.append((ctx, sources, slots))
         outputs = tuple(
@@ -151,8 +149,9 @@ class Tape(Trace):
         while calls:
             ctx, sources, slots = calls.pop()
             op = ctx._op
-            if type(slots) is int and plain and settings_of(op).plain_backward:
-                # `derivatives.pull`, written out for one output and plain arrays.
+            if type(slots) is int and plain and op.__settings__.plain_backward:
+                # `derivatives.pull`, written out for one output and plain arrays. With its twin
+                # in `process`, this halves the time of a chain of small ops.
                 g = cotangents.pop(slots, None)
                 if g is None:
                     continue

@@ -1,10 +1,14 @@
 """Graphs: symbolic Tensors, control flow, state, editing, compiling and the file format."""
 
+import sys
+
 from ..core.moved import keep_paths
+from . import graph
 from .building import assign, constant, named, parameter, read_value, trace
 from .control.calls import Call
 from .control.conditionals import Cond, cond
 from .control.scans import Scan, scan
+from .explaining import explain
 from .files import load, save
 from .graph import Graph
 from .ir.nodes import Node, Value
@@ -22,6 +26,7 @@ __all__ = [
     "assign",
     "cond",
     "constant",
+    "explain",
     "load",
     "named",
     "parameter",
@@ -31,7 +36,5 @@ __all__ = [
     "trace",
 ]
 
-keep_paths(
-    __name__,
-    {"control": "calls conditionals scans", "io": "description", "runtime": "compiled"},
-)
+keep_paths(__name__, {"control": "calls conditionals scans", "runtime": "compiled"})
+sys.modules[f"{__name__}.description"] = graph  # for its `rebuild`

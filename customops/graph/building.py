@@ -17,12 +17,12 @@ from ..core.tracing.tensor import Tensor, as_value
 from ..core.tracing.traces import Trace
 from ..core.trees import Tree
 from ..grad import boundary
-from .graph import Graph, value_of
+from .graph import Graph
 from .ir import nodes
 from .ir.nodes import Value
 from .ir.sizes import with_new_unknowns
 from .tracing import symbolic
-from .tracing.symbolic import GRAPHS, Symbolic, handle
+from .tracing.symbolic import GRAPHS, Symbolic, handle, value_of
 
 __all__ = ["assign", "constant", "named", "parameter", "read_value", "trace"]
 
@@ -129,7 +129,7 @@ def trace(f: Callable[..., Any], *specs: Any, name: str | None = None) -> Graph:
         name = name if isinstance(name, str) and name.isidentifier() else ""
     graph = Graph(outputs, inputs, sinks, name)
     if any(isinstance(spec, tuple | list | dict | None) for spec in specs):
-        graph.__dict__["_arguments"] = _outline(arguments.rebuild(range(len(inputs))))
+        graph.__dict__["nesting"] = _outline(arguments.rebuild(range(len(inputs))))
     return graph
 
 

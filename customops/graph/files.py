@@ -46,8 +46,8 @@ def load(
             raise InputError(f"load: {name} must be a number of at least 0, got {limit!r}.")
     if _is_path(file, "load", "read"):
         with open(file, "rb") as stream:  # type: ignore[arg-type]
-            return archives.read(stream, os.fsdecode(file), limits)  # type: ignore[arg-type]
-    return archives.read(file, "the file", limits)  # type: ignore[arg-type]
+            return archives.read(stream, os.fsdecode(file), limits, Graph)  # type: ignore[arg-type]
+    return archives.read(file, "the file", limits, Graph)  # type: ignore[arg-type]
 
 
 def _is_path(file: Any, function: str, method: str) -> bool:

@@ -1,23 +1,21 @@
-"""The Graph: an immutable function made of nodes."""
+"""The Graph that users hold: a dataflow, with a method for each pass, runner and printer."""
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from ..core.arrays import Array
-from ..core.errors import ImmutableError, InputError, TracingError
+from ..core.catalog.registry import create
+from ..core.errors import ImmutableError, InputError
 from ..core.op import attributes
-from ..core.spec import FLOATING, Spec
-from ..core.tracing.tensor import Tensor
-from .io import description
-from .ir import nodes, structure
+from ..core.spec import Spec
+from .io import description, picture, text
+from .ir.dataflow import Dataflow
 from .ir.nodes import Node, Value
 from .passes import editing
 from .runtime import compiled
-from .tracing import symbolic
-from .tracing.symbolic import Symbolic, handle
+from .tracing.symbolic import Symbolic, handle, value_of
 
 if TYPE_CHECKING:
     from .control.calls import Call
@@ -25,28 +23,12 @@ if TYPE_CHECKING:
 __all__ = ["Graph"]
 
 
-class UnknownNameError(InputError, KeyError):
-    """A graph has nothing of this name."""
-
-    __str__ = Exception.__str__  # KeyError's would put the message in quotes
-
-
-class Graph(attributes.Value):
+class Graph(Dataflow):
     """The function from `inputs` to `outputs`, which are symbolic Tensors.
 
     An input may be an inner Tensor, which cuts off everything before it. `sinks` lists the
     results of `assign`. A graph never changes: each edit returns a new one.
     """
-
-    name: str
-    nodes: tuple[Node, ...]
-    """Every node after its arguments, starting with the parameters."""
-    input_values: tuple[Value, ...]
-    output_values: tuple[Value, ...]
-    sink_values: tuple[Value, ...]
-    _copies: dict[Value, Value]
-    _arguments: Any
-    """The containers in which a traced function took its inputs, around their indices."""
 
     def __init__(self, outputs: Any, inputs: Any = (), sinks: Any = (), name: str = "") -> None:
         if not isinstance(name, str):
@@ -57,16 +39,7 @@ class Graph(attributes.Value):
         for i, sink in enumerate(ends):
             if sink.node.kind != "assign":
                 raise InputError(f"Graph: sink {i} is {sink.node!r}, expected a co.assign.")
-        parts = structure.assemble(results, _values(inputs, "input"), ends)
-        self.__dict__.update(
-            name=name,
-            nodes=parts.nodes,
-            input_values=parts.inputs,
-            output_values=parts.outputs,
-            sink_values=parts.sinks,
-            _copies=parts.copies,
-            _arguments=None,
-        )
+        super().__init__(results, _values(inputs, "input"), ends, name)
 
     # Looking at it.
 
@@ -85,23 +58,17 @@ class Graph(attributes.Value):
     @property
     def weights(self) -> dict[str, Array]:
         """The named floating constants, as read-only arrays."""
-        return {name: value.node.data for name, value in self._weights.items()}
+        return {name: value.node.data for name, value in self.weight_values.items()}
 
     def ordered_ops(self) -> list[Node]:
         """The nodes in the order in which they run, and then a "result" for each output."""
-        return [*self.nodes, *self._results]
+        return [*self.nodes, *self.result_nodes]
 
     def __getitem__(self, name: str) -> Symbolic:
-        if not isinstance(name, str) or name not in self._names:
-            import difflib
-
-            near = difflib.get_close_matches(str(name), self._names) or list(self._names)[:20]
-            listed = f"Its names include {near}." if near else "Name Tensors with co.named."
-            raise UnknownNameError(f"{self._label} has no Tensor named {name!r}. {listed}")
-        return handle(self._names[name])
+        return handle(self.find(name))
 
     def __contains__(self, name: object) -> bool:
-        return isinstance(name, str) and name in self._names
+        return isinstance(name, str) and name in self.named_values
 
     __iter__ = None
 
@@ -113,7 +80,7 @@ class Graph(attributes.Value):
         `weights` maps names in `graph.weights` to values for this call. Nothing is remembered
         between calls: `read_value` gives its initial value.
         """
-        return self._runner.call(inputs, named, weights)
+        return compiled.runner_of(self).call(inputs, named, weights)
 
     def compile(self, backend: str = "numpy") -> compiled.Compiled:
         """A function that runs the graph on "numpy" or "jax", with a state of its own."""
@@ -121,13 +88,11 @@ class Graph(attributes.Value):
 
     def as_op(self) -> Call:
         """The graph as one op."""
-        from .control.calls import Call
-
-        return Call(self)
+        return cast("Call", create("call", graph=self))
 
     def specialized(self, specs: Sequence[Spec]) -> Graph:
         """The optimized graph for inputs of these shapes, with ints for the named sizes."""
-        return self._runner.specialized(specs)
+        return compiled.runner_of(self).specialized(specs)
 
     # Editing it.
 
@@ -155,10 +120,10 @@ class Graph(attributes.Value):
         )
 
     def __hash__(self) -> int:
-        return self._hash
+        return self.fingerprint
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return description.rebuild, (description.describe(self),)
+        return rebuild, (description.describe(self),)
 
     def __copy__(self) -> Graph:
         return self
@@ -172,93 +137,20 @@ class Graph(attributes.Value):
             raise ImmutableError(f"cannot assign {name!r}: a Graph is immutable. Build a new one.")
 
     def __repr__(self) -> str:
-        from .io import text
-
         return f"<Graph {text.headline(self)}>"
 
     def __str__(self) -> str:
-        from .io import text
-
         return text.listing(self)
 
     def _repr_svg_(self) -> str:
-        from .io import picture
-
         return picture.svg(self)
 
-    # Derived data.
 
-    def _edited(
-        self, outputs: Sequence[Value], inputs: Sequence[Value], sinks: Sequence[Value]
-    ) -> Graph:
-        """A graph with this one's name, which is called in the same way if it can be."""
-        graph = Graph(outputs, inputs, sinks, self.name)
-        if len(inputs) == len(self.input_values):
-            graph.__dict__["_arguments"] = self._arguments
-        return graph
-
-    @property
-    def _label(self) -> str:
-        return f"Graph {self.name!r}" if self.name else "The graph"
-
-    @functools.cached_property
-    def _names(self) -> dict[str, Value]:
-        return {v.name: v for node in self.nodes if node.name for v in node.values if v.name}
-
-    @functools.cached_property
-    def _weights(self) -> dict[str, Value]:
-        return {
-            name: value
-            for name, value in self._names.items()
-            if value.node.kind == "constant" and value.dtype.kind in FLOATING
-        }
-
-    @functools.cached_property
-    def _variables(self) -> dict[str, Value]:
-        """The result of each `read_value`, by id."""
-        return {node.data: Value(node) for node in self.nodes if node.kind == "read_value"}
-
-    @functools.cached_property
-    def _results(self) -> list[Node]:
-        return [nodes.passing("result", value).node for value in self.output_values]
-
-    @functools.cached_property
-    def _last_uses(self) -> dict[Node, list[Value]]:
-        """The values that are no longer needed once a node has run."""
-        seen, dying = set(self.output_values), {}
-        for node in reversed(self.nodes[len(self.input_values) :]):
-            dying[node] = [v for v in dict.fromkeys((*node.args, *node.values)) if v not in seen]
-            seen.update(dying[node])
-        return dying
-
-    @functools.cached_property
-    def _runner(self) -> compiled.Runner:
-        return compiled.Runner(self, "numpy")
-
-    @functools.cached_property
-    def _hash(self) -> int:
-        return hash(tuple([(node.op_name, node.specs) for node in self.nodes]))
+def rebuild(data: Any) -> Graph:
+    """The graph that `description.describe` gave this data for."""
+    return description.rebuild(data, Graph)
 
 
 def _values(given: Any, what: str) -> list[Value]:
     one = isinstance(given, Value) or not isinstance(given, tuple | list)
     return [value_of(x, f"Graph: {what} {i}") for i, x in enumerate([given] if one else given)]
-
-
-def value_of(x: Any, what: str) -> Value:
-    """The value behind a symbolic Tensor that a user hands in."""
-    if isinstance(x, Value):
-        return x
-    if not isinstance(x, Tensor):
-        raise InputError(
-            f"{what} is of type {type(x).__name__}, expected a symbolic Tensor. Make one with "
-            "co.parameter or co.constant."
-        )
-    if not isinstance(x, Symbolic) or (isinstance(x._trace, symbolic.Recorder) and x._trace.level):
-        raise TracingError(
-            f"{what} depends on a Tensor of a transform, a cond or a scan, which a graph cannot "
-            "hold. Make that Tensor an input of the graph and pass it to the call."
-        )
-    if x.node.kind != "parameter":  # `x += 1` does not stop x from naming an input
-        x._trace.check_alive()
-    return x._value

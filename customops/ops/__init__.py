@@ -2,6 +2,9 @@
 
 import importlib as _importlib
 import pkgutil as _pkgutil
+import typing as _typing
+
+import customops as _co
 
 from ..core.moved import keep_paths as _keep_paths
 from . import linalg, nn, rnn, special
@@ -10,9 +13,19 @@ from .shape.reshaping import reshape
 
 __all__ = ["linalg", "nn", "reshape", "rnn", "special", "user_matmul"]
 
-# Every module below is loaded, so that a new op touches one file.
+
+def _declare(cls: _typing.Any) -> None:
+    """Make an op primitive. A form of it that was written in JAX serves as its lowering too."""
+    _co.traits(primitive=True)(cls)
+    if cls.reference is not _co.UserFunction.reference:
+        _co.lowering("jax", cls)(cls.reference)
+
+
+# Every module below is loaded and its ops are declared, so that a new op touches one file.
 for _module in _pkgutil.walk_packages(__path__, f"{__name__}."):
-    _importlib.import_module(_module.name)
+    for _value in list(vars(_importlib.import_module(_module.name)).values()):
+        if isinstance(_value, type) and issubclass(_value, _co.UserFunction):
+            _declare(_value)
 
 _keep_paths(
     __name__,

@@ -24,8 +24,6 @@ try:
 except ImportError:
     buffer_callback = None  # type: ignore[assignment]
 
-__all__: list[str] = []
-
 _failures: collections.deque[Exception] = collections.deque(maxlen=8)
 
 

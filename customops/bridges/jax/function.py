@@ -21,8 +21,6 @@ from .functions import canonical
 from .graphs import Translator, as_declared
 from .primitive import Mode, apply
 
-__all__: list[str] = []
-
 _WEAK = {"i": 0, "f": 0.0, "c": 0j}
 
 

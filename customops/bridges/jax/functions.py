@@ -13,11 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from ...core.arrays import Array
+from ...core.dispatch import function_name
 from ...core.errors import UnsupportedError
-from ...core.tracing.dispatch import function_name
 from ...core.tracing.tensor import At
-
-__all__: list[str] = []
 
 Function = Callable[..., Any]
 

@@ -1,10 +1,11 @@
-"""A graph as a JAX program: built-in ops natively, `cond` and `scan` as JAX's, users' ops bridged.
+"""A graph as a JAX program: primitive ops natively, `cond` and `scan` as JAX's, users' ops bridged.
 
 Each node is one call of the primitive, so JAX differentiates the program by the ops' own rules.
 """
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,18 +13,18 @@ import jax
 import jax.numpy as jnp
 
 from ...core.arrays import Array, distinct
+from ...core.catalog.lowerings import lowering, lowering_of
 from ...core.errors import TracingError
 from ...core.op.function import UserFunction
+from ...core.op.settings import settings_of
 from ...core.spec import Spec
 from ...grad.primitives import StopGradient
 from ...graph import Call, Cond, Graph, Scan
 from ...graph.control import subgraphs
 from .. import calls
 from .functions import canonical, cast
-from .native import is_built_in
+from .native import is_primitive
 from .primitive import Mode, apply
-
-__all__: list[str] = []
 
 Constant = Callable[[Array], Array]
 """Gives the JAX value of one of a graph's constant arrays."""
@@ -41,15 +42,9 @@ class Translator:
         self._mode, self._constant = mode, constant
 
     def call(self, op: UserFunction, values: Sequence[Array]) -> Sequence[Array]:
-        if isinstance(op, Call):
-            return self._subgraph(op.graph, values)
-        if isinstance(op, Cond):
-            return self._cond(op, *values)
-        if isinstance(op, Scan):
-            return self._scan(op, values)
-        if isinstance(op, StopGradient):
-            return [jax.lax.stop_gradient(values[0])]
-        native = self._mode is Mode.HOST and is_built_in(op)
+        if settings_of(op).composite and (lower := lowering_of("jax", op)):
+            return lower(op, self._subgraph, *values)
+        native = self._mode is Mode.HOST and is_primitive(op)
         return apply(op, values, Mode.EITHER if native else self._mode)
 
     def run(self, graph: Graph, inputs: Sequence[Array]) -> list[Array]:
@@ -73,23 +68,36 @@ class Translator:
         specs = as_declared(graph, values)
         return self.run(subgraphs.adapted(graph, specs).specialized(specs), values)
 
-    def _cond(self, op: Cond, pred: Array, *operands: Array) -> Sequence[Array]:
-        return jax.lax.cond(
-            pred,
-            lambda *xs: self._subgraph(op.then_branch, xs),
-            lambda *xs: self._subgraph(op.else_branch, xs),
-            *operands,
-        )
 
-    def _scan(self, op: Scan, values: Sequence[Array]) -> Sequence[Array]:
-        n, m = op.carries, op.carries + op.sequences
+# The lowering of a composite gets a function that translates a graph, and JAX differentiates it.
 
-        def step(carry: list[Array], row: list[Array]) -> Any:
-            outputs = self._subgraph(op.body, [*carry, *row, *values[m:]])
-            return outputs[:n], outputs[n:]
 
-        carry, ys = jax.lax.scan(step, list(values[:n]), list(values[n:m]), reverse=op.reverse)
-        return [*carry, *ys]
+@lowering("jax", Call)
+def _call(op: Call, run: Any, *values: Array) -> Sequence[Array]:
+    return run(op.graph, values)
+
+
+@lowering("jax", StopGradient)
+def _stop_gradient(op: StopGradient, run: Any, x: Array) -> Sequence[Array]:
+    return [jax.lax.stop_gradient(x)]
+
+
+@lowering("jax", Cond)
+def _cond(op: Cond, run: Any, pred: Array, *operands: Array) -> Sequence[Array]:
+    branches = (functools.partial(run, graph) for graph in (op.then_branch, op.else_branch))
+    return jax.lax.cond(pred, *branches, operands)
+
+
+@lowering("jax", Scan)
+def _scan(op: Scan, run: Any, *values: Array) -> Sequence[Array]:
+    n, m = op.carries, op.carries + op.sequences
+
+    def step(carry: list[Array], row: list[Array]) -> Any:
+        outputs = run(op.body, [*carry, *row, *values[m:]])
+        return outputs[:n], outputs[n:]
+
+    carry, ys = jax.lax.scan(step, list(values[:n]), list(values[n:m]), reverse=op.reverse)
+    return [*carry, *ys]
 
 
 def as_declared(graph: Graph, values: Sequence[Array]) -> list[Spec]:

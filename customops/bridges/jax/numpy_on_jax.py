@@ -9,9 +9,6 @@ from __future__ import annotations
 import contextlib
 import math
 import operator
-import os
-import sysconfig
-import traceback
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
@@ -20,16 +17,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from ...core.arrays import Array
-from ...core.calling import hooks
+from ...core.calling import attempts, hooks
 from ...core.calling.context import Context
+from ...core.calling.rows import rows_of
+from ...core.dispatch import dispatch, function_name
 from ...core.errors import NotDifferentiableError, TracingError, UnsupportedError, locate, op_error
 from ...core.op.function import UserFunction
 from ...core.op.settings import settings_of
 from ...core.tracing import aliases
-from ...core.tracing.dispatch import dispatch, function_name
 from ...core.tracing.tensor import At, Tensor
 from ...core.tracing.traces import Trace
-from ...grad.loops import Mapped
 from .functions import cast, counterpart
 
 __all__ = ["run_on_jax"]
@@ -44,8 +41,8 @@ class OnJax(Tensor):
     not see the change, so they raise when they are next used.
     """
 
-    __slots__ = ("_slice_of",)
-    _slice_of: tuple[OnJax, Any]
+    __slots__ = ("slice_of",)
+    slice_of: tuple[OnJax, Any]
 
     def __init__(self, trace: Trace, value: Array) -> None:
         self._trace, self._value = trace, value
@@ -57,9 +54,9 @@ class OnJax(Tensor):
         if not all(isinstance(x, OnJax) for x in tensors):  # a transform inside the hook
             return dispatch(function, *args, **kwargs)
         if function == np.add.at:
-            return _writable(args[0])._write(self._apply(At.add, *args))
+            return _writable(args[0]).write(self._apply(At.add, *args))
         if function in _WRITERS and "inplace" not in kwargs:
-            return _writable(args[0])._write(self._apply(function, *args, **kwargs, inplace=False))
+            return _writable(args[0]).write(self._apply(function, *args, **kwargs, inplace=False))
         out = kwargs.pop("out", None)
         target = out[0] if isinstance(out, tuple) and len(out) == 1 else out
         mask = kwargs.pop("where", True) if isinstance(function, np.ufunc) else True
@@ -70,7 +67,7 @@ class OnJax(Tensor):
         result = implementation(*_unwrapped(args), **_unwrapped(kwargs))
         result = jax.tree.map(self._like, result)
         if target is not None:
-            _writable(target)._write(result if mask is True else np.where(mask, result, target))
+            _writable(target).write(result if mask is True else np.where(mask, result, target))
             return target
         if function is np.astype and not kwargs.get("copy", True) and result.dtype == self.dtype:
             return self
@@ -78,17 +75,17 @@ class OnJax(Tensor):
             for view in _tensors(result):
                 aliases.link(self, view)
             if function is operator.getitem and result.shape:
-                result._slice_of = self, args[1]
+                result.slice_of = self, args[1]
         return result
 
     def _like(self, value: Any) -> Any:
         return OnJax(self._trace, value) if isinstance(value, jax.Array) else value
 
-    def _write(self, contents: OnJax) -> None:
+    def write(self, contents: OnJax) -> None:
         self._value = jnp.broadcast_to(cast(contents._value, self.dtype), self.shape)
         current = [part := self]
-        while hasattr(part, "_slice_of"):
-            whole, index = part._slice_of
+        while hasattr(part, "slice_of"):
+            whole, index = part.slice_of
             whole._value = counterpart(At.set)(whole._value, index, part._value)
             current.append(part := whole)
         aliases.retire(self, keep=current)
@@ -96,14 +93,14 @@ class OnJax(Tensor):
     def _replaced_by(self, result: Array) -> Array:
         if not self.shape or not isinstance(result, OnJax):
             return super()._replaced_by(result)
-        self._write(result)
+        self.write(result)
         return self
 
     def __setitem__(self, index: Any, value: Any) -> None:  # type: ignore[override]
         updated = self._apply(At.set, self, index, value)
         if not isinstance(updated, OnJax):
             super().__setitem__(index, value)
-        self._write(updated)
+        self.write(updated)
 
     def __index__(self) -> int:  # type: ignore[override]
         return operator.index(self._concrete())
@@ -157,6 +154,9 @@ class JaxTrace(Trace):
     def wrap(self, value: Array) -> OnJax:
         return OnJax(self, cast(value, value.dtype))
 
+    def hide(self, value: Array) -> OnJax:
+        return value if isinstance(value, OnJax) else self.wrap(value)
+
     def unwrap(self, op: UserFunction, hook: str, value: Any) -> Array:
         """A result of the hook as a JAX value."""
         if isinstance(value, OnJax):
@@ -176,13 +176,9 @@ class JaxTrace(Trace):
         return self.forward(op, values)
 
     def forward(self, op: UserFunction, values: Sequence[Array]) -> Any:
-        if isinstance(op, Mapped):
-            in_axes = tuple(0 if batched else None for batched in op.batched)
-            return jax.vmap(lambda *row: self.call(op.op, row), in_axes)(*values)
-        if settings_of(op).loops and (layout := _layout(op, values)).leading:
-            return over_rows(
-                lambda *row: self.forward(op, row), values, layout.input_ranks, layout.leading
-            )
+        if rows := rows_of(op, [x.shape for x in values]):
+            core = self.forward if rows.op is op else self.call
+            return over_rows(lambda *row: core(rows.op, row), values, rows.ranks, rows.leading)
         result, _ = self.recorded_forward(op, values, (False,) * len(values))
         with naming_the_call(op, "forward"):
             return each(lambda y: self.unwrap(op, "forward", y), result)
@@ -191,9 +187,8 @@ class JaxTrace(Trace):
         self, op: UserFunction, values: Sequence[Array], needs_grad: tuple[bool, ...]
     ) -> tuple[Any, Context]:
         """What one core call of `forward` returns, and its ctx."""
-        ctx = Context(op, tuple(map(self.wrap, values)), needs_grad)
         with naming_the_call(op, "forward"):
-            return op.forward(ctx, *map(self.wrap, values)), ctx
+            return hooks.traced_forward(op, list(map(self.wrap, values)), needs_grad)
 
 
 def run_on_jax(op: UserFunction, *values: Array) -> Any:
@@ -207,22 +202,22 @@ def run_on_jax(op: UserFunction, *values: Array) -> Any:
 
 
 def by_reference(op: UserFunction, values: Sequence[Array]) -> Any:
-    """An op's `reference`, which like its other hooks need not handle leading axes."""
-    if settings_of(op).loops and (layout := _layout(op, values)).leading:
-        return over_rows(
-            lambda *row: by_reference(op, row), values, layout.input_ranks, layout.leading
-        )
-    with naming_the_call(op, "reference"):
-        return each(jnp.asarray, op.reference(*values))
+    return by_function(op, "reference", op.reference, values)
+
+
+def by_function(op: UserFunction, what: str, function: Any, values: Sequence[Array]) -> Any:
+    """An op's form in JAX, which like its hooks need not handle leading axes."""
+    with naming_the_call(op, what):
+        if rows := rows_of(op, [x.shape for x in values]):
+            return over_rows(
+                lambda *row: each(jnp.asarray, function(*row)), values, rows.ranks, rows.leading
+            )
+        return each(jnp.asarray, function(*values))
 
 
 def each(function: Callable[[Any], Any], result: Any) -> Any:
     """Apply a function to a hook's one result, or to each of its several."""
     return tuple(map(function, result)) if isinstance(result, tuple | list) else function(result)
-
-
-def _layout(op: UserFunction, values: Sequence[Array]) -> Any:
-    return settings_of(op).layout(op, tuple(value.shape for value in values))
 
 
 def over_rows(
@@ -233,11 +228,13 @@ def over_rows(
 ) -> Any:
     """Map a function of core arrays, of `ranks` axes each, over their broadcast leading axes."""
     shapes = [x.shape[x.ndim - rank :] for x, rank in zip(values, ranks, strict=True)]
+    shared = [x.ndim == rank for x, rank in zip(values, ranks, strict=True)]
     rows = [
-        jnp.broadcast_to(x, leading + shape).reshape(math.prod(leading), *shape)
-        for x, shape in zip(values, shapes, strict=True)
+        x if once else jnp.broadcast_to(x, leading + shape).reshape(math.prod(leading), *shape)
+        for x, shape, once in zip(values, shapes, shared, strict=True)
     ]
-    return each(lambda y: y.reshape(leading + y.shape[1:]), jax.vmap(core)(*rows))
+    mapped = jax.vmap(core, [None if once else 0 for once in shared])
+    return each(lambda y: y.reshape(leading + y.shape[1:]), mapped(*rows))
 
 
 @contextlib.contextmanager
@@ -247,43 +244,12 @@ def naming_the_call(op: UserFunction, hook: str) -> Iterator[None]:
         yield
     except Exception as error:
         refused = type(error) is NotDifferentiableError and error.__cause__ is None
-        if refused or hasattr(error, "_quotes_the_call"):
+        if refused or hasattr(error, "quotes_the_call"):
             locate(error, op, hook)
             raise
-        cause = error
-        while isinstance(cause.__cause__, TracingError):  # NumPy or the engine reworded it
-            cause = cause.__cause__
-        reason = str(cause).strip().partition("\n")[0]
-        if isinstance(cause, jax.errors.ConcretizationTypeError):
-            reason = "Python control flow or a shape depends on the values in an array."
-        elif not isinstance(cause, TracingError):
-            reason = f"{type(cause).__name__}: {reason}"
-        message = f"cannot run on JAX values: it stopped{_place(error)}. {reason}"
+        branches = isinstance(error.__cause__ or error, jax.errors.ConcretizationTypeError)
+        reason = "Python control flow or a shape depends on the values in an array."
+        message = f"cannot run on JAX values: {attempts.stopped(error, reason * branches)}"
         stopped = op_error(TracingError, op, hook, message)
-        stopped._quotes_the_call = True  # type: ignore[attr-defined]
+        stopped.quotes_the_call = True  # type: ignore[attr-defined]
         raise stopped from error
-
-
-_ENGINE = tuple(
-    os.path.join(os.path.dirname(os.path.dirname(hooks.__file__)), part, "")
-    for part in ("core", "grad", "bridges")
-)
-
-
-def _is_library(filename: str) -> bool:
-    return filename.startswith(("<", *map(sysconfig.get_path, ("stdlib", "purelib", "platlib"))))
-
-
-def _place(error: BaseException) -> str:
-    """The last line of a traceback that is the hook's own, or else that of a helper of its."""
-    frames = [
-        frame
-        for frame in traceback.extract_tb(error.__traceback__)
-        if not frame.filename.startswith(_ENGINE) and frame.filename != contextlib.__file__
-    ]
-    if not frames:
-        return _place(error.__cause__) if error.__cause__ else ""
-    own = [f for f in frames if f.filename == frames[0].filename or not _is_library(f.filename)]
-    frame = own[-1]
-    line = f"at `{frame.line}` " if frame.line else f"in {frame.name} "
-    return f" {line}({os.path.basename(frame.filename)}, line {frame.lineno})"

@@ -16,11 +16,11 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir, partial_eval
 
 from ...core.arrays import Array, read_only
+from ...core.calling.rules import select, spread
 from ...core.errors import NotDifferentiableError, TracingError, op_error
 from ...core.op.function import UserFunction
 from ...core.spec import Spec
 from ...grad.rule_ops import Pushforward
-from ...grad.rules import select, spread
 from .. import calls, hosts, states
 from ..composites import Narrowed
 from ..derivative import Derivative, derivative
@@ -29,8 +29,6 @@ from . import sharding
 from .callback import call_host
 from .functions import canonical
 from .native import run_natively
-
-__all__: list[str] = []
 
 
 class Mode(enum.Enum):

@@ -12,8 +12,6 @@ import jax
 from ...core.arrays import Array
 from ...core.spec import Spec
 
-__all__: list[str] = []
-
 
 def varying_axes(aval: Any) -> frozenset[Any]:
     """The mesh axes of a `shard_map` along which a value differs between devices."""

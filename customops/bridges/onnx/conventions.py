@@ -9,8 +9,6 @@ import onnx
 
 from ...core.errors import UnsupportedError
 
-__all__: list[str] = []
-
 DOMAIN = "customops"
 """The domain of the nodes that hold a registered op."""
 STOPS_GRADIENT = "customops: stop_gradient"

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ...core.arrays import Array, distinct
+from ...core.catalog.lowerings import lowering, lowering_of
 from ...core.catalog.serialization import to_dict
 from ...core.errors import SerializationError, UnsupportedError, label, registered_name
 from ...core.op.function import UserFunction
@@ -20,6 +21,7 @@ from ...core.spec import Spec
 from ...core.tracing.tensor import Tensor
 from ...graph import Call, Cond, Graph, Scan
 from ...graph.control import subgraphs
+from ...graph.control.calls import GraphOp
 from ...graph.ir.nodes import Node, Value
 from ...graph.tracing.symbolic import GRAPHS, Symbolic
 from . import protos, writers
@@ -27,8 +29,6 @@ from .conventions import CODES, DOMAIN
 from .measuring import Measurer
 from .problems import Problems
 from .protos import Body, Name
-
-__all__: list[str] = []
 
 
 class _NoStandardFormError(Exception):
@@ -93,13 +93,8 @@ class Emitter:
             results = self._add(op_type, inputs, node, attributes)
         elif node.op is None:
             results = args
-        elif isinstance(node.op, Call):
-            graph = subgraphs.adapted(node.op.graph, node.args)
-            results = self._nested(self._body).graph(graph, args)
-        elif isinstance(node.op, Cond):
-            results = self._cond(node, node.op, args)
-        elif isinstance(node.op, Scan):
-            results = self._scan(node, node.op, args)
+        elif isinstance(node.op, GraphOp) and (lower := lowering_of("onnx", node.op)):
+            results = lower(self, node, node.op, args)
         else:
             results = self._rewritten(node, node.op) or self._custom(node, node.op, args)
         self._bind(node.values, results)
@@ -131,6 +126,11 @@ class Emitter:
             body.add_output(result, value.spec)
         return body
 
+    @lowering("onnx", Call)
+    def _call(self, node: Node, op: Call, args: list[Name]) -> list[Name]:
+        return self._nested(self._body).graph(subgraphs.adapted(op.graph, node.args), args)
+
+    @lowering("onnx", Cond)
     def _cond(self, node: Node, op: Cond, args: list[Name]) -> list[Name]:
         branches = {
             key: self._subgraph(subgraphs.adapted(getattr(op, key), node.args[1:]), [], args[1:])
@@ -138,8 +138,9 @@ class Emitter:
         }
         return self._add("If", args[:1], node, branches)
 
+    @lowering("onnx", Scan)
     def _scan(self, node: Node, op: Scan, args: list[Name]) -> list[Name]:
-        _, specs = op._step_specs(node.args)
+        _, specs = op.step_specs(node.args)
         count, ys = op.carries + op.sequences, len(node.specs) - op.carries
         own = [Name(spec) for spec in specs[:count]]
         body = self._subgraph(subgraphs.adapted(op.body, specs), own, args[count:])

@@ -19,8 +19,6 @@ from ...core.errors import TracingError
 from ...graph.ir.nodes import Node, Value
 from ...graph.tracing.symbolic import recorder
 
-__all__: list[str] = []
-
 _MOST_ENTRIES = 256
 _MOVES = {"broadcast_to", "concatenate", "reshape", "slice", "split", "squeeze", "stack"}
 _MOVES |= {"gather", "pad", "tile", "transpose"}

@@ -8,9 +8,10 @@ from typing import Any
 import onnx
 
 from ... import __version__
-from ...core.catalog.registry import get, is_builtin
+from ...core.catalog.registry import get
 from ...core.errors import InputError, UnsupportedError, registered_name
 from ...core.op.function import UserFunction
+from ...core.op.settings import settings_of
 from ...graph import Graph
 from ...graph.tracing.symbolic import GRAPHS, recording
 from . import protos
@@ -30,15 +31,15 @@ def to_onnx(graph: Graph, *, keep: bool | Iterable[Any] = ()) -> onnx.ModelProto
     A user's op whose `forward` can be traced becomes the nodes of that trace, so a graph that is
     loaded from the model differentiates those and not the op's own `backward`. Any other op
     becomes a node in the domain "customops", which only `from_onnx` can run. `keep` lists ops,
-    classes or registered names to write in that way too; True stands for all that are not built in.
+    classes or registered names to write in that way too; True stands for all but primitive ops.
     """
     if not isinstance(graph, Graph):
         raise InputError(
             f"to_onnx: expected a Graph, got {type(graph).__name__}. Make one with co.trace."
         )
-    if graph._variables:
+    if graph.variables:
         raise UnsupportedError(
-            f"to_onnx: the graph has the state {list(graph._variables)}, and ONNX has none. Cut "
+            f"to_onnx: the graph has the state {list(graph.variables)}, and ONNX has none. Cut "
             "the graph at its read_value Tensors, and make the assigned values outputs."
         )
     problems = Problems("to_onnx cannot write this graph")
@@ -62,7 +63,7 @@ def to_onnx(graph: Graph, *, keep: bool | Iterable[Any] = ()) -> onnx.ModelProto
 
 def _kept(keep: Any) -> Callable[[UserFunction], bool]:
     if isinstance(keep, bool):
-        return lambda op: keep and not is_builtin(type(op))
+        return lambda op: keep and not settings_of(op).traits.primitive
     classes = set()
     for item in keep if isinstance(keep, list | tuple | set | frozenset) else [keep]:
         cls = get(item) if isinstance(item, str) else item if isinstance(item, type) else type(item)

@@ -15,8 +15,6 @@ from ...core.arrays import Array, freeze
 from ...core.errors import InputError, SerializationError
 from .conventions import dtype_of
 
-__all__: list[str] = []
-
 _LFS_POINTER = b"version https://git-lfs"
 _LFS_ADVICE = "is a Git LFS pointer, not the data itself. Fetch that with `git lfs pull`."
 

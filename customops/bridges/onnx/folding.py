@@ -26,8 +26,6 @@ from ...ops.shape.pinning import FixedSize
 from ...ops.shape.rearranging import RepeatIndices
 from .evaluating import Evaluator
 
-__all__: list[str] = []
-
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class TensorList:

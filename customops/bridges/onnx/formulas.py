@@ -8,8 +8,6 @@ import numpy as np
 
 from ...core.arrays import Array
 
-__all__: list[str] = []
-
 
 def at_least_single(x: Array) -> Array:
     """`x` in float32, unless it needs float64."""

@@ -19,8 +19,6 @@ from ...graph.ir.sizes import learn
 from .conventions import CODES
 from .protos import Body, Name
 
-__all__: list[str] = []
-
 _SCALAR, _FLAG = Spec((), np.int64), Spec((), bool)
 
 
@@ -29,14 +27,14 @@ class Measurer:
 
     def __init__(self, body: Body) -> None:
         self._body = body
-        self._formulas: dict[str, Size] = {}
+        self.formulas: dict[str, Size] = {}
         """In terms of the keys of `_axes`."""
         self._axes: dict[str, tuple[Name, int]] = {}
-        self._emitted: dict[Any, Name] = {}
+        self.emitted: dict[Any, Name] = {}
 
     def copy(self) -> Measurer:
         other = copy.copy(self)
-        other._formulas, other._emitted = dict(self._formulas), dict(self._emitted)
+        other.formulas, other.emitted = dict(self.formulas), dict(self.emitted)
         return other
 
     def learn(self, values: Sequence[Value], names: Sequence[Name]) -> None:
@@ -45,29 +43,29 @@ class Measurer:
             self._axes[key] = name, axis
             return dims.named(key)
 
-        if any(unbound(size, self._formulas) for value in values for size in value.shape):
+        if any(unbound(size, self.formulas) for value in values for size in value.shape):
             actual = [
                 Spec([axis_of(name, axis) for axis in range(len(value.shape))])
                 for value, name in zip(values, names, strict=True)
             ]
-            learn(values, actual, self._formulas)
+            learn(values, actual, self.formulas)
 
     def scalar(self, size: Size, dtype: Any) -> Name:
-        if unbound(size, self._formulas):
+        if unbound(size, self.formulas):
             raise ShapeError(f"the size {size} does not follow from the shapes of the inputs")
-        result = self._size(dims.substitute(size, self._formulas))
+        result = self._size(dims.substitute(size, self.formulas))
         if dtype == np.int64:
             return result
         return self._body.add("Cast", [result], Spec((), dtype), to=CODES[dtype])
 
     def _size(self, size: Size) -> Name:
-        if size not in self._emitted:
+        if size not in self.emitted:
             if isinstance(size, Dim):
                 terms = [self._term(*item) for item in size.terms.items()]
-                self._emitted[size] = self._combined("Add", terms)
+                self.emitted[size] = self._combined("Add", terms)
             else:
-                self._emitted[size] = self._apply("Constant", value=np.array(size, np.int64))
-        return self._emitted[size]
+                self.emitted[size] = self._apply("Constant", value=np.array(size, np.int64))
+        return self.emitted[size]
 
     def _term(self, atoms: tuple[Any, ...], coefficient: int) -> Name:
         factors = [self._atom(atom) for atom in atoms]

@@ -7,8 +7,6 @@ from collections.abc import Iterator
 
 from ...core.errors import CustomOpsError, SerializationError, UnknownOpError, UnsupportedError
 
-__all__: list[str] = []
-
 _NAMED_PLACES = 8
 
 

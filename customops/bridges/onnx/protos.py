@@ -16,8 +16,6 @@ from ...core.dims import Dim
 from ...core.spec import Spec
 from .conventions import CODES
 
-__all__: list[str] = []
-
 
 @dataclasses.dataclass(eq=False)
 class Name:

@@ -13,8 +13,6 @@ from ...core.errors import SerializationError, UnsupportedError
 from ...core.tracing.tensor import Tensor
 from .conventions import CODES, dtype_of
 
-__all__: list[str] = []
-
 _OLDEST, _NEWEST = 7, 29
 """The converters are written for the definitions that hold in these opsets."""
 

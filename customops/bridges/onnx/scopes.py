@@ -22,8 +22,6 @@ from . import converters, files, folding, schemas
 from .conventions import STOPS_GRADIENT
 from .problems import AlreadyReportedError, Problems
 
-__all__: list[str] = []
-
 Attributes = dict[str, AttributeProto]
 _DEEPEST = 48  # functions and subgraphs within each other
 

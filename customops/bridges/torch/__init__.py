@@ -1,3 +1,1 @@
 """Ops and graphs inside PyTorch. Each module here imports it, so none is loaded before use."""
-
-__all__: list[str] = []

@@ -10,18 +10,16 @@ from typing import Any, NamedTuple
 import torch
 from torch.autograd import forward_ad
 
+from ...core.calling.rules import select, spread
 from ...core.op.function import UserFunction
 from ...core.op.settings import settings_of
 from ...core.spec import Spec
 from ...grad.rule_ops import Pullback, Pushforward
-from ...grad.rules import select, spread
 from .. import calls
 from ..derivative import Derivative, derivative
 from ..holding import Holding
 from . import internals, operators
 from .tensors import device_of, spec_of
-
-__all__: list[str] = []
 
 Tensors = Sequence[torch.Tensor]
 Derivatives = Sequence[torch.Tensor | None]

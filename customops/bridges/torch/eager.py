@@ -9,17 +9,14 @@ import numpy as np
 import torch
 
 from ...core.calling import hooks
-from ...core.calling.context import Context, Types
+from ...core.calling.context import Types
+from ...core.calling.specialized import Specialized, types_of
 from ...core.op.function import UserFunction
-from ...core.op.settings import settings_of
 from ...core.spec import Spec
 from .. import calls, states
-from ..derivative import pull
 from . import internals
 from .autograd import Point, placeholder
 from .tensors import TORCH_DTYPES, to_tensors
-
-__all__: list[str] = []
 
 PLAIN = (torch.Tensor, torch.nn.Parameter)
 _CPU = torch.device("cpu")
@@ -32,13 +29,13 @@ class NeedsConverting(Exception):
 
 
 class Caller:
-    """An op, and the shapes and dtypes of its outputs for those of the inputs seen so far."""
+    """An op, specialized for each kind of call that has been seen."""
 
     def __init__(self, op: UserFunction, differentiated: bool) -> None:
-        self.op, self.settings, self.differentiated = op, settings_of(op), differentiated
-        self.known: dict[Types, Types] = {}
+        self.op, self.differentiated = op, differentiated
+        self.known: dict[Any, Specialized] = {}
 
-    def output_types(self, input_types: Types) -> Types:
+    def specialized(self, input_types: Types, needs_grad: tuple[bool, ...]) -> Specialized:
         dtypes = [dtype for _, dtype in input_types]
         calls.with_arguments(self.op, tuple(dtypes), {})
         # Whether float16 stays depends on autocast.
@@ -47,8 +44,9 @@ class Caller:
         specs = calls.output_specs(self.op, [Spec(*pair) for pair in input_types])
         if len(self.known) >= _CACHED_TYPES:
             self.known.clear()
-        self.known[input_types] = types = tuple([(spec.shape, spec.dtype) for spec in specs])
-        return types
+        needed = needs_grad[1:] if self.differentiated else (False,) * len(dtypes)
+        call = Specialized(self.op, input_types, types_of(specs), needed)
+        return self.known.setdefault((input_types, needs_grad), call)
 
 
 class _Eager(torch.autograd.Function):
@@ -64,49 +62,39 @@ class _Eager(torch.autograd.Function):
             x.setflags(False)
             arrays += (x,)
             input_types += ((x.shape, x.dtype),)
-        output_types = caller.known.get(input_types) or caller.output_types(input_types)
-
-        op, settings = caller.op, caller.settings
-        needs_grad = ctx.needs_input_grad[1:] if caller.differentiated else (False,) * len(arrays)
-        context = Context(op, arrays, needs_grad, input_types)
-        y = hooks.run_forward(op, context)
-        state = context._state
+        key = input_types, ctx.needs_input_grad
+        call = caller.known.get(key) or caller.specialized(*key)
+        y, state = call.forward(arrays)
         if (
-            type(y) is _ndarray
-            and ((y.shape, y.dtype),) == output_types
-            and state is None
+            state is None
+            and type(y) is _ndarray
             and y.base is None
             and y.flags.carray
+            and y.shape == call.output_types[0][0]
         ):
             result = _from_numpy(y)
             outputs: Sequence[torch.Tensor] = (result,)
         else:
             ys = hooks.as_tuple(y)
-            hooks.check_against_specs(op, ys, [Spec(*pair) for pair in output_types])
             outputs = tuple(to_tensors(ys, state is not None))
-            output_types = [(y.shape, y.dtype) for y in ys]
-            inferred = calls.infer(op, context.specs)
+            call = Specialized(call.op, input_types, types_of(ys), call.needs_grad)
+            inferred = calls.infer(call.op, tuple([Spec(*pair) for pair in input_types]))
             result = outputs if type(inferred) is tuple else outputs[0]  # type: ignore[assignment]
             ctx.set_materialize_grads(False)
 
         # Saving the inputs of a state lets it be computed again, and lets PyTorch notice a write
         # to an input that it refers to.
+        settings = call.settings
         inputs = tensors if settings.keeps_inputs or state is not None else ()
         ctx.save_for_backward(*inputs, *(outputs if settings.keeps_outputs else ()))
-        context._inputs, context._output_types = None, output_types
-        ctx.context = context
+        ctx.held = call, len(inputs), state
         return result
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Any) -> Any:
-        saved, context = ctx.saved_tensors, ctx.context
-        op, state = context._op, context._state
-        settings = settings_of(op)
-        count = len(context.needs_grad) if settings.keeps_inputs or state is not None else 0
-        if state is not None:
-            context = context._clone()
-            if not internals.graph_is_retained():
-                ctx.context._state = states.GONE
+        saved, (call, count, state) = ctx.saved_tensors, ctx.held
+        if state is not None and not internals.graph_is_retained():
+            ctx.held = call, count, states.GONE
 
         arrays: Any = ()
         try:
@@ -118,17 +106,11 @@ class _Eager(torch.autograd.Function):
                     x.setflags(False)
                 arrays += (x,)
         except (NeedsConverting, RuntimeError):  # such as a batch of cotangents
-            point = _point(context, saved[:count], saved[count:])
-            return None, *point.pull(context.needs_grad, cotangents)
+            point = _point(call, state, saved[:count], saved[count:])
+            return None, *point.pull(call.needs_grad, cotangents)
 
-        if state is states.GONE:
-            context._state = hooks.recorded_forward(op, arrays[:count], context.needs_grad)[1].state
-        context._inputs = arrays[:count] if settings.keeps_inputs else None
-        context._outputs = arrays[count : len(saved)] or None
-        try:
-            gradients = pull(op, context, arrays[len(saved) :])
-        finally:
-            context._inputs = context._outputs = None
+        kept = len(saved)
+        gradients = call.pullback(arrays[:count], arrays[count:kept], state, arrays[kept:])
         g = gradients[0]
         if (
             len(gradients) == 1
@@ -141,20 +123,19 @@ class _Eager(torch.autograd.Function):
         return None, *to_tensors(gradients, state is not None)
 
 
-def _point(context: Context, inputs: Any, outputs: Any) -> Point:
+def _point(call: Specialized, state: Any, inputs: Any, outputs: Any) -> Point:
     def stand_ins(types: Any) -> list[torch.Tensor]:
         return [placeholder(shape, TORCH_DTYPES[dtype], _CPU) for shape, dtype in types]
 
-    state = context._state
     if state is None or state is states.GONE:
         array = states.STATELESS if state is None else states.MISSING
     else:
         array = states.hold(state, 0)
     ticket = torch.tensor(array)
     states.release_with(ticket.untyped_storage(), array)
-    inputs = inputs or stand_ins(context._input_types)
-    outputs = outputs or stand_ins(context._output_types)
-    return Point(context._op, inputs, outputs, ticket, context.needs_grad)
+    inputs = inputs or stand_ins(call.input_types)
+    outputs = outputs or stand_ins(call.output_types)
+    return Point(call.op, inputs, outputs, ticket, call.needs_grad)
 
 
 apply = internals.direct_apply(_Eager)

@@ -14,8 +14,6 @@ from torch.autograd import forward_ad
 
 from ...core.errors import UnsupportedError
 
-__all__: list[str] = []
-
 
 def _find(path: str, fallback: Any) -> Any:
     try:

@@ -26,9 +26,6 @@ from ...core.spec import Spec
 from .. import calls, states
 from .tensors import device_of, infer, output_types, spec_of, to_array, to_tensors
 
-__all__: list[str] = []
-
-
 Specs = tuple[Spec, ...]
 
 

@@ -20,8 +20,6 @@ from ...core.op.function import UserFunction
 from ...core.spec import Spec
 from .. import calls
 
-__all__: list[str] = []
-
 _NAMES = (
     *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
     *("float16", "float32", "float64", "complex64", "complex128"),

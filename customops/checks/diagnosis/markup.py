@@ -10,8 +10,6 @@ import numpy as np
 from ..findings import Finding
 from .pictures import picture
 
-__all__: list[str] = []
-
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 STYLE = """
 .cops { font: 15px/1.5 system-ui, sans-serif; max-width: 62rem; text-align: left }

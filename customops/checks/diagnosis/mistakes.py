@@ -18,8 +18,6 @@ from ..measures import inner, is_floating, is_square, replaced, widened
 from ..subjects.failures import Failure
 from ..subjects.subject import Arrays, Cotangents
 
-__all__: list[str] = []
-
 Hypothesis = tuple[str, str, Callable[[], Array | None]]
 """A cause, what it would mean, and the gradient with that mistake undone."""
 

@@ -12,8 +12,6 @@ import numpy as np
 from ..findings import Finding, ranked
 from ..subjects.subject import Subject
 
-__all__: list[str] = []
-
 _DEPTH = 4
 _MOST_ITEMS = 256
 

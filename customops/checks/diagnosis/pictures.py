@@ -10,8 +10,6 @@ from ...core.arrays import Array
 from ..findings import Comparison
 from ..measures import largest
 
-__all__: list[str] = []
-
 _MOST_ROWS, _MOST_COLUMNS = 24, 40
 _WIDTH = 270
 _UNKNOWN, _RIGHT, _WRONG, _BROKEN = "#8884", "#a5d6a7", "#c62828", "#7b1fa2"

@@ -8,8 +8,6 @@ import numpy as np
 
 from ..subjects.failures import Failure
 
-__all__: list[str] = []
-
 DOUBLE_PRECISION = (
     "If the op works in double precision alone, set checks = co.Checks(dtypes=('float64',))."
 )

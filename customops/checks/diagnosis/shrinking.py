@@ -12,8 +12,6 @@ from ..inputs.points import Point
 from ..measures import is_floating
 from ..subjects.subject import Arrays, Subject
 
-__all__: list[str] = []
-
 Axes = dict[int, list[int]]
 """For some inputs, the axes that must be cut together."""
 

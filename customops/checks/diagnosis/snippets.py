@@ -17,8 +17,6 @@ from ...core.op.immutable import attributes_of
 from ...core.op.settings import settings_of
 from ..subjects.subject import Arrays
 
-__all__: list[str] = []
-
 _MOST_ELEMENTS = 2000
 
 

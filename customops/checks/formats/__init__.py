@@ -7,8 +7,6 @@ from collections.abc import Sequence
 
 from ..report import Report
 
-__all__: list[str] = []
-
 
 def tally(reports: Sequence[Report]) -> str:
     """`3 passed, 1 failed`."""

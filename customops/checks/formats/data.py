@@ -9,8 +9,6 @@ from xml.etree import ElementTree
 from ..diagnosis.markup import printable
 from ..report import Report
 
-__all__: list[str] = []
-
 
 def as_json(reports: Sequence[Report]) -> str:
     data = {"passed": all(reports), "reports": [report.to_dict() for report in reports]}

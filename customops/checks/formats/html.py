@@ -8,8 +8,6 @@ from ..diagnosis import markup
 from ..report import Report, as_html
 from . import tally
 
-__all__: list[str] = []
-
 
 def page(reports: Sequence[Report]) -> str:
     order = sorted(enumerate(reports), key=lambda pair: pair[1].passed)

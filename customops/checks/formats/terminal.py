@@ -14,8 +14,6 @@ from ..diagnosis.markup import printable
 from ..report import Report
 from . import tally
 
-__all__: list[str] = []
-
 _STYLES = {"passed": "green", "failed": "bold red", "inconclusive": "yellow"}
 _WIDEST_NAME = 40
 

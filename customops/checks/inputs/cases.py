@@ -15,8 +15,6 @@ from ...core.op.settings import settings_of
 from ...core.tracing.tensor import Tensor
 from ..measures import widened
 
-__all__: list[str] = []
-
 Kind = Literal["ordinary", "edge", "special", "extreme", "end"]
 """An edge case has an unusual shape, a special one has zeros or ties, an extreme one has unusual
 magnitudes, and an end case all but leaves a domain. Only on an ordinary one must `forward` work."""

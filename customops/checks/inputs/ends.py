@@ -16,8 +16,6 @@ from ...core.arrays import Array
 from .cases import Case
 from .points import Point, relative_noise
 
-__all__: list[str] = []
-
 _DISTANCES = (6e-4, 3e-5, 6e-7, 6e-8)
 """As shares of the domain's width. Each lies just inside a round number at which an op may clip."""
 _MOST_INPUTS = 3

@@ -23,9 +23,6 @@ from ..subjects.failures import calling
 from . import sampling
 from .cases import Case, Kind, given_case
 
-__all__: list[str] = []
-
-
 _EXAMPLE_DRAWS = 3
 _MOST_EXAMPLES = 200
 

@@ -21,8 +21,6 @@ from ..tolerances import precision_of
 from . import sampling
 from .cases import Case
 
-__all__: list[str] = []
-
 Direction = Mapping[int, Array]
 """How some of the inputs move."""
 

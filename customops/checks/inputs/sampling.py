@@ -14,8 +14,6 @@ from ...core.errors import DefinitionError
 from ...core.op.domains import Domain
 from ..measures import largest
 
-__all__: list[str] = []
-
 Rng = np.random.Generator
 
 SYMMETRIC = ("symmetric", "positive_definite")

@@ -11,8 +11,6 @@ from ...core.arrays import Array
 from ..inputs.points import Point, relative_noise
 from ..measures import largest, typical
 
-__all__: list[str] = []
-
 
 class Scale(NamedTuple):
     """How large the elements of a gradient are, as plain numbers and each in its own units.

@@ -10,14 +10,12 @@ import numpy as np
 
 from ...core.arrays import Array
 from ...core.dims import Shape
-from ...grad.primitives import unbroadcast
+from ...core.tracing.tensor import unbroadcast
 from ..inputs.points import Direction, Point
 from ..measures import finite_part, inner, largest, typical, widened
 from ..subjects.failures import Failure
 from . import extrapolation
 from .accuracy import Accuracy, Scale
-
-__all__: list[str] = []
 
 SAFETY = 10
 """How many times its estimated error a witness must be off before that counts."""

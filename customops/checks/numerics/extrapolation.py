@@ -12,8 +12,6 @@ import numpy as np
 
 from ...core.arrays import Array
 
-__all__: list[str] = []
-
 RATIO = 4.3
 """Between neighbouring steps. It is no power of two, to stay off any grid of rounded values."""
 

@@ -25,8 +25,6 @@ from ..subjects.subject import times
 from .accuracy import Accuracy
 from .directional import SAFETY, Probe, Rows
 
-__all__: list[str] = []
-
 WITNESS = "finite differences"
 
 _FEW = 64

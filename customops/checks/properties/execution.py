@@ -18,8 +18,6 @@ from ..subjects.subject import Can
 from ..tolerances import precision_of
 from ..trial import Trial
 
-__all__: list[str] = []
-
 _NUMERICAL_ERRORS = (np.linalg.LinAlgError, RuntimeError, NotDifferentiableError)
 
 

@@ -16,8 +16,6 @@ from ..subjects.failures import Failure
 from ..subjects.subject import Can, Cotangents
 from ..trial import Trial
 
-__all__: list[str] = []
-
 _DIRECTIONS = 3
 
 

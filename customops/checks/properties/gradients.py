@@ -14,8 +14,6 @@ from ..measures import largest
 from ..numerics.search import WITNESS, Dispute, Search, gradient_by_differences
 from ..trial import Trial
 
-__all__: list[str] = []
-
 _DIAGNOSED_POINTS = 3
 _ENOUGH_FAILURES = 5
 

@@ -17,8 +17,6 @@ from ..subjects.failures import Failure
 from ..subjects.subject import Cotangents
 from ..trial import Trial
 
-__all__: list[str] = []
-
 _ADVICE = "Use np.ascontiguousarray, or set copy_arguments = True."
 
 

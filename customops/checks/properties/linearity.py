@@ -14,8 +14,6 @@ from ..subjects.failures import Failure
 from ..subjects.subject import Cotangents, times
 from ..trial import Trial
 
-__all__: list[str] = []
-
 
 def check_linearity(trial: Trial, point: Point) -> Iterator[Finding]:
     if not point.pulls or not point.is_finite:

@@ -18,9 +18,6 @@ from ..subjects.failures import Failure
 from ..subjects.subject import Can
 from ..trial import Trial
 
-__all__: list[str] = []
-
-
 _WITNESS = "the run in double precision"
 
 

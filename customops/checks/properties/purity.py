@@ -12,8 +12,6 @@ from ..measures import same_bits
 from ..subjects.failures import Failure
 from ..trial import Trial
 
-__all__: list[str] = []
-
 Results = Sequence[Array | None]
 
 _ADVICE = "Keep what backward needs in ctx.state, and return fresh arrays."

@@ -18,8 +18,6 @@ from ..subjects.subject import Arrays, Call, Can, Cotangents, Needs, Subject
 from ..trial import Trial
 from .gradients import check_gradients
 
-__all__: list[str] = []
-
 
 class Gradient(Subject):
     """The gradients at a point, as a function of its inputs and then its cotangents."""

@@ -13,8 +13,6 @@ from ..measures import compare
 from ..subjects.failures import Failure
 from ..trial import Trial
 
-__all__: list[str] = []
-
 
 def check_selection(trial: Trial, point: Point) -> Iterator[Finding]:
     if not point.pulls or not point.is_finite:

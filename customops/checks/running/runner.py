@@ -19,8 +19,6 @@ from ..subjects.subject import Can
 from ..trial import Trial
 from .table import TABLE
 
-__all__: list[str] = []
-
 
 def run(trials: Mapping[Trial, Sequence[Case]]) -> None:
     """Each check goes over all the subjects before the next one starts."""

@@ -27,8 +27,6 @@ from ..properties.selection import check_selection
 from ..subjects.subject import Can
 from ..trial import PointCheck, Trial
 
-__all__: list[str] = []
-
 
 class Check(NamedTuple):
     """A row of the table. It runs if the subject is able and the premise holds."""

@@ -26,8 +26,6 @@ from ..report import Report
 from ..targets import Entry
 from .verification import check
 
-__all__: list[str] = []
-
 _GRACE_SECONDS = 5
 """How long after its own timeout a worker is killed from outside."""
 

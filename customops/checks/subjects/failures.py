@@ -15,8 +15,6 @@ from ...core.errors import CustomOpsError, HookError, ImmutableError
 from ..findings import Finding
 from ..measures import same_bits
 
-__all__: list[str] = []
-
 _MACHINERY = (
     *(f"{Path(__file__).parents[2] / part}{os.sep}" for part in ("core", "grad", "checks")),
     *(contextlib.__file__, str(Path(importlib.__file__).parent), "<frozen"),

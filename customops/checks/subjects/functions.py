@@ -17,13 +17,10 @@ from ...core.op.settings import settings_of
 from ...core.tracing.tensor import Tensor
 from ...core.tracing.traces import Trace
 from ...core.trees import Tree
-from ...grad import boundary
 from ..measures import is_floating, replaced, widened
 from .failures import Failure, calling
 from .ops import OpSubject, differentiated
 from .subject import Arrays, Call, Can, Needs, Subject
-
-__all__: list[str] = []
 
 
 class Recorded(NamedTuple):
@@ -79,7 +76,7 @@ class FunctionSubject(Subject):
         # Not on plain arrays, which lack a Tensor's `.at` and which `f` might overwrite.
         with calling("the function"), _Recorder(None) as recorder:
             outputs = self.apply([_Seen(recorder, x) for x in inputs])
-            return tuple(np.asarray(boundary.unwrapped(recorder, y)) for y in outputs)
+            return tuple(np.asarray(recorder.unwrapped(y)) for y in outputs)
 
     def run(self, inputs: Arrays, needs: Needs) -> Call:
         return differentiated(lambda *xs: self.apply(xs), inputs, "the function", "the gradient")
@@ -125,7 +122,7 @@ class _Recorder(Trace):
 
     def process(self, op: UserFunction, inputs: Sequence[Array]) -> Any:
         self.check_alive()
-        values = [boundary.unwrapped(self, x) for x in inputs]
+        values = [self.unwrapped(x) for x in inputs]
         if self._calls is not None and (op.checks.surrogate or not settings_of(op).composite):
             self._calls.append(
                 Recorded(op, [x.copy() for x in values], tuple(map(self.owns, inputs)))

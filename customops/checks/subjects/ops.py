@@ -15,12 +15,10 @@ from ...core.op.function import UserFunction
 from ...core.op.immutable import attributes_of
 from ...core.op.settings import settings_of
 from ...core.op.signature import Layout
-from ...grad import derivatives, vjp
+from ...grad import derivatives, forward, vjp
 from ..measures import replaced
 from .failures import calling, unchanged
 from .subject import Arrays, Call, Can, Cotangents, Needs, Subject, filled
-
-__all__: list[str] = []
 
 
 class OpSubject(Subject):
@@ -85,7 +83,7 @@ class OpSubject(Subject):
 
         def push(tangents: Cotangents, wanted: Needs) -> list[Array | None]:
             with calling("jvp"), unchanged("jvp", {"input": inputs, "tangent": tangents}):
-                return filled(derivatives.push(self.op, ctx, tangents, wanted), outputs, wanted)
+                return filled(forward.push(self.op, ctx, tangents, wanted), outputs, wanted)
 
         return Call(outputs, pull, push)
 

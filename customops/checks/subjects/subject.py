@@ -14,8 +14,6 @@ from ...core.op.checks import Checks
 from ...core.op.signature import Layout, Signature
 from ..measures import is_floating
 
-__all__: list[str] = []
-
 Arrays = Sequence[Array]
 Cotangents = Sequence[Array | None]
 Needs = tuple[bool, ...]

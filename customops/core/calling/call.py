@@ -12,16 +12,14 @@ from ..arrays import Array, as_array, read_only, writable
 from ..errors import InputError, op_error
 from ..spec import FLOATING
 from ..tracing.tensor import Tensor, as_value, has_data, innermost_trace, symbolic
-from ..tracing.traces import stages
+from ..tracing.traces import stage
 from . import hooks
 from .context import Context
 
 if TYPE_CHECKING:
     from ..op.function import UserFunction
 
-__all__: list[str] = []
-
-_ndarray = np.ndarray
+_ndarray, _stage = np.ndarray, stage.get
 _WEAK = (int, float, complex, dims.Dim)
 
 
@@ -30,14 +28,8 @@ def call(op: UserFunction, /, *inputs: Any, **named: Any) -> Any:
     settings = op.__settings__
     if op._sized and inputs and all(map(has_data, inputs)):
         inputs = (_into_graph(as_value(inputs[0])), *inputs[1:])
-    if settings.unary and len(inputs) == 1 and not (named or stages):
-        x = inputs[0]  # the commonest call needs no preparation
-        if isinstance(x, Tensor) and x._trace.differentiates:
-            result = x._trace.process(op, inputs)
-            return result if isinstance(result, Tensor) else _released(result)
-
     trace = None
-    ready = not (named or stages) and settings.fewest <= len(inputs) <= settings.most
+    ready = not (named or _stage()) and settings.fewest <= len(inputs) <= settings.most
     for x in inputs:
         if isinstance(x, Tensor):
             if trace is None or x._trace.level > trace.level:
@@ -88,7 +80,7 @@ def prepare(op: UserFunction, inputs: Sequence[Any]) -> tuple[Array, ...]:
     values = list(inputs)
     weak, free = [], []  # `free`: the inputs that are not declared to be integers
     for i, x in enumerate(inputs):
-        if not (settings.domains and settings.domain(i).is_integer):
+        if not (settings.integers and settings.holds_integers(i)):
             free.append(i)
         if type(x) in _WEAK:
             weak.append(i)

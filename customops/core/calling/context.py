@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..arrays import Array
-from ..errors import hook_error
-from ..spec import Spec
+from ..errors import NotDifferentiableError, hook_error
+from ..spec import FLOATING, Spec
+from ..tracing.tensor import full
+from .rows import Rows, rows_of
 
 if TYPE_CHECKING:
     from ..op.function import UserFunction
@@ -23,6 +25,18 @@ class Deferred:
 
     def __init__(self, compute: Callable[[], Any]) -> None:
         self.compute = compute
+
+
+def _refuse_state() -> NoReturn:
+    raise NotDifferentiableError(
+        "ctx.state cannot be read while the rule is itself being differentiated, because nothing "
+        "says how the state depends on the inputs. Branch on ctx.higher_order, and there compute "
+        "what you need from ctx.inputs and ctx.outputs with NumPy functions or other ops."
+    )
+
+
+REFUSED = Deferred(_refuse_state)
+"""The state of a call that had Tensors among its inputs."""
 
 
 class Context:
@@ -117,3 +131,35 @@ class Context:
             f"ctx.{what} was freed, because keeps = {self._op.keeps!r}. Add {what!r} to keeps, "
             "or read ctx.specs if shapes and dtypes are enough.",
         )
+
+
+def is_traced(ctx: Context) -> bool:
+    return ctx._state is REFUSED
+
+
+def has_state_at_hand(ctx: Context) -> bool:
+    return type(ctx._state) is not Deferred
+
+
+def output_specs(ctx: Context) -> list[Spec]:
+    return [Spec(*pair) for pair in ctx._output_types]
+
+
+def floating_outputs(ctx: Context) -> tuple[bool, ...]:
+    return tuple([dtype.kind in FLOATING for _, dtype in ctx._output_types])
+
+
+def held_inputs(ctx: Context) -> tuple[Array, ...]:
+    return ctx._inputs or ()
+
+
+def point(ctx: Context) -> tuple[Sequence[Array], Sequence[Array]]:
+    """The call's inputs and outputs, with placeholders for what was let go."""
+    return (
+        ctx._inputs or [full(spec, 0) for spec in ctx.specs],
+        ctx._outputs or [full(spec, 0) for spec in output_specs(ctx)],
+    )
+
+
+def rows_in(ctx: Context) -> Rows | None:
+    return rows_of(ctx._op, [shape for shape, _ in ctx._input_types])

@@ -12,14 +12,12 @@ from ..arrays import Array, as_array, read_only
 from ..dims import branching
 from ..errors import InputError, TracingError, count, hook_error, locate, op_error
 from ..spec import NUMERIC, Spec
-from ..tracing.tensor import Tensor
-from .context import Context
+from ..tracing.tensor import Tensor, innermost_trace
+from .context import REFUSED, Context, Deferred, is_traced, point, rows_in
 from .rows import Rows
 
 if TYPE_CHECKING:
     from ..op.function import UserFunction
-
-__all__: list[str] = []
 
 _ndarray = np.ndarray
 
@@ -33,8 +31,8 @@ def run_forward(op: UserFunction, ctx: Context) -> Any:
     """Call `forward` on the read-only arrays in `ctx`. Returns one array or a tuple."""
     settings = op.__settings__
     inputs: Any = ctx._inputs
-    if settings.loops and (rows := rows_of(op, ctx)):
-        return forward_rows(op, ctx, rows)
+    if settings.loops and (rows := rows_in(ctx)):
+        return _forward_rows(rows.op, ctx, rows)
     if settings.copies:
         inputs = [np.array(x, order="C") for x in inputs]
     try:  # Python makes a call without a star in half the time
@@ -65,16 +63,41 @@ def kept_result(ctx: Context, result: Any) -> Any:
     return outputs if type(result) is tuple else outputs[0]
 
 
-def rows_of(op: UserFunction, ctx: Context) -> Rows | None:
-    """The core calls of an op that is not vectorized, if this call has leading axes."""
-    shapes = tuple(shape for shape, _ in ctx._input_types)
-    layout = op.__settings__.layout(op, shapes)
-    return Rows(shapes, layout.input_ranks) if layout.leading else None
+def traced_forward(
+    op: UserFunction, inputs: Sequence[Array], needs_grad: tuple[bool, ...]
+) -> tuple[Any, Context]:
+    """What one core call of `forward` gives on Tensors, unchecked, and its ctx."""
+    ctx = Context(op, tuple(map(read_only, inputs)), needs_grad)
+    with branching.forbidden():
+        return op.forward(ctx, *(x.copy() for x in inputs)), ctx
 
 
-def forward_rows(op: UserFunction, ctx: Context, rows: Rows) -> Any:
+def restored(
+    op: UserFunction, inputs: Sequence[Array], outputs: Sequence[Array], needs: tuple[bool, ...]
+) -> Context:
+    """A ctx for a call that was made elsewhere. Reading its state runs `forward` again."""
+    ctx = Context(op, tuple(map(read_only, inputs)), needs)
+    given = ctx._inputs
+    ctx._keep(tuple(map(read_only, outputs)))
+    if innermost_trace(inputs) is None:
+        ctx._state = Deferred(lambda: recorded_forward(op, inputs, needs)[1].state)
+    else:  # wherever the rule ends up running, it may need the inputs to recompute the state
+        ctx._state, ctx._inputs = REFUSED, given
+    return ctx
+
+
+def row_contexts(ctx: Context, rows: Rows) -> Sequence[Context]:
+    """The ctx of each core call."""
+    if not is_traced(ctx):
+        return ctx.state
+    inputs, outputs = point(ctx)
+    pairs = zip(rows.split_inputs(inputs), rows.split_outputs(outputs), strict=True)
+    return [restored(rows.op, *pair, ctx.needs_grad) for pair in pairs]
+
+
+def _forward_rows(op: UserFunction, ctx: Context, rows: Rows) -> Any:
     """Call `op` once for each row. The rows' contexts become `ctx.state`."""
-    if not rows.count:
+    if 0 in rows.leading:
         inferred = infer(op, rows.core_specs(ctx.specs))
         empty = tuple(
             np.empty(rows.leading + tuple(s if type(s) is int else 0 for s in o.shape), o.dtype)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,21 +14,27 @@ from ..arrays import Array
 from ..spec import Spec
 from ..tracing.tensor import Tensor
 
-__all__: list[str] = []
+if TYPE_CHECKING:
+    from ..op.function import UserFunction
 
 
 class Rows:
-    """The core calls that the broadcast leading axes of some inputs stand for.
+    """The core calls of `op` that the broadcast leading axes of some inputs stand for.
 
     Only NumPy functions are used, so the same code splits arrays and Tensors.
     """
 
-    def __init__(self, shapes: Sequence[dims.Shape], ranks: Sequence[int]) -> None:
+    def __init__(
+        self, op: UserFunction, shapes: Sequence[dims.Shape], ranks: Sequence[int]
+    ) -> None:
+        self.op, self.ranks = op, ranks
         self._own = [shape[: len(shape) - rank] for shape, rank in zip(shapes, ranks, strict=True)]
-        self.leading = np.broadcast_shapes(*self._own)
-        self.count = math.prod(self.leading)
-        # For each input, which of its own rows each core call reads.
-        self._sources: list[list[int]] = [
+        self.leading = dims.broadcast_shapes(*self._own)
+
+    @functools.cached_property
+    def _sources(self) -> list[list[int]]:
+        """For each input, which of its own rows each core call reads."""
+        return [
             np.broadcast_to(np.arange(math.prod(own)).reshape(own), self.leading).ravel().tolist()
             for own in self._own
         ]
@@ -57,6 +65,17 @@ class Rows:
             if row is not None:
                 totals[source] = row if totals[source] is None else totals[source] + row
         return _stack(totals, self._own[index])
+
+
+def rows_of(op: UserFunction, shapes: Sequence[dims.Shape]) -> Rows | None:
+    """The core calls that a call stands for, if it runs row by row. Every loop starts here."""
+    settings = op.__settings__
+    if not settings.loops:
+        return None
+    if op.__rows__ is not None:
+        return op.__rows__(shapes)
+    layout = settings.layout(op, tuple(shapes))
+    return Rows(op, shapes, layout.input_ranks) if layout.leading else None
 
 
 def _split(value: Array | None, leading: dims.Shape) -> list[Array]:

@@ -31,7 +31,7 @@ def register(name: str) -> Callable[[C], C]:
             raise DefinitionError(
                 f"register({name!r}): expected a subclass of co.UserFunction, got {cls!r}."
             )
-        plugins.load_before(cls)
+        plugins.load()
         holder = _classes.get(name, cls)
         if _origin(holder) != _origin(cls):
             raise DefinitionError(
@@ -41,6 +41,7 @@ def register(name: str) -> Callable[[C], C]:
         _classes[name] = cls
         if registered_name(cls) is None:
             cls._registered_name = name  # type: ignore[attr-defined]
+            cls.__unpickle__ = unpickle_op, (name,)
         return cls
 
     return add
@@ -64,6 +65,14 @@ def create(name: str, /, **attributes: Any) -> UserFunction:
     return get(name)(**attributes)
 
 
+def unpickle_op(name: str) -> UserFunction:
+    """An op whose attributes a pickle is about to set."""
+    return object.__new__(get(name))
+
+
+unpickle_op.__module__ = "customops"  # pickles name it, so its path must outlast any move
+
+
 def list_ops() -> list[str]:
     """The sorted names of all ops: built in, from plugins and registered by this program."""
     plugins.load()
@@ -76,8 +85,9 @@ def registered() -> dict[str, type[UserFunction]]:
     return dict(_classes)
 
 
-def is_builtin(cls: type) -> bool:
-    return cls.__module__.startswith("customops.")
+def package_of(cls: type) -> str:
+    """The top-level package that provides an op, by which the command line selects ops."""
+    return cls.__module__.partition(".")[0]
 
 
 def _origin(cls: type) -> str:

@@ -4,6 +4,7 @@ Every function here also takes plain ints and then returns plain ints.
 """
 
 from .algebra import Dim, Shape, Size, as_operand, maximum, minimum, named, unknown
+from .branching import written_for_names
 from .shapes import broadcast_shapes, compatible, is_static, unify
 from .solving import substitute
 
@@ -21,4 +22,5 @@ __all__ = [
     "substitute",
     "unify",
     "unknown",
+    "written_for_names",
 ]

@@ -16,12 +16,10 @@ from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
+from ..dispatch import dispatch
 from ..errors import ShapeError, TracingError
-from ..tracing.dispatch import dispatch
 from . import branching
 from .text import atom_text, polynomial_text
-
-__all__: list[str] = []
 
 # The static types are loose on purpose: hooks do arithmetic on sizes without caring which.
 Size: TypeAlias = Any

@@ -9,14 +9,21 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import os
 import sys
 from collections.abc import Iterator
 
 from ..errors import TracingError
 
-__all__: list[str] = []
+__all__ = ["written_for_names"]
 
 _forbidden = contextvars.ContextVar("forbidden", default=False)
+_folders: list[str] = []
+
+
+def written_for_names(folder: str) -> None:
+    """Declare that the code in a folder compares sizes as expressions, also in a traced hook."""
+    _folders.append(os.path.join(folder, ""))
 
 
 @contextlib.contextmanager
@@ -31,10 +38,8 @@ def forbidden(value: bool = True) -> Iterator[None]:
 
 def check_comparison(a: object, b: object) -> None:
     """For a method of `Dim` that is about to say `a != b`, although they may be equal."""
-    if _forbidden.get():
-        asker = sys._getframe(2).f_globals.get("__name__", "")
-        if not asker.startswith("customops."):  # built-in code is written for symbolic sizes
-            raise TracingError(
-                f"whether the sizes {a} and {b} are equal is not known until the graph runs. "
-                "Trace at fixed sizes, or branch with co.cond on co.dims.as_operand(size)."
-            )
+    if _forbidden.get() and not sys._getframe(2).f_code.co_filename.startswith(tuple(_folders)):
+        raise TracingError(
+            f"whether the sizes {a} and {b} are equal is not known until the graph runs. "
+            "Trace at fixed sizes, or branch with co.cond on co.dims.as_operand(size)."
+        )

@@ -9,8 +9,6 @@ from collections.abc import Iterable, Sequence
 from ..errors import ShapeError
 from .algebra import Dim, Shape, Size, broadcast
 
-__all__: list[str] = []
-
 
 def is_static(shape: Iterable[Size]) -> bool:
     """Whether every size is an int."""

@@ -7,8 +7,6 @@ from collections.abc import Mapping
 from .algebra import FUNCTIONS, Atom, Dim, Size, from_terms, named, without
 from .text import atom_text, product_text
 
-__all__: list[str] = []
-
 
 def substitute(size: Size, values: Mapping[str, Size]) -> Size:
     """`size` with some or all of its names replaced.

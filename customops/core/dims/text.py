@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from .algebra import Atom, Terms
 
-__all__: list[str] = []
-
 
 def atom_text(atom: Atom) -> str:
     if isinstance(atom, str):

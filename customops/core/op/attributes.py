@@ -17,8 +17,6 @@ from ..errors import TracingError
 from ..spec import Spec
 from ..tracing.tensor import Tensor
 
-__all__: list[str] = []
-
 REQUIRED: Any = inspect.Parameter.empty
 _PLAIN = frozenset({int, str, bool, bytes, type(None), type(Ellipsis)})
 _CLASS_VARIABLE = re.compile(r"['\"]?(\w+\.)*ClassVar\b")

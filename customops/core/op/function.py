@@ -16,6 +16,7 @@ from .checks import Checks
 from .immutable import Immutable, attributes_of
 from .settings import HOOKS, SETTINGS, LazySettings, kept
 from .signature import Signature
+from .traits import traits_of
 
 __all__ = ["UserFunction"]
 
@@ -59,7 +60,9 @@ class UserFunction(Immutable):
     checks = _setting(Checks())
     """How to verify the op."""
 
-    _composite: ClassVar[bool] = False
+    __unpickle__: ClassVar[Any]
+    __rows__: ClassVar[Any] = None
+    """For an op that loops by its own rule: a method from the inputs' shapes to its Rows."""
     __settings__ = LazySettings()
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -86,6 +89,12 @@ class UserFunction(Immutable):
             raise
 
     __call__ = call.call
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """A primitive op is pickled by its registered name, so that its class is free to move."""
+        if registered_name(self) and traits_of(type(self)).primitive:
+            return *self.__unpickle__, self.__getstate__()
+        return super().__reduce_ex__(protocol)
 
     # Hooks take `*args: Any, **kwargs: Any` so that an override may name its own parameters.
 

@@ -11,8 +11,6 @@ from ..errors import DefinitionError, ImmutableError, InputError, TracingError, 
 from . import attributes
 from .settings import SETTINGS
 
-__all__: list[str] = []
-
 
 class _Constructor:
     """Shows the attributes as the constructor's arguments to `help` and editors."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dis
 import functools
 import inspect
 import math
@@ -15,11 +14,10 @@ from ..spec import FLOATING
 from . import domains
 from .checks import Checks
 from .signature import Layout, Signature
+from .traits import traits_of
 
 if TYPE_CHECKING:
     from .function import UserFunction
-
-__all__: list[str] = []
 
 SETTINGS = (
     "signature",
@@ -54,15 +52,18 @@ class Settings:
             hook for hook in HOOKS if not getattr(getattr(cls, hook), "_is_default", False)
         )
         """The hooks that the op overrides."""
+        loops = cls.__rows__ is not None
+        if loops:  # the engine runs the hooks of the op in each row
+            self.hooks |= {"forward", "backward"}
         if "forward" not in self.hooks:
             raise DefinitionError("forward is missing. Define forward(self, ctx, *inputs).")
         self.names, self.fewest, self.rest = _parameters(cls.forward)
         self.most = math.inf if self.rest else len(self.names)
-        self._forward = cls.forward
+        self.traits = traits_of(cls)
 
         self.signature = None if op.signature is None else Signature.parse(op.signature)
         self.output_count = None
-        self.fits_shapes = self.loops = False
+        self.fits_shapes, self.loops = False, loops
         if self.signature is not None:
             arity = len(self.signature.inputs)
             if not self.fewest <= arity <= self.most:
@@ -77,19 +78,21 @@ class Settings:
             self.loops = not vectorized
 
         self.may_give_one = self.output_count in (None, 1)
-        self.unary = self.fewest <= 1 <= self.most and not self.fits_shapes
-        """Whether one input of any shape makes a valid call."""
 
         keeps = kept(op.keeps)
         self.keeps_inputs = "inputs" in keeps
         self.keeps_outputs = "outputs" in keeps
         self.copies = bool(op.copy_arguments)
-        self.composite = cls._composite
+        self.composite = hasattr(cls, "__composite__")
         self.nondifferentiable = self._known("nondifferentiable", _names(op.nondifferentiable))
         if not isinstance(op.checks, Checks):
             raise DefinitionError(f"checks must be a co.Checks, got {op.checks!r}.")
         self.domains = op.checks.domain
         self._known("checks.domain", self.domains)
+        integers = self.traits.integer_inputs
+        if integers is None:
+            integers = [name for name, domain in self.domains.items() if domain.is_integer]
+        self.integers = self._known("integer_inputs", _names(integers))
         if type(op.version) is not int or op.version < 1:
             raise DefinitionError(f"version must be an int of at least 1, got {op.version!r}.")
         self.plain_backward = "backward" in self.hooks and not (
@@ -97,11 +100,6 @@ class Settings:
         )
         """Whether `backward` can be called with nothing arranged beforehand."""
         self._layouts: dict[tuple[dims.Shape, ...], Layout] = {}
-
-    @property
-    def uses_context(self) -> bool:
-        """False if a call has no use for a ctx in `forward`, and so cannot leave a state."""
-        return self.loops or _mentions_context(self._forward)
 
     def name(self, index: int) -> str:
         """The parameter of `forward` that receives an input."""
@@ -113,6 +111,9 @@ class Settings:
 
     def domain(self, index: int) -> domains.Domain:
         return self.domains.get(self.name(index), domains.real)
+
+    def holds_integers(self, index: int) -> bool:
+        return self.name(index) in self.integers
 
     def differentiable(self, inputs: Sequence[Any]) -> tuple[bool, ...]:
         """Which of a call's inputs have a derivative."""
@@ -202,15 +203,3 @@ def _parameters(forward: Callable[..., Any]) -> tuple[tuple[str, ...], int, str 
         raise DefinitionError("forward must take self and ctx before its inputs.")
     inputs = positional[2:]
     return tuple(p.name for p in inputs), sum(p.default is p.empty for p in inputs), rest
-
-
-@functools.lru_cache(maxsize=1024)
-def _mentions_context(forward: Callable[..., Any]) -> bool:
-    code = getattr(forward, "__code__", None)
-    if code is None or code.co_argcount < 2 or {"locals", "vars", "eval"} & set(code.co_names):
-        return True
-    name = code.co_varnames[1]
-    operands = (instruction.argval for instruction in dis.get_instructions(code))
-    return name in code.co_cellvars or any(
-        name in operand if type(operand) is tuple else name == operand for operand in operands
-    )

@@ -23,8 +23,6 @@ if TYPE_CHECKING:
     from ..op.function import UserFunction
     from .tensor import Tensor
 
-__all__: list[str] = []
-
 _MAY_GIVE_VIEWS = frozenset(
     {operator.getitem, np.reshape, np.ravel, np.squeeze, np.expand_dims, np.broadcast_to}
     | {np.transpose, np.matrix_transpose, np.linalg.matrix_transpose, np.einsum}

@@ -6,8 +6,6 @@ from typing import Any, NoReturn
 
 from ..errors import TracingError, UnsupportedError
 
-__all__: list[str] = []
-
 
 class _NoSuchAttribute(UnsupportedError, AttributeError):
     """Also an AttributeError, so that `hasattr` answers."""

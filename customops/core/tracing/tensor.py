@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import operator
-import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn
@@ -13,18 +12,18 @@ import numpy as np
 
 from .. import dims
 from ..arrays import Array, as_array
+from ..dispatch import dispatch
 from ..errors import InputError, TracingError
 from ..spec import Spec
 from . import aliases
-from .dispatch import dispatch
 from .refusals import Refusals
-from .traces import Trace, stages
+from .traces import Trace, stage
 
 __all__ = ["Tensor"]
 
 
 def symbolic(value: dims.Dim | Array, dtype: Any) -> Array:
-    """A symbolic size, or a constant array, as a Tensor in a graph. Graphs route this."""
+    """A size, a constant array or a node's value as a graph's Tensor. Graphs route this."""
     return dispatch(symbolic, value, dtype)
 
 
@@ -252,9 +251,8 @@ def innermost_trace(values: Iterable[object]) -> Trace | None:
     for value in values:
         if isinstance(value, Tensor) and (trace is None or value._trace.level > trace.level):
             trace = value._trace
-    if stages and trace is not None:
-        stage = stages.get(threading.get_ident(), trace)
-        return stage if stage.level > trace.level else trace
+    if trace is not None and (body := stage.get()) and body.level > trace.level:
+        return body
     return trace
 
 
@@ -287,3 +285,12 @@ def broadcast_to(value: Array, shape: dims.Shape) -> Array:
 def full(spec: Spec, value: float) -> Array:
     """A read-only constant that takes no memory. Its shape may be symbolic."""
     return broadcast_to(np.array(value, spec.dtype), spec.shape)
+
+
+def unbroadcast(x: Array, shape: dims.Shape) -> Array:
+    """Sum `x` over the axes along which `shape` is known to broadcast to it."""
+    if isinstance(x, Tensor):
+        return dispatch(unbroadcast, x, shape)
+    extra = x.ndim - len(shape)
+    axes = tuple(i for i, size in enumerate(x.shape) if i < extra or shape[i - extra] != size)
+    return (np.add.reduce(x, axes, x.dtype, keepdims=True) if axes else x).reshape(shape)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
@@ -11,8 +12,6 @@ from ..errors import TracingError
 
 if TYPE_CHECKING:
     from ..op.function import UserFunction
-
-__all__: list[str] = []
 
 _levels = itertools.count(1)
 
@@ -27,6 +26,8 @@ class Trace:
     """
 
     differentiates = False
+    hide: Any = None
+    """If Python can never see the values of this trace's Tensors: a method that makes one."""
 
     def __init__(self) -> None:
         self.level: float = next(_levels)
@@ -38,6 +39,10 @@ class Trace:
 
     def owns(self, value: object) -> bool:
         return getattr(value, "_trace", None) is self
+
+    def unwrapped(self, value: Any) -> Any:
+        """What one of this trace's Tensors wraps, and any other value as it is."""
+        return value._value if getattr(value, "_trace", None) is self else value
 
     def check_alive(self) -> None:
         if not self.alive:
@@ -57,9 +62,9 @@ class Trace:
             raise TracingError(*error.__cause__.args).with_traceback(traceback) from None
 
 
-stages: dict[int, Trace] = {}
-"""By thread: the trace that is recording a function's body, such as a branch of `cond`.
+stage: contextvars.ContextVar[Trace | None] = contextvars.ContextVar("stage", default=None)
+"""The trace that is recording a function's body, such as a branch of `cond`.
 
-It also takes the calls on Tensors of older traces that the body closes over, which must be
-recorded and not run.
+Calls on its own Tensors find it through them, in any thread. This variable sends it the calls on
+Tensors of older traces that the body closes over, which must be recorded and not run.
 """

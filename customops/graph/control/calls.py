@@ -9,26 +9,26 @@ import numpy as np
 
 from ...core import dims
 from ...core.arrays import Array
-from ...core.calling.context import Context
 from ...core.catalog.registry import register
 from ...core.errors import InputError
 from ...core.op.checks import Checks
 from ...core.op.immutable import attributes_of
+from ...core.op.traits import traits
 from ...core.spec import FLOATING, Spec
 from ...grad import vmap
-from ...grad.rules import only
+from ...grad.composite import Composite
 from ..building import trace
-from ..graph import Graph
+from ..graph import Graph, rebuild
 from ..io import description
 from ..ir.nodes import Value
 from ..ir.sizes import map_sizes
-from ..tracing.expansion import Structured
+from ..runtime.compiled import runner_of
 from . import subgraphs
 
 __all__ = ["Call"]
 
 
-class GraphOp(Structured):
+class GraphOp(Composite):
     """An op whose Graph attributes are stored as data."""
 
     checks = Checks(dtypes=("float64",), order=2)
@@ -41,22 +41,21 @@ class GraphOp(Structured):
 
     @classmethod
     def deserialize(cls, state: Mapping[str, Any], version: int) -> Self:
-        return cls(
-            **{k: description.rebuild(v) if isinstance(v, dict) else v for k, v in state.items()}
-        )
+        return cls(**{k: rebuild(v) if isinstance(v, dict) else v for k, v in state.items()})
 
     def _check_graphs(self, *graphs: Any) -> None:
         for graph in graphs:
             if not isinstance(graph, Graph):
                 raise InputError(f"expected a Graph, got {type(graph).__name__}.")
-            if graph._variables:
+            if graph.variables:
                 raise InputError(
-                    f"the graph has the state {list(graph._variables)}, and an op must be pure. "
+                    f"the graph has the state {list(graph.variables)}, and an op must be pure. "
                     "Use graph.compile(), or cut the graph at its read_value Tensors."
                 )
 
 
 @register("call")
+@traits(primitive=True)
 class Call(GraphOp):
     """Runs `graph`. Its derivatives are those of the ops inside."""
 
@@ -66,27 +65,16 @@ class Call(GraphOp):
         self._check_graphs(self.graph)
 
     def infer_outputs(self, *specs: Spec) -> Any:
-        self.graph._runner._check(specs, (), ())
+        runner_of(self.graph).check(specs, (), ())
         if all(dims.is_static(spec.shape) for spec in specs):
             return _packed(subgraphs.inferred(self.graph.specialized(specs), specs))
         return _packed(subgraphs.inferred(self.graph, specs))
 
-    def forward(self, ctx: Context, *inputs: Array) -> Any:
-        return _packed(self.inline(inputs))
-
-    def inline(self, inputs: Sequence[Array]) -> Sequence[Array]:
-        return self.graph._runner.apply(inputs)
-
-    def backward(self, ctx: Context, *cotangents: Array) -> tuple[Array | None, ...]:
-        given = only(cotangents, ctx.has_grad)
-        return tuple(subgraphs.pull(self.graph, ctx.inputs, ctx.needs_grad, given))
-
-    def jvp(self, ctx: Context, *tangents: Array) -> tuple[Array | None, ...]:
-        given = only(tangents, ctx.needs_grad)
-        return tuple(subgraphs.push(self.graph, ctx.inputs, given, ctx.has_grad)[1])
+    def expand(self, *inputs: Array) -> Any:
+        return _packed(runner_of(self.graph).apply(inputs))
 
     def batch(self, in_axes: tuple[int | None, ...], *inputs: Array) -> tuple[Any, int]:
-        return _packed(vmap(lambda *xs: self.inline(xs), in_axes)(*inputs)), 0
+        return vmap(self.expand, in_axes)(*inputs), 0
 
     def examples(self, rng: np.random.Generator) -> Iterator[tuple[Array, ...]]:
         yield example_inputs(self.graph.input_values, rng)

@@ -11,14 +11,15 @@ from ...core import dims
 from ...core.arrays import Array
 from ...core.calling.call import bind
 from ...core.calling.context import Context
+from ...core.calling.rules import only
 from ...core.catalog.registry import register
 from ...core.errors import InputError, ShapeError, TracingError
+from ...core.op.traits import traits
 from ...core.spec import Spec
 from ...core.tracing.tensor import Tensor, as_value, broadcast_to, full
 from ...core.trees import Tree
 from ...grad import boundary, stop_gradient, vmap
 from ...grad.batching import Axes
-from ...grad.rules import only
 from ..building import trace
 from ..graph import Graph
 from ..ir.nodes import type_text
@@ -97,6 +98,7 @@ def _decided(pred: Array) -> bool | None:
 
 
 @register("cond")
+@traits(primitive=True)
 class Cond(GraphOp):
     """Runs one of two graphs, which take the same inputs, on the operands.
 
@@ -129,9 +131,11 @@ class Cond(GraphOp):
         _check_predicate(pred)
         return tuple(subgraphs.apply(self._branches[not pred], operands))
 
-    def inline(self, inputs: Sequence[Array]) -> Sequence[Array] | None:
+    def expand(self, *inputs: Array) -> tuple[Array, ...] | None:
         taken = _decided(inputs[0])
-        return None if taken is None else subgraphs.apply(self._branches[not taken], inputs[1:])
+        return (
+            None if taken is None else tuple(subgraphs.apply(self._branches[not taken], inputs[1:]))
+        )
 
     def backward(self, ctx: Context, *cotangents: Array) -> tuple[Array | None, ...]:
         pred, *operands = ctx.inputs

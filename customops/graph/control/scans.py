@@ -11,17 +11,19 @@ from ...core import dims
 from ...core.arrays import Array, read_only
 from ...core.calling.call import bind
 from ...core.calling.context import Context
+from ...core.calling.rules import only
 from ...core.catalog.registry import register
 from ...core.errors import InputError, ShapeError
+from ...core.op.traits import traits
 from ...core.spec import Spec
 from ...core.tracing.tensor import Tensor, broadcast_to, full
 from ...core.trees import Tree
 from ...grad import boundary, vmap
-from ...grad.rules import only
 from ..building import trace
 from ..graph import Graph
 from ..ir import nodes
 from ..ir.nodes import type_text
+from ..runtime.compiled import runner_of
 from ..tracing import symbolic
 from . import subgraphs
 from .calls import GraphOp, example_inputs
@@ -189,6 +191,7 @@ def _check_same(
 
 
 @register("scan")
+@traits(primitive=True)
 class Scan(GraphOp):
     """Runs `body`, from (*carries, *slices, *constants) to (*carries, *ys), once per step.
 
@@ -215,24 +218,24 @@ class Scan(GraphOp):
         n, m = self.carries, self.carries + self.sequences
         return list(values[:n]), list(values[n:m]), list(values[m:])
 
-    def _step_specs(self, inputs: Sequence[Any]) -> tuple[dims.Size, list[Spec]]:
+    def step_specs(self, inputs: Sequence[Any]) -> tuple[dims.Size, list[Spec]]:
         init, xs, constants = self._split([Spec.of(x) for x in inputs])
         length = _length(xs, Tree(xs), None)
         return length, [*init, *(Spec(x.shape[1:], x.dtype) for x in xs), *constants]
 
     def infer_outputs(self, *specs: Spec) -> tuple[Spec, ...]:
-        length, inner = self._step_specs(specs)
+        length, inner = self.step_specs(specs)
         outputs, n = subgraphs.inferred(self.body, inner), self.carries
         _check_same(outputs[:n], specs[:n], "carry {}".format, "init is")
         return *specs[:n], *(Spec((length, *y.shape), y.dtype) for y in outputs[n:])
 
     def forward(self, ctx: Context, *inputs: Array) -> tuple[Array, ...]:
         (init, xs, constants), n = self._split(inputs), self.carries
-        length, specs = self._step_specs(inputs)
+        length, specs = self.step_specs(inputs)
         if not length:
             empty = [(y.shape, y.dtype) for y in self.infer_outputs(*ctx.specs)[n:]]
             return *init, *(np.empty([s if type(s) is int else 0 for s in a], b) for a, b in empty)
-        body = subgraphs.adapted(self.body, specs)._runner.lowered(specs)
+        body = runner_of(subgraphs.adapted(self.body, specs)).lowered(specs)
         run, static = body.run, all(y.node.static for y in body.graph.output_values)
         carry, ys, firsts = init, None, []
         for i in range(length)[:: -1 if self.reverse else 1]:
@@ -247,7 +250,7 @@ class Scan(GraphOp):
                 stacked[i] = y
         return *(read_only(np.asarray(x)) for x in carry), *(ys or ())
 
-    def inline(self, inputs: Sequence[Array]) -> Sequence[Array] | None:
+    def expand(self, *inputs: Array) -> tuple[Array, ...] | None:
         if symbolic.any_symbolic(inputs) or symbolic.recorder() is not symbolic.GRAPHS:
             return None
         (init, xs, constants), n = self._split(inputs), self.carries

@@ -10,22 +10,21 @@ import numpy as np
 
 from ...core import dims
 from ...core.arrays import Array, read_only
+from ...core.calling.rules import Derivatives
 from ...core.dims.solving import unbound
 from ...core.errors import InputError, TracingError, count
 from ...core.spec import FLOATING, Spec
 from ...core.tracing.tensor import Tensor, as_value, full
 from ...grad import forward, tape
 from ...grad.primitives import StopGradient
-from ...grad.rules import Derivatives
 from ..graph import Graph
 from ..ir import nodes, structure
 from ..ir.nodes import Value
 from ..ir.sizes import fits, learn, map_sizes
 from ..passes import editing
+from ..runtime.compiled import runner_of
 from ..tracing import symbolic
 from ..tracing.symbolic import Recorder, Symbolic
-
-__all__: list[str] = []
 
 NUMBERS = (int, float, complex)
 
@@ -135,7 +134,7 @@ def inferred(graph: Graph, specs: Sequence[Spec]) -> tuple[Spec, ...]:
 
 def apply(graph: Graph, values: Sequence[Array]) -> Sequence[Array]:
     """The outputs, for arrays or Tensors."""
-    return adapted(graph, values)._runner.apply(values)
+    return runner_of(adapted(graph, values)).apply(values)
 
 
 def dependencies(graph: Graph) -> list[set[int]]:
@@ -174,7 +173,7 @@ def push(
     """The outputs, and the tangent of each that is wanted."""
     with forward.Duals() as trace:
         duals = apply(graph, list(map(trace.wrap, inputs, tangents)))
-    outputs = [y._value if trace.owns(y) else y for y in duals]
+    outputs = list(map(trace.unwrapped, duals))
     found = [trace.tangent(y) if want else None for y, want in zip(duals, wanted, strict=True)]
     return outputs, _filled(found, outputs, wanted)
 

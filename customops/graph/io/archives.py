@@ -19,11 +19,8 @@ import numpy as np
 from ...core.arrays import Array, freeze
 from ...core.catalog.serialization import Decoder, Encoder
 from ...core.errors import CustomOpsError, SerializationError, UnknownOpError
-from ..graph import Graph
-from ..ir.nodes import in_bulk
+from ..ir.dataflow import Dataflow, G
 from . import description
-
-__all__: list[str] = []
 
 FORMAT = "customops.graph"
 VERSION = 1
@@ -77,8 +74,7 @@ class _Writer(Encoder):
         return {"file": name, "dtype": value.dtype.str, "shape": list(value.shape)}
 
 
-@in_bulk()
-def write(graph: Graph, stream: IO[bytes]) -> None:
+def write(graph: Dataflow, stream: IO[bytes]) -> None:
     writer = _Writer()
     data = description.describe(graph)
     fields = []
@@ -103,14 +99,13 @@ def write(graph: Graph, stream: IO[bytes]) -> None:
                 np.lib.format.write_array(file, array, allow_pickle=False)
 
 
-@in_bulk()
-def read(stream: IO[bytes], label: str, limits: Limits) -> Graph:
+def read(stream: IO[bytes], label: str, limits: Limits, kind: type[G]) -> G:
     try:
         if not stream.seekable():
             stream = io.BytesIO(stream.read())
         with _opened(stream) as archive:
             reader = _Reader(archive, limits)
-            return description.rebuild(reader.decode(reader.document()))
+            return description.rebuild(reader.decode(reader.document()), kind)
     except UnknownOpError as error:
         error.args = (f"Cannot load {label}: {error}",)
         raise

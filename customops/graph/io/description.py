@@ -6,34 +6,28 @@ The data holds ops, arrays and symbolic sizes as they are; `core.serialization` 
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ...core import dims
 from ...core.arrays import freeze
-from ...core.errors import CustomOpsError, SerializationError
+from ...core.dims.solving import unbound
+from ...core.errors import CustomOpsError, SerializationError, registered_name
 from ...core.op.function import UserFunction
 from ...core.spec import Spec
 from ...core.trees import Tree
-from .. import graph as graphs
 from ..ir import nodes
+from ..ir.dataflow import Dataflow, G
 from ..ir.nodes import Node, Value, type_text
 from ..ir.sizes import Sizes, fits, learn, map_sizes, sizes_in, substituted
-
-if TYPE_CHECKING:
-    from ..graph import Graph
-
-from ...core.dims.solving import unbound
-
-__all__: list[str] = []
 
 _DATA = {"constant": "value", "size": "size", "read_value": "variable", "assign": "variable"}
 _ARITY = {"parameter": 0, "constant": 0, "size": 0, "named": 1, "read_value": 1, "assign": 1}
 _TYPE_NAMES = {list: "a list", dict: "an object", str: "a string", int: "an integer"}
 
 
-def describe(graph: Graph) -> dict[str, Any]:
+def describe(graph: Dataflow) -> dict[str, Any]:
     places = {node: place for place, node in enumerate(graph.nodes)}
     ops: dict[UserFunction, int] = {}
     numbered: Sizes = {}  # unknown sizes count from 0, so that equal graphs give equal data
@@ -77,24 +71,24 @@ def describe(graph: Graph) -> dict[str, Any]:
         "inputs": references(graph.input_values),
         "outputs": references(graph.output_values),
         "sinks": references(graph.sink_values),
-        "arguments": graph._arguments,
+        "arguments": graph.nesting,
         "ops": list(ops),
         "nodes": entries,
     }
 
 
-def rebuild(data: Any) -> Graph:
+def rebuild(data: Any, kind: type[G]) -> G:
     """The graph that `data` describes. Every node is inferred again and must agree."""
     reader = _Reader(_field(data, "ops", list), _field(data, "nodes", list))
     inputs, outputs, sinks = (reader.values(data, key) for key in ("inputs", "outputs", "sinks"))
     if any(value.node.kind != "parameter" for value in inputs):
         raise SerializationError("an input of the graph is not a parameter.")
-    graph = graphs.Graph(outputs, inputs, sinks, _field(data, "name", str))
+    graph = kind(outputs, inputs, sinks, _field(data, "name", str))
     if (arguments := data.get("arguments")) is not None:
         places = Tree(_field(data, "arguments", list)).leaves
         if any(type(i) is not int for i in places) or sorted(places) != list(range(len(inputs))):
             raise SerializationError("'arguments' must hold the index of each input once.")
-        graph.__dict__["_arguments"] = arguments
+        graph.__dict__["nesting"] = arguments
     return graph
 
 
@@ -115,7 +109,7 @@ class _Reader:
         entry = self._entries[place]
         what = entry.get("kind") if isinstance(entry, dict) else None
         if what == "op" and type(index := entry.get("op")) is int and 0 <= index < len(self._ops):
-            what = getattr(type(self._ops[index]), "_registered_name", what)
+            what = registered_name(self._ops[index]) or what
         return f"node {place} ({what})" if isinstance(what, str) else f"node {place}"
 
     def values(self, data: Any, key: str) -> list[Value]:

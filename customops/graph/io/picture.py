@@ -7,12 +7,10 @@ import itertools
 import statistics
 from html import escape
 
-from ...core.catalog.registry import is_builtin
-from ..graph import Graph
+from ...core.op.settings import settings_of
+from ..ir.dataflow import Dataflow
 from ..ir.nodes import Node
 from . import text
-
-__all__: list[str] = []
 
 _MOST_NODES = 300
 _LONGEST_LINE = 36
@@ -50,8 +48,8 @@ class _Box:
         return len(self.lines) * _LINE + _PADDING
 
 
-def svg(graph: Graph) -> str:
-    nodes = graph.ordered_ops()
+def svg(graph: Dataflow) -> str:
+    nodes = [*graph.nodes, *graph.result_nodes]
     caption = f"{text.quoted(graph.name) if graph.name else 'graph'}"
     if len(nodes) > _MOST_NODES:
         caption += f": the first {_MOST_NODES} of {len(nodes)} nodes. print(graph) lists all."
@@ -166,7 +164,7 @@ def _edge(upper: _Box, lower: _Box) -> str:
 
 
 def _drawn(box: _Box, node: Node) -> str:
-    users = node.op is not None and not is_builtin(type(node.op))
+    users = node.op is not None and not settings_of(node.op).traits.primitive
     fill = _FILLS.get(node.kind, _USER_FILL if users else _BUILTIN_FILL)
     tooltip = f"{text.quoted(node.op_name)}({', '.join(text.details(node))})"
     lines = (

@@ -12,15 +12,13 @@ from ...core.errors import count
 from ...core.op.function import UserFunction
 from ...core.op.immutable import attributes_of, fields_of
 from ...core.trees import Tree
-from ..graph import Graph
+from ..ir.dataflow import Dataflow
 from ..ir.nodes import Node, Value, type_text
-
-__all__: list[str] = []
 
 _LONGEST_ATTRIBUTE = 60
 
 
-def headline(graph: Graph) -> str:
+def headline(graph: Dataflow) -> str:
     inputs, outputs = (
         ", ".join(f"{quoted(v.name)}: {shaped(v)}" if v.name else shaped(v) for v in values)
         for values in (graph.input_values, graph.output_values)
@@ -29,11 +27,11 @@ def headline(graph: Graph) -> str:
     return f"{name}({inputs}) -> ({outputs}), {count(len(graph.nodes), 'node')}"
 
 
-def listing(graph: Graph) -> str:
+def listing(graph: Dataflow) -> str:
     return "\n".join(_lines(graph, f"graph {quoted(graph.name)}" if graph.name else "graph", ""))
 
 
-def _lines(graph: Graph, title: str, indent: str) -> Iterator[str]:
+def _lines(graph: Dataflow, title: str, indent: str) -> Iterator[str]:
     values = [value for node in graph.nodes for value in node.values]
     numbers = (f"%{number}" for number in range(len(values)))
     labels = {value: quoted(value.name) if value.name else next(numbers) for value in values}
@@ -62,9 +60,9 @@ def details(node: Node) -> list[str]:
     return [] if node.data is None else [_short(node.data)]
 
 
-def subgraphs(op: UserFunction | None) -> list[tuple[str, Graph]]:
+def subgraphs(op: UserFunction | None) -> list[tuple[str, Dataflow]]:
     attributes = {} if op is None else attributes_of(op)
-    return [(name, value) for name, value in attributes.items() if isinstance(value, Graph)]
+    return [(name, value) for name, value in attributes.items() if isinstance(value, Dataflow)]
 
 
 def _attributes(op: UserFunction) -> list[str]:
@@ -73,7 +71,7 @@ def _attributes(op: UserFunction) -> list[str]:
         default = fields_of(op)[name].default
         simple = all(isinstance(x, int | float | str) for x in Tree(value).leaves)
         at_default = simple and type(value) is type(default) and value == default
-        if not at_default and not isinstance(value, Graph):
+        if not at_default and not isinstance(value, Dataflow):
             shown.append(f"{name}={_short(value)}")
     return shown
 

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
-import gc
 import itertools
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +17,7 @@ from ...core.op.function import UserFunction
 from ...core.op.immutable import fields_of
 from ...core.op.settings import settings_of
 from ...core.spec import Spec
-from ..tracing import symbolic
+from ...core.tracing.tensor import symbolic
 from .sizes import Measured, sizes_in
 
 __all__ = ["Node", "Value"]
@@ -108,7 +106,7 @@ class Node:
         """Whether a Graph holds it, after which its names are final."""
         self.serial = next(_serials)
         """Nodes are made after their arguments, so sorting by this is a topological order."""
-        self.handles: dict[int, weakref.ref[symbolic.Symbolic]] | None = None
+        self.handles: dict[int, weakref.ref[Any]] | None = None
 
     @property
     def op_name(self) -> str:
@@ -127,30 +125,18 @@ class Node:
         return [Value(self, port) for port in range(len(self.specs))]
 
     @property
-    def inputs(self) -> tuple[symbolic.Symbolic, ...]:
+    def inputs(self) -> tuple[Any, ...]:
         """The arguments, as Tensors to build on."""
-        return tuple(map(symbolic.handle, self.args))
+        return tuple(symbolic(value, value.dtype) for value in self.args)
 
     @property
-    def outputs(self) -> tuple[symbolic.Symbolic, ...]:
+    def outputs(self) -> tuple[Any, ...]:
         """The values, as Tensors to build on."""
-        return tuple(map(symbolic.handle, self.values))
+        return tuple(symbolic(value, value.dtype) for value in self.values)
 
     def __repr__(self) -> str:
         name = f" {self.name!r}" if self.name else ""
         return f"<Node {self.op_name}{name}: {', '.join(map(type_text, self.specs))}>"
-
-
-@contextlib.contextmanager
-def in_bulk() -> Iterator[None]:
-    """Pause the cycle collector, whose passes over a growing graph find nothing and add up."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def type_text(value: Any) -> str:

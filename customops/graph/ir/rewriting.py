@@ -12,8 +12,6 @@ from . import nodes
 from .nodes import Node, Value
 from .sizes import Sizes, learn, substituted
 
-__all__: list[str] = []
-
 
 class Rewriter:
     """Maps old values to new ones. A node that nothing has changed for is shared, not copied."""

@@ -16,8 +16,6 @@ if TYPE_CHECKING:
 
 from ...core.dims.solving import solve
 
-__all__: list[str] = []
-
 Sizes = dict[str, Size]
 """What each name stands for."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any
 
 from ...core import dims
 from ...core.dims.solving import unbound
@@ -14,21 +14,11 @@ from .nodes import Node, Value, type_text
 from .rewriting import Rewriter
 from .sizes import Measured, learn
 
-__all__: list[str] = []
-
-
-class Structure(NamedTuple):
-    inputs: tuple[Value, ...]
-    outputs: tuple[Value, ...]
-    sinks: tuple[Value, ...]
-    nodes: tuple[Node, ...]
-    copies: dict[Value, Value]
-    """What became of the caller's values, if cutting or naming took a copy of the nodes."""
-
 
 def assemble(
     outputs: Sequence[Value], inputs: Sequence[Value], sinks: Sequence[Value]
-) -> Structure:
+) -> dict[str, Any]:
+    """The fields of a Dataflow."""
     cuts = [_target(value) for value in inputs]
     for i, cut in enumerate(cuts) if len(set(cuts)) < len(cuts) else ():
         if cut in cuts[:i]:
@@ -57,7 +47,8 @@ def assemble(
     ordered = (*(cut.node for cut in cuts), *body)
     for node in ordered:
         node.sealed = True
-    return Structure(tuple(cuts), tuple(outputs), tuple(sinks), ordered, copies)
+    ends = {"input_values": cuts, "output_values": outputs, "sink_values": sinks}
+    return {"nodes": ordered, "copies": copies} | {key: tuple(v) for key, v in ends.items()}
 
 
 def upstream(

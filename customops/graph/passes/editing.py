@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ...core.calling.hooks import as_tuple
 from ...core.errors import InputError, ShapeError, count
@@ -11,20 +11,15 @@ from ...core.op.function import UserFunction
 from ...core.spec import Spec
 from ...core.tracing.tensor import Tensor, as_value
 from ...grad.rule_ops import Rule
-from .. import graph as graphs
 from ..ir import nodes, structure
+from ..ir.dataflow import Dataflow, G
 from ..ir.nodes import Node, Value
 from ..ir.rewriting import Rewriter
 from ..ir.sizes import Measured, Sizes, learn, substituted, with_new_unknowns
-from ..tracing.symbolic import GRAPHS
-
-if TYPE_CHECKING:
-    from ..graph import Graph
-
-__all__: list[str] = []
+from ..tracing.symbolic import GRAPHS, value_of
 
 
-def reshaped(graph: Graph, shapes: Mapping[Any, Any]) -> Graph:
+def reshaped(graph: G, shapes: Mapping[Any, Any]) -> G:
     _check_mapping("reshape", shapes, "{'x': (64, 784)}")
     inputs = graph.input_values
     given: dict[Value, Spec] = {}
@@ -53,7 +48,7 @@ def _check_names_stay_whole(given: dict[Value, Spec], sizes: Sizes) -> None:
                 )
 
 
-def retyped(graph: Graph, specs: Sequence[Spec], what: str) -> Graph:
+def retyped(graph: G, specs: Sequence[Spec], what: str) -> G:
     """The graph on inputs of other shapes or dtypes."""
     rewriter, olds = Rewriter(), graph.input_values
     news = [nodes.parameter(spec, old.name) for old, spec in zip(olds, specs, strict=True)]
@@ -61,14 +56,14 @@ def retyped(graph: Graph, specs: Sequence[Spec], what: str) -> Graph:
     for node in graph.nodes[len(olds) :]:
         rewriter.copy(node)
     rewriter.check_derivatives(what)
-    return graph._edited(rewriter[graph.output_values], news, rewriter[graph.sink_values])
+    return graph.edited(rewriter[graph.output_values], news, rewriter[graph.sink_values])
 
 
-def _input(graph: Graph, key: Any) -> Value:
+def _input(graph: Dataflow, key: Any) -> Value:
     inputs = graph.input_values
     if type(key) is int and 0 <= key < len(inputs):
         return inputs[key]
-    if isinstance(key, Tensor) or key in graph:
+    if isinstance(key, Tensor) or (isinstance(key, str) and key in graph.named_values):
         (value,) = _own_values(graph, key, "reshape")
         if value in inputs:
             return value
@@ -76,7 +71,7 @@ def _input(graph: Graph, key: Any) -> Value:
     raise InputError(f"reshape: {key!r} is not an input of the graph. Its inputs are {names}.")
 
 
-def replaced(graph: Graph, replacements: Mapping[Any, Any]) -> Graph:
+def replaced(graph: G, replacements: Mapping[Any, Any]) -> G:
     _check_mapping("replace", replacements, "{graph['h']: op(graph['z'])}")
     own = set(graph.nodes)
     table: dict[Value, Value] = {}
@@ -89,7 +84,7 @@ def replaced(graph: Graph, replacements: Mapping[Any, Any]) -> Graph:
     return _Replacement(graph, own, table).result()
 
 
-def _check_not_differentiated(graph: Graph, olds: Iterable[Value]) -> None:
+def _check_not_differentiated(graph: Dataflow, olds: Iterable[Value]) -> None:
     """A traced derivative is nodes of its own, which would go on describing the old op."""
     later: set[Node] = set()
     for node in graph.nodes:
@@ -117,7 +112,7 @@ def _pairs(olds: list[Value], new: Any) -> Iterator[tuple[Value, Value]]:
     for old, x in zip(olds, news, strict=True):
         what = f"replace: the value for {node!r}"
         if isinstance(x, Tensor):
-            yield old, graphs.value_of(x, what)
+            yield old, value_of(x, what)
         else:
             array = as_value(x, what)
             weak = type(x) in (int, float) and old.dtype.kind in "fc"
@@ -131,14 +126,14 @@ class _Replacement:
     The exception is a replacement that is built on what it replaces: it reads the original.
     """
 
-    def __init__(self, graph: Graph, own: set[Node], table: dict[Value, Value]) -> None:
+    def __init__(self, graph: Dataflow, own: set[Node], table: dict[Value, Value]) -> None:
         self.graph, self.own, self.table = graph, own, table
         self.rewriter = Rewriter()
         self.open: set[Value | Node] = set()
         self.copied: set[Node] = set()
         self.finals: dict[Value, Value] = {}
 
-    def result(self) -> Graph:
+    def result(self) -> Any:
         graph = self.graph
         kept = [value for value in graph.input_values if value not in self.table]
         self.rewriter.map(kept, kept)
@@ -162,7 +157,7 @@ class _Replacement:
                 inputs += [v for v in found if v == old or v.node not in self.own]
         inputs = list(dict.fromkeys(inputs + parameters(ends)))
         count = len(graph.output_values)
-        return graph._edited(ends[:count], inputs, ends[count:])
+        return graph.edited(ends[:count], inputs, ends[count:])
 
     def _source(self, value: Value, user: Node | Value | None) -> Node | Value:
         """What has to be resolved for `user` to read `value`: its replacement, or its node."""
@@ -222,12 +217,12 @@ class _Replacement:
         self.finals[item], rewriter.values[item] = new, original or new
 
 
-def _own_values(graph: Graph, key: Any, what: str) -> list[Value]:
+def _own_values(graph: Dataflow, key: Any, what: str) -> list[Value]:
     if isinstance(key, Node):
         values = key.values
     else:
-        values = [graphs.value_of(graph[key] if isinstance(key, str) else key, f"{what}: a key")]
-    return [graph._copies.get(value, value) for value in values]
+        values = [value_of(graph.find(key) if isinstance(key, str) else key, f"{what}: a key")]
+    return [graph.copies.get(value, value) for value in values]
 
 
 def _check_mapping(what: str, given: Any, example: str) -> None:

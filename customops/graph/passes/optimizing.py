@@ -3,29 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ...core import dims
 from ...core.arrays import freeze, read_only
 from ...core.calling import hooks
 from ...core.calling.call import evaluate
-from ...core.errors import registered_name
+from ...core.op.settings import settings_of
 from ...core.spec import Spec
 from ...core.tracing.tensor import full
-from .. import graph as graphs
 from ..ir import nodes, structure
+from ..ir.dataflow import Dataflow
 from ..ir.nodes import Node, Value
 from ..ir.rewriting import Rewriter
 
-if TYPE_CHECKING:
-    from ..graph import Graph
-
-__all__: list[str] = []
-
 _SMALL_BYTES = 256  # constants up to this size are compared by content
 _LARGEST_GROWTH = 1 << 20  # bytes by which a folded constant may exceed what it is made from
-_SHAPE_ONLY: dict[str | None, int] = {"size": 0, "positions": 0, "broadcast_like": 1}
-"""For the ops that have one, the input of which they read nothing but the shape."""
 
 
 class _Optimizer(Rewriter):
@@ -63,7 +56,7 @@ class _Optimizer(Rewriter):
 
 def _is_identity(node: Node) -> bool:
     """Whether a node converts its argument to the shape and dtype that it already has."""
-    if node.op is None or node.op_name not in ("reshape", "broadcast_to", "sum_to", "astype"):
+    if node.op is None or not settings_of(node.op).traits.converts:
         return False
     return (node.args[0].shape, node.args[0].dtype) == (node.specs[0].shape, node.specs[0].dtype)
 
@@ -71,7 +64,7 @@ def _is_identity(node: Node) -> bool:
 def _foldable(node: Node) -> bool:
     if node.op is None or node.sizes:
         return False
-    shape_only = _SHAPE_ONLY.get(registered_name(node.op))
+    shape_only = settings_of(node.op).traits.shape_only
     for i, arg in enumerate(node.args):
         if arg.node.kind != "constant" and not (i == shape_only and arg.node.static):
             return False
@@ -81,35 +74,37 @@ def _foldable(node: Node) -> bool:
     return made <= sum(arg.node.data.nbytes for arg in node.args) + _LARGEST_GROWTH
 
 
-def pure(graph: Graph, weights: Sequence[str], held: Collection[str], state: bool) -> Graph:
+def pure(graph: Dataflow, weights: Sequence[str], held: Collection[str], state: bool) -> Dataflow:
     """The optimized graph in which whatever varies between calls is an input or an output.
 
     After the graph's own inputs come these `weights` and the `held` variables. With `state`, the
     next value of every variable follows the graph's own outputs.
     """
-    varying = [*(graph._weights[name] for name in weights), *(graph._variables[k] for k in held)]
+    varying = [
+        *(graph.weight_values[name] for name in weights),
+        *(graph.variables[k] for k in held),
+    ]
     inputs = [*graph.input_values, *varying]
     outputs = list(graph.output_values)
     if state:
         assigned = {node.data: Value(node) for node in graph.nodes if node.kind == "assign"}
-        outputs += (graph._variables | assigned).values()
+        outputs += (graph.variables | assigned).values()
     return _optimized(graph, outputs, inputs, [value.spec for value in inputs])
 
 
-def specialized(graph: Graph, specs: Sequence[Spec]) -> Graph:
+def specialized(graph: Dataflow, specs: Sequence[Spec]) -> Dataflow:
     """An optimized graph, for inputs that have been checked to fit its named sizes."""
     if all(value.node.static for value in graph.input_values):
         return graph
     return _optimized(graph, graph.output_values, graph.input_values, specs)
 
 
-@nodes.in_bulk()
 def _optimized(
-    graph: Graph, outputs: Sequence[Value], inputs: Sequence[Value], specs: Sequence[Spec]
-) -> Graph:
+    graph: Dataflow, outputs: Sequence[Value], inputs: Sequence[Value], specs: Sequence[Spec]
+) -> Dataflow:
     optimizer = _Optimizer()
     parameters = [nodes.parameter(spec, v.name) for v, spec in zip(inputs, specs, strict=True)]
     optimizer.map(inputs, parameters)
     for node in structure.upstream(outputs, inputs)[0]:
         optimizer.copy(node)
-    return graphs.Graph(optimizer[outputs], parameters, name=graph.name)
+    return graph.edited(optimizer[outputs], parameters, ())

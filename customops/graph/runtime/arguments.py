@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,61 +12,57 @@ from ...core.arrays import Array
 from ...core.errors import InputError, ShapeError, count
 from ...core.tracing.tensor import Tensor, as_value
 from ...core.trees import Tree
+from ..ir.dataflow import Dataflow
 from ..ir.nodes import Value, type_text
 from ..ir.sizes import fits, learn
 
-if TYPE_CHECKING:
-    from ..graph import Graph
 
-__all__: list[str] = []
-
-
-def positional(graph: Graph, inputs: Sequence[Any], named: Mapping[str, Any]) -> list[Array]:
+def positional(graph: Dataflow, inputs: Sequence[Any], named: Mapping[str, Any]) -> list[Array]:
     """One array or Tensor for each input of the graph."""
     declared = graph.input_values
-    if graph._arguments is not None and not named and _is_nested(graph, inputs):
-        outline = Tree(graph._arguments)
-        leaves = outline.match(inputs, f"{graph._label}: args")
+    if graph.nesting is not None and not named and _is_nested(graph, inputs):
+        outline = Tree(graph.nesting)
+        leaves = outline.match(inputs, f"{graph.label}: args")
         inputs = [leaf for _, leaf in sorted(zip(outline.leaves, leaves, strict=True))]
     following = [value.name for value in declared[len(inputs) :]]
     if len(inputs) + len(named) != len(declared) or (named and named.keys() != set(following)):
         listed = ", ".join(f"{v.name or i}: {type_text(v)}" for i, v in enumerate(declared))
         keywords = f" and the keywords {list(named)}" if named else ""
         raise InputError(
-            f"{graph._label} expects {count(len(declared), 'input')} ({listed}), got "
+            f"{graph.label} expects {count(len(declared), 'input')} ({listed}), got "
             f"{len(inputs)}{keywords}."
         )
     given = [*inputs, *(named[name] for name in following)]
     return [
-        converted(x, value, f"{graph._label}: {input_label(graph, i)}")
+        converted(x, value, f"{graph.label}: {input_label(graph, i)}")
         for i, (x, value) in enumerate(zip(given, declared, strict=True))
     ]
 
 
-def _is_nested(graph: Graph, inputs: Sequence[Any]) -> bool:
+def _is_nested(graph: Dataflow, inputs: Sequence[Any]) -> bool:
     containers = any(isinstance(x, tuple | list | dict | None) for x in inputs)
-    return containers and len(inputs) == len(graph._arguments)
+    return containers and len(inputs) == len(graph.nesting)
 
 
-def overrides(graph: Graph, weights: Any) -> dict[str, Array]:
+def overrides(graph: Dataflow, weights: Any) -> dict[str, Array]:
     """The values of `weights=`, in the graph's order."""
     if not isinstance(weights, Mapping):
         got = type(weights).__name__
-        raise InputError(f"{graph._label}: weights must be a dict of arrays by name, got {got}.")
+        raise InputError(f"{graph.label}: weights must be a dict of arrays by name, got {got}.")
     for name in weights:
-        if name not in graph._weights:
+        if name not in graph.weight_values:
             raise InputError(
-                f"{graph._label} has no weight {name!r}. Its weights, the named floating "
-                f"constants, are {list(graph._weights)}."
+                f"{graph.label} has no weight {name!r}. Its weights, the named floating "
+                f"constants, are {list(graph.weight_values)}."
             )
     return {
-        name: converted(weights[name], value, f"{graph._label}: weight {name!r}")
-        for name, value in graph._weights.items()
+        name: converted(weights[name], value, f"{graph.label}: weight {name!r}")
+        for name, value in graph.weight_values.items()
         if name in weights
     }
 
 
-def input_label(graph: Graph, index: int) -> str:
+def input_label(graph: Dataflow, index: int) -> str:
     name = graph.input_values[index].name
     return f"input {index} ({name!r})" if name else f"input {index}"
 

@@ -6,7 +6,7 @@ import functools
 import importlib
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,16 +16,13 @@ from ...core.errors import InputError, TracingError
 from ...core.spec import Spec
 from ...core.tracing.tensor import Tensor
 from ...grad import boundary
-from .. import graph as graphs
 from ..ir import nodes
+from ..ir.dataflow import Dataflow, UnknownNameError
 from ..passes import optimizing
 from ..tracing import symbolic
 from . import arguments
 from .interpreting import interpret
 from .program import Program
-
-if TYPE_CHECKING:
-    from ..graph import Graph
 
 __all__ = ["Compiled", "State"]
 
@@ -39,7 +36,7 @@ Function = Callable[..., Sequence[Array]]
 class Lowered:
     """The graph for one input shape, and the back end's function for it."""
 
-    def __init__(self, graph: Graph, lower: Callable[[Graph], Function]) -> None:
+    def __init__(self, graph: Dataflow, lower: Callable[[Dataflow], Function]) -> None:
         self.graph, self._lower = graph, lower
 
     @functools.cached_property
@@ -50,14 +47,14 @@ class Lowered:
 class Runner:
     """Runs one graph on one back end. With `state`, the variables' next values are outputs."""
 
-    def __init__(self, graph: Graph, backend: str, state: bool = False) -> None:
+    def __init__(self, graph: Dataflow, backend: str, state: bool = False) -> None:
         module = _BACKENDS[backend]
         self._lower = Program if module is None else importlib.import_module(module).lower
         self._graph, self._state = graph, state
-        self._variants: dict[tuple[Names, Names], Graph] = {}
+        self._variants: dict[tuple[Names, Names], Dataflow] = {}
         self._lowered: dict[Any, Lowered] = {}
 
-    def variant(self, weights: Names = (), held: Names = ()) -> Graph:
+    def variant(self, weights: Names = (), held: Names = ()) -> Dataflow:
         """The pure graph, with symbolic sizes still. All shapes share its folded constants."""
         if (weights, held) not in self._variants:
             self._variants[weights, held] = optimizing.pure(self._graph, weights, held, self._state)
@@ -68,7 +65,7 @@ class Runner:
         key = weights, held, *[(x.shape, x.dtype) for x in values]
         found = self._lowered.get(key)
         if found is None:
-            self._check(values, weights, held)
+            self.check(values, weights, held)
             specs = [Spec.of(value) for value in values]
             found = Lowered(optimizing.specialized(self.variant(weights, held), specs), self._lower)
             if len(self._lowered) >= _CACHED_SHAPES:
@@ -76,19 +73,19 @@ class Runner:
             self._lowered[key] = found
         return found
 
-    def specialized(self, specs: Sequence[Spec]) -> Graph:
+    def specialized(self, specs: Sequence[Spec]) -> Any:
         return self.lowered(specs).graph
 
-    def _check(self, values: Sequence[Any], weights: Names, held: Names) -> None:
+    def check(self, values: Sequence[Any], weights: Names, held: Names) -> None:
         graph = self._graph
-        declared = [*graph.input_values, *(graph._weights[name] for name in weights)]
-        declared += (graph._variables[key] for key in held)
+        declared = [*graph.input_values, *(graph.weight_values[name] for name in weights)]
+        declared += (graph.variables[key] for key in held)
         labels = [arguments.input_label(graph, i) for i in range(len(graph.input_values))]
         labels += (f"weight {name!r}" for name in weights)
         labels += (f"the state {key!r}, which reset() forgets," for key in held)
         if len(values) != len(declared):
-            raise InputError(f"{graph._label} expects {len(declared)} inputs, got {len(values)}.")
-        arguments.check(graph._label, labels, declared, values)
+            raise InputError(f"{graph.label} expects {len(declared)} inputs, got {len(values)}.")
+        arguments.check(graph.label, labels, declared, values)
 
     def gather(
         self, inputs: Sequence[Any], named: Mapping[str, Any], weights: Any
@@ -114,19 +111,19 @@ class Runner:
             return [np.asarray(y) for y in self.lowered(values, weights).run(*values)]
         graph = self._graph
         if any(symbolic.GRAPHS.owns(symbolic.innermost(x)) for x in values):
-            self._check(values, weights, ())
-            if graph._variables:
+            self.check(values, weights, ())
+            if graph.variables:
                 raise TracingError(
-                    f"{graph._label} has state, which calling it inside another graph would lose. "
+                    f"{graph.label} has state, which calling it inside another graph would lose. "
                     "Build on its outputs, and pass its sinks on."
                 )
-            varying = [*graph.input_values, *(graph._weights[name] for name in weights)]
+            varying = [*graph.input_values, *(graph.weight_values[name] for name in weights)]
             given = {old: symbolic.handle(new) for old, new in self._exported_weights.items()}
             return interpret(graph, given | dict(zip(varying, values, strict=True)))
         if all(dims.is_static(x.shape) for x in values):
             graph = self.lowered(values, weights).graph
         else:
-            self._check(values, weights, ())
+            self.check(values, weights, ())
             graph = self.variant(weights)
         return interpret(graph, dict(zip(graph.input_values, values, strict=True)))
 
@@ -134,10 +131,17 @@ class Runner:
     def _exported_weights(self) -> dict[nodes.Value, nodes.Value]:
         """The weights as another graph holds them: once for all its calls of this one."""
         exported = {}
-        for name, value in self._graph._weights.items():
+        for name, value in self._graph.weight_values.items():
             exported[value] = new = nodes.constant(value.node.data, name)
             new.node.soft_names = new.node.sealed = True
         return exported
+
+
+def runner_of(graph: Dataflow) -> Runner:
+    """The graph's own Runner on NumPy, which lives as long as it does."""
+    return graph.__dict__.get("_runner") or graph.__dict__.setdefault(
+        "_runner", Runner(graph, "numpy")
+    )
 
 
 def returned(outputs: Sequence[Array]) -> Any:
@@ -151,26 +155,26 @@ class State(Mapping[str, Any]):
     A variable whose initial value depends on the inputs reads as None until the first call.
     """
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Dataflow) -> None:
         self._graph = graph
-        self._held: dict[str, Array] = {}
-        self._lock = threading.RLock()
+        self.held: dict[str, Array] = {}
+        self.lock = threading.RLock()
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._graph._variables)
+        return iter(self._graph.variables)
 
     def __len__(self) -> int:
-        return len(self._graph._variables)
+        return len(self._graph.variables)
 
     def __getitem__(self, id: str) -> Array | None:
         initial = self._variable(id).node.args[0]
-        if id in self._held:
-            return self._held[id]
+        if id in self.held:
+            return self.held[id]
         try:
-            source = graphs.Graph(initial)
+            source = self._graph.edited([initial], (), ())
         except InputError:  # it needs the inputs
             return None
-        return freeze(source())
+        return freeze(runner_of(source).apply(())[0])
 
     def __setitem__(self, id: str, value: Any) -> None:
         self.update({id: value})
@@ -183,8 +187,8 @@ class State(Mapping[str, Any]):
             array = arguments.converted(value, declared, f"state: {what}")
             arguments.check("state", [what], [declared], [array])
             checked[id] = freeze(array)
-        with self._lock:
-            self._held = self._held | checked
+        with self.lock:
+            self.held = self.held | checked
 
     def __repr__(self) -> str:
         return f"State({dict(self)!r})"
@@ -193,21 +197,19 @@ class State(Mapping[str, Any]):
         """Forget one variable, or all, so that the next call starts from the initial value."""
         if id is not None:
             self._variable(id)
-        with self._lock:
-            self._held = {k: v for k, v in self._held.items() if id not in (None, k)}
+        with self.lock:
+            self.held = {k: v for k, v in self.held.items() if id not in (None, k)}
 
     def _variable(self, id: str) -> nodes.Value:
-        if id not in self._graph._variables:
-            raise graphs.UnknownNameError(
-                f"state: there is no id {id!r}. The ids are {list(self)}."
-            )
-        return self._graph._variables[id]
+        if id not in self._graph.variables:
+            raise UnknownNameError(f"state: there is no id {id!r}. The ids are {list(self)}.")
+        return self._graph.variables[id]
 
 
 class Compiled:
     """A graph that is ready to run. Call it like the graph; `state` lasts between the calls."""
 
-    def __init__(self, graph: Graph, backend: str) -> None:
+    def __init__(self, graph: Any, backend: str) -> None:
         if not isinstance(backend, str) or backend not in _BACKENDS:
             raise InputError(f"compile: backend must be one of {list(_BACKENDS)}, got {backend!r}.")
         self.graph, self.backend = graph, backend
@@ -220,7 +222,7 @@ class Compiled:
         return self._state
 
     @property
-    def optimized(self) -> Graph:
+    def optimized(self) -> Any:
         """What runs: the graph with constants folded and repeated work shared."""
         return self._runner.variant()
 
@@ -230,7 +232,7 @@ class Compiled:
 
     def __call__(self, /, *inputs: Any, weights: Any = None, **named: Any) -> Any:
         values, names = self._runner.gather(inputs, named, weights)
-        ids = self.graph._variables
+        ids = self.graph.variables
         if not ids:
             return returned(self._runner.apply(values, names))
         if any(isinstance(x, Tensor) for x in values):
@@ -239,19 +241,19 @@ class Compiled:
                 "derivative can follow the state. Make the state an input, or call the graph."
             )
         state = self._state
-        with state._lock:
-            held = tuple(key for key in ids if key in state._held)
-            values += (state._held[key] for key in held)
+        with state.lock:
+            held = tuple(key for key in ids if key in state.held)
+            values += (state.held[key] for key in held)
             outputs = [
                 np.asarray(y) for y in self._runner.lowered(values, names, held).run(*values)
             ]
             updated = dict(zip(ids, map(freeze, outputs[-len(ids) :]), strict=True))
             result = returned(outputs[: -len(ids)])
-            state._held = updated
+            state.held = updated
         return result
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Compiled, (self.graph, self.backend), self._state._held
+        return Compiled, (self.graph, self.backend), self._state.held
 
     def __setstate__(self, held: dict[str, Array]) -> None:
         self._state.update(held)

@@ -1,39 +1,36 @@
 """The NumPy back end: a graph for one input shape, as a list of steps on numbered registers.
 
-The first run checks every node against its inferred outputs. Later runs call ufuncs and `forward`
-hooks directly. No source is generated, so no text in a graph can become code.
+The first run checks every node against its inferred outputs. Later runs call an op's lowering,
+which is a ufunc, or else its `forward`, unchecked. No source is generated, so no text in a graph
+can become code.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ...core import dims
 from ...core.arrays import Array, read_only
 from ...core.calling import hooks
-from ...core.calling.context import Context
+from ...core.calling.call import evaluate
+from ...core.calling.specialized import Specialized, types_of
+from ...core.catalog.lowerings import lowering_of
+from ...core.dims.solving import unbound
 from ...core.errors import ShapeError, locate
 from ...core.op.function import UserFunction
 from ...core.op.settings import settings_of
 from ...grad.rule_ops import Rule
+from ..ir.dataflow import Dataflow
 from ..ir.nodes import Node, Value
 from ..ir.sizes import learn, substituted
-
-if TYPE_CHECKING:
-    from ..graph import Graph
-
-from ...core.dims.solving import unbound
-
-__all__: list[str] = []
 
 Registers = list[Any]
 Step = tuple[Callable[..., Any], int, int, int, int, int, Node]
 """(function, a, b, out, x, y, node): `r[out] = function(r[a], r[b])`, then x and y are freed.
-Without `b` the function takes one value, and a negative `a` marks it as a `forward` that needs no
-ctx. Without `a` it takes the registers and does the rest."""
+Without `b` the function takes one value. Without `a` it takes the registers and does the rest."""
 
 _NONE = 0  # the register that stands for no register
 _NO_REGISTERS = (_NONE,) * 5
@@ -45,7 +42,7 @@ _asarray = np.asarray
 class Program:
     """Runs a pure graph. The results may be read-only, NumPy scalars, or the inputs themselves."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Dataflow) -> None:
         self._graph = graph
         self._slots: dict[Value | Node, int] = {}
         self._initial: Registers = [None, None]
@@ -90,12 +87,8 @@ class Program:
             for function, a, b, out, x, y, node in self._steps:  # noqa: B007
                 if b:
                     r[out] = function(r[a], r[b])
-                elif a > 0:
-                    r[out] = function(r[a])
                 elif a:
-                    lent = r[-a].view()
-                    lent.setflags(False)
-                    r[out] = _asarray(function(None, lent))
+                    r[out] = function(r[a])
                 else:
                     function(r)
                 r[x] = r[y] = None
@@ -106,7 +99,7 @@ class Program:
         return [r[slot] for slot in self._outputs]
 
     def _dying(self, node: Node) -> list[int]:
-        slots = [self._slots[value] for value in self._graph._last_uses[node]]
+        slots = [self._slots[value] for value in self._graph.last_uses[node]]
         if node in self._sources and self._recorded[self._sources[node]][1] is node:
             slots.append(self._slots[self._sources[node]])
         return slots
@@ -118,7 +111,7 @@ class Program:
         dying = self._dying(node)
         source = self._slots[self._sources[node]] if node in self._sources else _NONE
         kept = self._slots.get(node, _NONE)
-        needs_grad = self._recorded[node][0] if kept else (False,) * len(args)
+        needs_grad = self._recorded[node][0] if kept else ()
 
         def step(r: Registers) -> None:
             op: Any = node.op
@@ -135,7 +128,7 @@ class Program:
                 if kept:
                     result, r[kept] = hooks.recorded_forward(op, inputs, needs_grad)
                 else:
-                    result = hooks.run_forward(op, Context(op, inputs, needs_grad))
+                    result = evaluate(op, inputs)
                 outputs = hooks.as_tuple(result)
                 specs = node.specs if node.static else substituted(node.specs, r[_SIZES])
                 hooks.check_against_specs(op, outputs, specs)
@@ -149,7 +142,9 @@ class Program:
         return step
 
     def _fast_steps(self) -> list[Step]:
-        ufuncs = {node: _ufunc_of(node.op) for node in self._body if self._is_simple(node)}
+        ufuncs = {
+            node: lowering_of("numpy", node.op) for node in self._body if self._is_simple(node)
+        }
         # A ufunc's result is its own memory, and stays so while only ufuncs read it.
         shared = {arg for node in self._body if not ufuncs.get(node) for arg in node.args}
         steps: list[Step] = []
@@ -161,15 +156,16 @@ class Program:
             function, dying = ufuncs[node], self._dying(node)
             args = [self._slots[arg] for arg in node.args]
             out = self._slots[Value(node)]
-            if function is None and len(args) == 1 and not _needs_context(node):
-                function, args = node.op.forward, [-args[0]]
-            elif function is None and len(args) in (1, 2):
-                function = _forward(node.op, node)
-            elif function is None:
-                step = _wide_step(node, _forward(node.op, node), args, out, dying)
-                steps.append((step, *_NO_REGISTERS, node))
+            if function is None:
+                types = types_of(node.args), types_of(node.specs)
+                function = Specialized(node.op, *types, (False,) * len(args)).unchecked()
+            if len(args) not in (1, 2):
+                steps.append((_wide_step(node, function, args, out, dying), *_NO_REGISTERS, node))
                 continue
-            elif node.specs[0].size * node.specs[0].dtype.itemsize >= _IN_PLACE_BYTES:
+            if (
+                ufuncs[node]
+                and node.specs[0].size * node.specs[0].dtype.itemsize >= _IN_PLACE_BYTES
+            ):
                 for i, arg in enumerate(node.args):
                     private = ufuncs.get(arg.node) and arg not in shared
                     if private and args[i] in dying and arg.spec == node.specs[0]:
@@ -203,40 +199,8 @@ def _call_of(node: Node, rule: Rule) -> Node | None:
     return source if same and rule.held is None else None
 
 
-def _ufunc_of(op: Any) -> Callable[..., Any] | None:
-    """The ufunc that is all there is to a built-in op's `forward`."""
-    from ...ops.common.ufuncs import Binary, Unary
-
-    return op.ufunc if type(op).forward in (Unary.forward, Binary.forward) else None
-
-
 def _in_place(ufunc: Callable[..., Any], index: int) -> Callable[..., Any]:
     return lambda *args: ufunc(*args, out=args[index])
-
-
-def _forward(op: UserFunction, node: Node) -> Callable[..., Any]:
-    """`forward` as a function of arrays, which it gets read-only."""
-    forward: Any = op.forward
-    needs_grad = (False,) * len(node.args)
-    types = [(arg.shape, arg.dtype) for arg in node.args]
-
-    def general(*args: Array) -> Array:
-        inputs = tuple([read_only(_asarray(x)) for x in args])
-        return _asarray(forward(Context(op, inputs, needs_grad, types), *inputs))
-
-    def binary(x: Array, y: Array) -> Array:
-        x, y = x.view(), y.view()
-        x.setflags(False)
-        y.setflags(False)
-        return _asarray(forward(None, x, y))
-
-    return binary if len(node.args) == 2 and not _needs_context(node) else general
-
-
-def _needs_context(node: Node) -> bool:
-    """Whether a call needs the general path: its hook uses ctx, or may get a NumPy scalar."""
-    op: Any = node.op
-    return settings_of(op).uses_context or not all(arg.shape for arg in node.args)
 
 
 def _wide_step(

@@ -3,60 +3,39 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ...core.arrays import Array
-from ...core.errors import HookError
-from ...core.op.function import UserFunction
+from ...core.calling import rules
+from ...core.calling.attempts import Untraceable
+from ...core.calling.rows import rows_of
 from ...core.op.settings import settings_of
-from ...grad import rules
-from ...grad.loops import Mapped
 from ...grad.rule_ops import Pushforward, Rule
 
 if TYPE_CHECKING:
     from .symbolic import Recorder
 
-__all__: list[str] = []
-
-
-class Structured(UserFunction):
-    """An op that holds graphs. Its rules call only ops, so they can always be traced."""
-
-    keeps = ("inputs",)
-
-    def inline(self, inputs: Sequence[Array]) -> Sequence[Array] | None:
-        """The outputs, by calling the ops inside one by one, if that is possible for `inputs`.
-
-        A tape then records those calls, and going backward need not compute them again.
-        """
-        raise NotImplementedError
+_LOOPS = Untraceable("the op runs row by row, and a trace would repeat its rule for every row.")
 
 
 def traced_rule(trace: Recorder, rule: Rule, inputs: Sequence[Array]) -> tuple[Array, ...]:
+    results = expanded(rule, inputs)
+    if not isinstance(results, Untraceable):
+        given = {id(x) for x in inputs}
+        return tuple(y if id(y) in given else _derived(trace, y) for y in results)
+    if isinstance(rule, Pushforward) and sum(rule.has_grad) > 1 and results is not _LOOPS:
+        return tuple(traced_rule(trace, part, inputs)[0] for part in _for_each_output(rule))
+    return trace.record(rule, inputs)
+
+
+def expanded(rule: Rule, inputs: Sequence[Array]) -> Any:
+    """The rule's results as symbolic Tensors, or the reason why it stays one node."""
     rule.check_exists()
-    if _loops(rule, inputs):
-        return trace.record(rule, inputs)
-    try:
-        results = rule.expand(*inputs)
-    except HookError:
-        raise
-    except Exception:  # the rule needs arrays, or has a fault that it will report on them
-        if isinstance(rule.op, Structured):
-            raise
-        if isinstance(rule, Pushforward) and sum(rule.has_grad) > 1:
-            return tuple(traced_rule(trace, part, inputs)[0] for part in _for_each_output(rule))
-        return trace.record(rule, inputs)
-    given = {id(x) for x in inputs}
-    return tuple(y if id(y) in given else _derived(trace, y) for y in results)
-
-
-def _loops(rule: Rule, inputs: Sequence[Array]) -> bool:
-    """Whether the op runs row by row, so that tracing would repeat its rule for every row."""
-    settings = settings_of(rule.op)
-    shapes = tuple(x.shape for x in rule.split(inputs)[0])
-    return isinstance(rule.op, Mapped) or bool(
-        settings.loops and settings.layout(rule.op, shapes).leading
-    )
+    if settings_of(rule.op).composite:  # its rules call only ops
+        return rule.expand(*inputs)
+    if rows_of(rule.op, [x.shape for x in rule.split(inputs)[0]]):
+        return _LOOPS
+    return rule.attempt(rule.expand, inputs)
 
 
 def _for_each_output(rule: Pushforward) -> list[Pushforward]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
@@ -13,19 +12,16 @@ import numpy as np
 from ...core import dims
 from ...core.arrays import Array, snapshot
 from ...core.calling.call import weak_dtype
-from ...core.errors import TracingError, registered_name
+from ...core.dispatch import implements
+from ...core.errors import InputError, TracingError
 from ...core.op.function import UserFunction
-from ...core.op.immutable import fields_of
 from ...core.op.settings import settings_of
 from ...core.tracing import tensor
-from ...core.tracing.dispatch import implements
 from ...core.tracing.tensor import Tensor
-from ...core.tracing.traces import Trace, stages
+from ...core.tracing.traces import Trace, stage
 from ...grad.rule_ops import Rule
 from ..ir import nodes
 from . import expansion
-
-__all__: list[str] = []
 
 
 class Symbolic(Tensor):
@@ -96,11 +92,12 @@ class Recorder(Trace):
         return self.record(op, inputs)
 
     def record(self, op: UserFunction, inputs: Sequence[Array]) -> Any:
-        if Weak in map(type, inputs) and not isinstance(op, expansion.Structured):
+        settings = settings_of(op)
+        if Weak in map(type, inputs) and (isinstance(op, Rule) or not settings.composite):
             inputs = _promoted(op, inputs)
         node = nodes.call(op, [self.value_of(x) for x in inputs])
-        if fields_of(op) and registered_name(op) == "user_matmul":  # it alone takes a label
-            node.names, node.soft_names = (op.name,), True  # type: ignore[attr-defined]
+        if settings.traits.labelled_by:
+            node.names, node.soft_names = (getattr(op, settings.traits.labelled_by),), True
         return tuple(map(self.wrap, node.values)) if node.several else self.wrap(nodes.Value(node))
 
     def value_of(self, x: Array) -> nodes.Value:
@@ -130,25 +127,36 @@ def handle(value: nodes.Value) -> Symbolic:
 
 def recorder() -> Recorder:
     """Where a new node goes: to the function body that is being recorded, if there is one."""
-    return stages.get(threading.get_ident(), GRAPHS)  # type: ignore[return-value]
+    return stage.get() or GRAPHS  # type: ignore[return-value]
 
 
 @contextlib.contextmanager
 def recording(trace: Recorder) -> Iterator[None]:
     """Within the block, `trace` takes this thread's calls on Tensors that are older than it."""
-
-    def switch(to: Recorder) -> None:
-        if to is GRAPHS:
-            stages.pop(threading.get_ident(), None)
-        else:
-            stages[threading.get_ident()] = to
-
-    previous = recorder()
-    switch(trace)
+    token = stage.set(None if trace is GRAPHS else trace)
     try:
         yield
     finally:
-        switch(previous)
+        stage.reset(token)
+
+
+def value_of(x: Any, what: str) -> nodes.Value:
+    """The value behind a symbolic Tensor that a user hands in."""
+    if isinstance(x, nodes.Value):
+        return x
+    if not isinstance(x, Tensor):
+        raise InputError(
+            f"{what} is of type {type(x).__name__}, expected a symbolic Tensor. Make one with "
+            "co.parameter or co.constant."
+        )
+    if not isinstance(x, Symbolic) or (isinstance(x._trace, Recorder) and x._trace.level):
+        raise TracingError(
+            f"{what} depends on a Tensor of a transform, a cond or a scan, which a graph cannot "
+            "hold. Make that Tensor an input of the graph and pass it to the call."
+        )
+    if x.node.kind != "parameter":  # `x += 1` does not stop x from naming an input
+        x._trace.check_alive()
+    return x._value
 
 
 def innermost(value: Any) -> Any:
@@ -166,7 +174,7 @@ def _promoted(op: UserFunction, inputs: Sequence[Array]) -> list[Array]:
     strong = [x.dtype for x in inputs if type(x) is not Weak]
     promoted = list(inputs)
     for i, x in enumerate(inputs):
-        if type(x) is Weak and x.dtype != bool and not settings_of(op).domain(i).is_integer:
+        if type(x) is Weak and x.dtype != bool and not settings_of(op).holds_integers(i):
             dtype = weak_dtype(type(x.dtype.type(0).item()), strong)
             plain = Symbolic(x._trace, x._value)  # type: ignore[arg-type]
             promoted[i] = plain.astype(dtype, copy=False) if strong else plain
@@ -175,6 +183,8 @@ def _promoted(op: UserFunction, inputs: Sequence[Array]) -> list[Array]:
 
 @implements(tensor.symbolic)
 def _symbolic(value: dims.Dim | Array, dtype: Any) -> Symbolic:
+    if isinstance(value, nodes.Value):
+        return handle(value)
     if isinstance(value, dims.Dim):
         return recorder().wrap(nodes.size(value, dtype))
     return recorder().wrap(nodes.constant(snapshot(np.asarray(value, dtype))))

@@ -11,8 +11,6 @@ import numpy as np
 import customops as co
 from customops import Array
 
-__all__: list[str] = []
-
 
 def is_sequence(value: Any) -> bool:
     """Whether an argument that may be one value or several is several."""

@@ -10,8 +10,6 @@ import numpy as np
 import customops as co
 from customops import Array
 
-__all__: list[str] = []
-
 InAxes = tuple[int | None, ...]
 
 

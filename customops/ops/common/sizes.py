@@ -14,8 +14,6 @@ from .batching import FromFront, InAxes
 from .layout import full
 from .verifying import COMPLEX, REAL, Examples, Rng
 
-__all__: list[str] = []
-
 
 class _OfShape(FromFront):
     keeps = ()
@@ -26,6 +24,7 @@ class _OfShape(FromFront):
 
 
 @co.register("size")
+@co.traits(shape_only=0)
 class Count(_OfShape):
     """The product of the input's sizes along `axes`."""
 
@@ -42,6 +41,7 @@ class Count(_OfShape):
 
 
 @co.register("positions")
+@co.traits(shape_only=0)
 class Positions(_OfShape):
     """`np.arange(x.shape[axis] + extra)`."""
 
@@ -59,6 +59,7 @@ class Positions(_OfShape):
 
 
 @co.register("broadcast_like")
+@co.traits(shape_only=1)
 class BroadcastLike(co.UserFunction):
     """`value`, broadcast against `like`, of which only the shape matters."""
 

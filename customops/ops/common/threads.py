@@ -21,8 +21,6 @@ from customops import Array
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
-__all__: list[str] = []
-
 _SMALL = 1 << 19
 """Multiply-adds below which BLAS runs a product on the calling thread."""
 _WORTH_A_THREAD = 1 << 22

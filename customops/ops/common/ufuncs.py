@@ -14,8 +14,6 @@ from customops import Array
 from .values import cast, conj, is_weak, weak_or_value
 from .verifying import COMPLEX, REAL
 
-__all__: list[str] = []
-
 
 class Ufunc(co.UserFunction):
     """An op whose values, shapes and dtypes are those of a ufunc."""
@@ -71,6 +69,8 @@ def numpy_ufunc(ufunc: Any) -> Callable[[U], U]:
         cls.ufunc = ufunc
         co.register(ufunc.__name__)(cls)
         route_ufunc(ufunc, cls())
+        if cls.forward in (Unary.forward, Binary.forward):
+            co.lowering("numpy", cls)(ufunc)
         return cls
 
     return define

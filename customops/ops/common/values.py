@@ -9,8 +9,6 @@ import numpy as np
 import customops as co
 from customops import Array
 
-__all__: list[str] = []
-
 
 def is_weak(x: Any) -> bool:
     """Whether `x` is a Python number, which takes its precision from the arrays beside it."""

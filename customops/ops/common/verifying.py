@@ -9,9 +9,6 @@ import numpy as np
 import customops as co
 from customops import Array
 
-__all__: list[str] = []
-
-
 Examples = Iterator[tuple[Array, ...]]
 Rng = np.random.Generator
 

@@ -18,8 +18,6 @@ from customops import Array
 
 from ..common.values import cast
 
-__all__: list[str] = []
-
 Label = str | int
 """A letter, or for an axis under the ellipsis its negative position."""
 

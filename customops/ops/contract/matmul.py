@@ -20,6 +20,7 @@ __all__ = ["user_matmul"]
 
 
 @co.register("user_matmul")
+@co.traits(labelled_by="name")
 class UserMatmul(co.UserFunction):
     """`left @ right`.
 

@@ -16,8 +16,6 @@ from ..common.layout import with_rank
 from ..common.values import conj
 from .einsum import Term, contract
 
-__all__: list[str] = []
-
 
 def _contracted(a: Array, b: Array, of_a: Any, of_b: Any, what: str) -> Array:
     """The sum of products over pairs of axes. The other axes of `a` come before those of `b`."""

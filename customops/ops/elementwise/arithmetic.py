@@ -17,8 +17,6 @@ from ..common.ufuncs import Binary, Unary, numpy_ufunc
 from ..common.values import conj, part_dtype
 from ..common.verifying import COMPLEX, checks_on
 
-__all__: list[str] = []
-
 
 @numpy_ufunc(np.add)
 class Add(Binary):

@@ -13,9 +13,6 @@ from ..common.ufuncs import route_ufunc, stepwise
 from ..common.values import floating, is_weak
 from ..common.verifying import checks_on
 
-__all__: list[str] = []
-
-
 _COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
 _BITWISE = (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.left_shift, np.right_shift)
 _SMALL = co.domains.integers(0, 8)

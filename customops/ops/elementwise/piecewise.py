@@ -15,8 +15,6 @@ from ..common.ufuncs import Binary, Unary, numpy_ufunc, stepwise
 from ..common.values import conj
 from ..common.verifying import COMPLEX, REAL, REAL_DTYPES, checks_on
 
-__all__: list[str] = []
-
 _DIVISOR = checks_on(REAL_DTYPES, y=co.domains.interval(0.5, 4))
 
 stepwise(globals(), np.floor, np.ceil, np.trunc, np.rint, np.spacing)

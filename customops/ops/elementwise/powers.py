@@ -15,8 +15,6 @@ from ..common.verifying import REAL, REAL_DTYPES, checks_on
 from .piecewise import safe_divisor
 from .slopes import SLOPES
 
-__all__: list[str] = []
-
 _POSITIVE = checks_on(x=co.domains.positive)
 _MODERATE = checks_on(x=co.domains.interval(-20, 20))
 _LN2, _LN10 = math.log(2), math.log(10)

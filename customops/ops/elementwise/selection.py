@@ -13,8 +13,6 @@ from customops import Array
 from ..common.values import cast, weak_or_value
 from ..common.verifying import checks_on
 
-__all__: list[str] = []
-
 
 @co.register("where")
 class Where(co.UserFunction):

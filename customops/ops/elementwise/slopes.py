@@ -17,8 +17,6 @@ from customops import Array
 from ..common.values import conj
 from ..common.verifying import ALL_DTYPES, REAL_DTYPES, checks_on
 
-__all__: list[str] = []
-
 
 def _softplus(x: Array) -> Array:
     small = np.exp(np.where(x < 0, x, -x))

@@ -16,8 +16,6 @@ from ..common.verifying import COMPLEX, REAL, checks_on
 from .piecewise import safe_divisor
 from .slopes import ABOVE_ONE, INSIDE_ONE, SLOPES
 
-__all__: list[str] = []
-
 
 class _Elementary(Smooth):
     def slope(self, x: Array) -> Array:

@@ -21,8 +21,6 @@ from ..common.batching import InAxes, aligned_batches, with_batch_axis
 from ..common.layout import Shape, along, full
 from ..common.verifying import Examples, Rng, checks_on
 
-__all__: list[str] = []
-
 
 class _Indexed(co.UserFunction):
     paired: int = 0

@@ -17,8 +17,6 @@ from ..common.values import cast, is_weak
 from .gathering import Gather, Scatter, ScatterAdd
 from .slicing import EVERYTHING, Basic, SetSlice, Slice, Unslice, sliced_shape
 
-__all__: list[str] = []
-
 
 class _Index(NamedTuple):
     """An index in two steps: `basic` first, and then `arrays` along `axes` of its result."""

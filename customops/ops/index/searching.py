@@ -16,8 +16,6 @@ from ..common.layout import reduced_shape, with_size
 from ..common.values import cast
 from ..common.verifying import REAL, Examples, Rng
 
-__all__: list[str] = []
-
 
 class _ArgExtreme(AxisOp):
     method: ClassVar[str]

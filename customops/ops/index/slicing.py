@@ -19,8 +19,6 @@ from ..common.batching import InAxes, with_batch_axis
 from ..common.layout import Shape, Size, exceeds
 from ..common.verifying import COMPLEX, Examples, Rng
 
-__all__: list[str] = []
-
 Basic = tuple[Any, ...]
 EVERYTHING = slice(None)
 

@@ -14,8 +14,6 @@ from ..common.arguments import as_shape, checked_axis, one_axis
 from ..common.batching import AxisOp
 from ..common.verifying import REAL, Examples, Rng
 
-__all__: list[str] = []
-
 
 @co.register("argsort")
 class Argsort(AxisOp):

@@ -18,8 +18,6 @@ from .gathering import Gather
 from .indexing import getitem, index_item, new_values
 from .slicing import EVERYTHING
 
-__all__: list[str] = []
-
 
 def as_integers(indices: Any) -> Array:
     """Indices for a function that reads booleans as 0 and 1, and not as a mask."""

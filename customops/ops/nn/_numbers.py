@@ -11,8 +11,6 @@ import numpy as np
 import customops as co
 from customops import Array
 
-__all__: list[str] = []
-
 
 def checked_float(value: Any, name: str, most: float = math.inf) -> float:
     """A number from 0 to `most`."""

@@ -24,8 +24,6 @@ from ..common import threads
 from ..common.layout import Shape
 from .windows import Window
 
-__all__: list[str] = []
-
 _BLOCK_BYTES = 2 << 20
 """The size of one block of patches."""
 _REORDER_BYTES = 32 << 20

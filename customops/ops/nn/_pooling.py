@@ -15,8 +15,6 @@ from ..common.layout import Shape
 from ..common.verifying import REAL, Examples, Rng
 from .windows import Window, as_one_batch, checked_padding, checked_sizes, spatial_rank
 
-__all__: list[str] = []
-
 P = TypeVar("P", bound="Pooling")
 
 

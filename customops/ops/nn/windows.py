@@ -16,8 +16,6 @@ from ..common.arguments import checked_int, is_sequence
 from ..common.batching import InAxes, merged, unmerged, with_batch_axis
 from ..common.layout import Shape, Size
 
-__all__: list[str] = []
-
 Pairs = tuple[tuple[Size, Size], ...]
 Slices = tuple[slice, ...]
 F = TypeVar("F", bound=Callable[..., Any])

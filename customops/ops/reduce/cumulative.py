@@ -16,8 +16,6 @@ from ..common.ufuncs import route_method
 from ..common.values import cast, conj
 from ..common.verifying import COMPLEX, REAL, Examples, Rng, checks_on
 
-__all__: list[str] = []
-
 
 def shifted(x: Array, first: int) -> Array:
     """`x` moved one place along its last axis, with `first` in the place that this frees."""

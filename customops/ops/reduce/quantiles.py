@@ -14,8 +14,6 @@ from ..common.layout import full
 from ..common.values import cast, floating, floating_dtype, is_weak, part_dtype
 from .reductions import as_rows
 
-__all__: list[str] = []
-
 # Each method moves the place of a quantile among the sorted entries.
 _SELECTING: dict[str, Any] = {"lower": np.floor, "higher": np.ceil, "nearest": np.rint}
 _BLENDING: dict[str, Any] = {

@@ -19,8 +19,6 @@ from ..common.values import cast, conj
 from ..common.verifying import COMPLEX, REAL, Examples, Rng
 from .cumulative import shifted
 
-__all__: list[str] = []
-
 
 class Reduction(FromFront):
     """An op that removes `axes`, counted from the front, or leaves them with size 1."""

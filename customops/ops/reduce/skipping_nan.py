@@ -12,8 +12,6 @@ import numpy as np
 import customops as co
 from customops import Array
 
-__all__: list[str] = []
-
 
 def _route_replacing(function: Any, plain: Any, neutral: float) -> None:
     @co.implements(function)

@@ -16,8 +16,6 @@ from ..common.sizes import broadcast_like, count
 from ..common.values import cast, conj, floating, part_dtype, root, squared_magnitude
 from .reductions import Mean, filled_outside
 
-__all__: list[str] = []
-
 
 def _count(a: Array, axes: tuple[int, ...], keepdims: bool, where: Array) -> Any:
     if where is True:

@@ -17,8 +17,6 @@ from customops import Array
 from .equations import States, Weights, in_order, run_stack
 from .layouts import BR, BW, Network, R, W
 
-__all__: list[str] = []
-
 
 class Sweep:
     """One layer and direction, run when it is built. It keeps what going back needs."""

@@ -19,8 +19,6 @@ from customops import Array
 
 from .layouts import BR, BW, Network, R, W
 
-__all__: list[str] = []
-
 States = tuple[Array, ...]
 """`(h, c)` for an LSTM and `(h,)` for a GRU."""
 Sweep = Callable[["Weights", Array, States], tuple[Array, States]]

@@ -200,7 +200,7 @@ class RecurrentGradient(co.UserFunction):
         return self._needed(self.op.run_back(inputs, sweeps, cotangents, self.needs_grad))
 
     def backward(self, ctx: co.Context, *directions: Array) -> tuple[Array, ...]:
-        gradients = functools.partial(self._pull, co.vjp, equations.unrolled)
+        gradients = functools.partial(self.pull, co.vjp, equations.unrolled)
         function, wanted = _of_some(gradients, ctx.inputs, ctx.needs_grad)
         results = iter(co.vjp(function, *wanted)[1](directions))
         return tuple(next(results) if needed else None for needed in ctx.needs_grad)
@@ -211,9 +211,9 @@ class RecurrentGradient(co.UserFunction):
     def reference(self, *values: Array) -> tuple[Array, ...]:
         import jax
 
-        return self._pull(jax.vjp, equations.scanned, *values)
+        return self.pull(jax.vjp, equations.scanned, *values)
 
-    def _pull(self, vjp: Any, form: Any, *values: Array) -> tuple[Array, ...]:
+    def pull(self, vjp: Any, form: Any, *values: Array) -> tuple[Array, ...]:
         inputs, cotangents = self._split(values)
         network = functools.partial(self.op.evaluate, form)
         function, wanted = _of_some(network, inputs, self.needs_grad)

@@ -14,8 +14,6 @@ from ..common.layout import along, arange, with_rank
 from ..common.sizes import broadcast_like
 from ..common.values import cast, is_weak
 
-__all__: list[str] = []
-
 
 @co.implements(np.full_like)
 def _full_like(a: Array, fill_value: Array, dtype: Any = None, *, shape: Any = None) -> Array:

@@ -17,8 +17,6 @@ from ..common.sizes import positions
 from ..common.values import cast
 from .reshaping import Rearrangement
 
-__all__: list[str] = []
-
 
 def _offsets(m: Array, k: int, what: str) -> Array:
     """For each entry of the last two axes, how far above diagonal `k` it is."""

@@ -19,8 +19,6 @@ from ..common.verifying import COMPLEX, Examples, Rng
 from ..index.slicing import slice_length
 from .reshaping import Rearrangement
 
-__all__: list[str] = []
-
 
 def _entries(arrays: Any, what: str, dtype: Any = None, casting: Any = "same_kind") -> list[Array]:
     values = [co.as_value(array, f"{what}: an entry") for array in arrays]

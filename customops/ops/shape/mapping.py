@@ -12,8 +12,6 @@ from customops import Array
 
 from ..common.arguments import checked_axis
 
-__all__: list[str] = []
-
 
 @co.implements(np.apply_along_axis)
 def _apply_along_axis(

@@ -17,8 +17,6 @@ from ..common.values import cast, floating
 from ..index.taking import take
 from .reshaping import Rearrangement
 
-__all__: list[str] = []
-
 _STATISTICS: dict[str, Any] = {
     "maximum": np.max,
     "minimum": np.min,

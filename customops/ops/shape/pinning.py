@@ -8,8 +8,6 @@ from customops import Array
 from ..common.batching import InAxes
 from ..common.verifying import REAL, Examples, Rng
 
-__all__: list[str] = []
-
 
 @co.register("fixed_size")
 class FixedSize(co.UserFunction):

@@ -12,8 +12,6 @@ from customops import Array
 
 from ..common.arguments import checked_axes
 
-__all__: list[str] = []
-
 
 @co.implements(np.shape)
 def _shape(a: Array) -> Any:

@@ -26,8 +26,6 @@ from ..common.verifying import Examples, Rng, checks_on
 from ..index.taking import take
 from .reshaping import Rearrangement
 
-__all__: list[str] = []
-
 
 @co.implements(np.flip)
 def _flip(m: Array, axis: Any = None) -> Array:

@@ -32,6 +32,7 @@ class Rearrangement(FromFront):
 
 
 @co.register("reshape")
+@co.traits(converts=True)
 class Reshape(Rearrangement):
     """The same elements in C order. One size may be -1; with `special_zero`, 0 copies an axis."""
 
@@ -199,6 +200,7 @@ def _squeeze(a: Array, axis: Any = None) -> Array:
 
 
 @co.register("broadcast_to")
+@co.traits(converts=True)
 class BroadcastTo(Rearrangement):
     """The input, repeated along new and size-1 axes. The gradient sums over them."""
 
@@ -239,6 +241,7 @@ def _broadcast_to(array: Array, shape: Any) -> Array:
 
 
 @co.register("astype")
+@co.traits(converts=True)
 class Astype(Rearrangement):
     """A cast. The engine casts the gradient back, and an integer result has none."""
 

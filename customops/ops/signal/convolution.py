@@ -14,8 +14,6 @@ from ..common.layout import exceeds, with_rank
 from ..common.values import conj
 from ..common.verifying import COMPLEX, Examples, Rng
 
-__all__: list[str] = []
-
 
 @co.register("convolve")
 class Convolve(co.UserFunction):

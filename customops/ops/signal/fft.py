@@ -22,8 +22,6 @@ from ..common.values import cast, conj, part_dtype
 from ..common.verifying import COMPLEX, REAL, Examples, Rng
 from ..shape.padding import zero_padded
 
-__all__: list[str] = []
-
 _OPPOSITE = {"backward": "forward", "forward": "backward", "ortho": "ortho"}
 
 

@@ -17,8 +17,6 @@ from ..index.taking import as_integers, take
 from ..reduce.quantiles import blend
 from ..shape.padding import zero_padded
 
-__all__: list[str] = []
-
 
 @co.implements(np.diff)
 def _diff(

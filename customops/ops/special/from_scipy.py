@@ -10,8 +10,6 @@ import customops as co
 
 from ..common.ufuncs import U
 
-__all__: list[str] = []
-
 
 def scipy_special() -> Any:
     return importlib.import_module("scipy.special")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import customops as co
-from customops.bridges.onnx.writers import _table
+from customops.bridges.onnx.writers import table as _table
 from customops.ops import nn, rnn
 from tests.bridges.onnx.models import assert_same, custom_nodes, exported, runtime
 
@@ -23,10 +23,12 @@ def check(f, *inputs, specs=None, tolerance=None):
 
 def inputs_for(op, rng):
     def draw(i):
-        whole = op._plan.domains and op._plan.domain(i).is_integer
+        whole = op.__settings__.domains and op.__settings__.domain(i).is_integer
         return rng.integers(0, 3, (3, 3)) if whole else rng.uniform(-1.5, 1.5, (3, 3))
 
-    return list(itertools.islice(op.examples(rng), 1)) or [list(map(draw, range(op._plan.fewest)))]
+    return list(itertools.islice(op.examples(rng), 1)) or [
+        list(map(draw, range(op.__settings__.fewest)))
+    ]
 
 
 @pytest.mark.parametrize("name", sorted(_table._WRITERS))

@@ -17,8 +17,6 @@ from ....ops.common.arguments import checked_axes
 from ....ops.index.taking import take
 from ..folding import entries, known
 
-__all__: list[str] = []
-
 _MOST_BRANCHES = 128
 
 

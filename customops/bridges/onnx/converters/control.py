@@ -15,8 +15,6 @@ from ....ops.common.layout import arange, full
 from ..folding import known, sizes
 from ._table import converts
 
-__all__: list[str] = []
-
 Subgraph = Callable[..., list[Array]]
 _MOST_STEPS = 2**31 - 2  # exporters write more for a loop that only its condition ends
 

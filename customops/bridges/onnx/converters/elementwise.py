@@ -16,8 +16,6 @@ from ..conventions import dtype_of
 from ..folding import known, literal
 from ._table import converts
 
-__all__: list[str] = []
-
 _PLAIN: dict[str, Callable[..., Array]] = {
     "Abs": np.abs,
     "Neg": np.negative,

@@ -20,8 +20,6 @@ from ..folding import entries, fixed, known, literal, size_of, sizes
 from ._axes import spread
 from ._table import converts
 
-__all__: list[str] = []
-
 _FAR = 2**31 - 1  # exporters write this, or more, for "to the end"
 Reduction = Literal["none", "add", "mul", "max", "min", "mean"]
 

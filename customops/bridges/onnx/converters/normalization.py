@@ -16,8 +16,6 @@ from ..conventions import dtype_of
 from ..formulas import at_least_single, standardized
 from ._table import converts
 
-__all__: list[str] = []
-
 
 @converts("BatchNormalization")
 def _batch_normalization(

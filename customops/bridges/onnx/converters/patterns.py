@@ -11,8 +11,6 @@ from ..folding import known
 from ._table import converts
 from .reductions import log_sum_exp
 
-__all__: list[str] = []
-
 
 def _argument(x: Array) -> Array:
     """The first input of the node that gives `x`."""

@@ -9,8 +9,6 @@ from ....core.errors import ShapeError
 from ..formulas import at_least_single
 from ._table import converts
 
-__all__: list[str] = []
-
 
 @converts("MatMul")
 def _matmul(a: Array, b: Array) -> Array:

@@ -15,8 +15,6 @@ from ..conventions import dtype_of
 from ._table import converts
 from .windows import AutoPad, conv
 
-__all__: list[str] = []
-
 
 def _per_entry(parameter: Array, x: Array, axis: int, block_size: int) -> Array:
     """A scale or a zero point, for the tensor, an axis or blocks of one, to broadcast with x."""

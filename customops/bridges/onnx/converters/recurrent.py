@@ -18,8 +18,6 @@ from ._table import converts
 from .elementwise import elu, leaky_relu, softplus
 from .indexing import reverse_sequence
 
-__all__: list[str] = []
-
 Activation = Callable[[Array], Array]
 States = list[Array]
 Step = Callable[[int, Sequence[Activation], Array, States], States]

@@ -21,8 +21,6 @@ from ._axes import with_axes
 from ._table import converts
 from .shapes import flatten
 
-__all__: list[str] = []
-
 
 def _extreme(function: Callable[..., Array]) -> Callable[..., Array]:
     """`np.max` or `np.min`, with ONNX's result for no entries: the value that loses to all."""

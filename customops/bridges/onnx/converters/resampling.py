@@ -24,8 +24,6 @@ from .. import folding
 from ..formulas import at_least_single
 from ._table import converts
 
-__all__: list[str] = []
-
 Transform = Literal[
     "half_pixel",
     "half_pixel_symmetric",

@@ -13,8 +13,6 @@ from ....ops.shape.joining import Split
 from ..folding import TensorList, fixed, required, sizes
 from ._table import converts
 
-__all__: list[str] = []
-
 
 def _place(sequence: TensorList, position: Array, beyond: int = 0) -> int:
     """A position counted from the front. `beyond=1` allows the one after the last item."""

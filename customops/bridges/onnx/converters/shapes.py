@@ -22,8 +22,6 @@ from ..folding import entries, shape_of, sizes
 from ._axes import with_axes
 from ._table import converts
 
-__all__: list[str] = []
-
 
 @converts("Constant")
 def _constant(

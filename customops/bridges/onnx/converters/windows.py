@@ -21,8 +21,6 @@ from ....ops.nn.windows import Pairs
 from ..folding import fixed, sizes
 from ._table import converts
 
-__all__: list[str] = []
-
 AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 Ints = Sequence[int] | None
 

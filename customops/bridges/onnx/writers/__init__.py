@@ -3,9 +3,9 @@
 import importlib as _importlib
 import pkgutil as _pkgutil
 
-from ._table import STANDARD, rewritten
+from .table import STANDARD, node, rewritten
 
-__all__ = ["STANDARD", "rewritten"]
+__all__ = ["STANDARD", "node", "rewritten"]
 
 for _family in _pkgutil.iter_modules(__path__):
     _importlib.import_module(f"{__name__}.{_family.name}")

@@ -11,9 +11,7 @@ from ....core.arrays import Array
 from ....core.spec import Spec
 from ....ops.common.values import cast
 from ..conventions import CODES, STOPS_GRADIENT
-from ._table import node, typed, wide, writes
-
-__all__: list[str] = []
+from .table import node, typed, wide, writes
 
 
 def ufunc(name: str, function: Callable[..., Any]) -> None:

@@ -17,10 +17,8 @@ from ....core.arrays import Array
 from ....core.calling.context import Context
 from ....core.spec import Spec
 from ....ops.common.values import cast
-from ._table import node, wide, writes
 from .elementwise import formula, ufunc
-
-__all__: list[str] = []
+from .table import node, wide, writes
 
 
 def _sign(x: Array) -> Array:

@@ -16,9 +16,7 @@ from ....ops.common.values import cast
 from ....ops.rnn import equations
 from ....ops.rnn.layouts import BR, BW, LAYOUTS, R, W
 from ..formulas import standardized
-from ._table import arange, node, writes
-
-__all__: list[str] = []
+from .table import arange, node, writes
 
 
 @writes("nn.softmax")
@@ -76,13 +74,13 @@ def _scanned(network: Any, *inputs: Array) -> tuple[Array, ...]:
     """The network's equations in a scan."""
 
     def sweep(weights: Any, x: Array, states: Any) -> Any:
-        step = equations._step(np, network, weights)
+        step = equations.step(np, network, weights)
 
         def body(states: Any, u: Array) -> Any:
             states = step(u, states)
             return states, states[0]
 
-        states, y = scan(body, states, equations._projected(np, weights, x))
+        states, y = scan(body, states, equations.projected(np, weights, x))
         return np.moveaxis(y, 0, -3), states
 
     return equations.run_stack(np, network, sweep, *inputs)
@@ -121,4 +119,4 @@ def _recurrent(op: Any, out: tuple[Spec, ...], *inputs: Array) -> Any:
 
 @writes("rnn.gradient")
 def _recurrent_gradient(op: Any, out: Any, *values: Array) -> Any:
-    return op._pull(vjp, _scanned, *values)
+    return op.pull(vjp, _scanned, *values)

@@ -14,9 +14,7 @@ from ....graph import scan
 from ....ops.common.arguments import checked_axes
 from ....ops.common.layout import full, sliced
 from ....ops.common.values import cast, root
-from ._table import arange, node, typed, vector, wide, writes
-
-__all__: list[str] = []
+from .table import arange, node, typed, vector, wide, writes
 
 _REDUCTIONS = {"sum": "ReduceSum", "prod": "ReduceProd", "mean": "ReduceMean"}
 _REDUCTIONS |= {"max": "ReduceMax", "min": "ReduceMin"}

@@ -15,9 +15,7 @@ from ....core.tracing.tensor import At, broadcast_to, symbolic
 from ....ops.common.layout import along, full, with_size
 from ....ops.common.values import cast
 from ....ops.index.slicing import slice_length
-from ._table import arange, node, typed, vector, wide, writes
-
-__all__: list[str] = []
+from .table import arange, node, typed, vector, wide, writes
 
 _END = np.iinfo(np.int64).max
 

@@ -23,9 +23,7 @@ from ....ops.common.layout import along
 from ....ops.common.values import cast
 from ....ops.nn.windows import Window, per_axis
 from ..formulas import limits
-from ._table import node, writes
-
-__all__: list[str] = []
+from .table import node, writes
 
 
 def _is_standard(window: Window, out: Spec) -> bool:

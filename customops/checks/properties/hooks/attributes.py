@@ -18,8 +18,6 @@ from ...subjects.failures import Failure, calling
 from ...subjects.ops import OpSubject, op_of
 from ...trial import Trial
 
-__all__: list[str] = []
-
 _MOST_ATTRIBUTES = 6
 
 

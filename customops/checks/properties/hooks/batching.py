@@ -26,8 +26,6 @@ from ...trial import Trial
 from ..execution import survey
 from .inference import check_inference
 
-__all__: list[str] = []
-
 _WITNESS = "the rows one by one"
 _DIFFERS = "for a batch differs from that for its rows one by one."
 _ADVICE = "Make the hooks treat each row alone, or set vectorized = False."

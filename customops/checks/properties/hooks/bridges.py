@@ -21,8 +21,6 @@ from ...subjects.ops import op_of
 from ...subjects.subject import Arrays
 from ...trial import Trial
 
-__all__: list[str] = []
-
 
 def check_bridges(trial: Trial, points: Sequence[Point]) -> None:
     for point in points:

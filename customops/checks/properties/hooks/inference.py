@@ -18,8 +18,6 @@ from ...subjects.subject import Arrays
 from ...tolerances import precision_of
 from ...trial import Trial
 
-__all__: list[str] = []
-
 
 def check_inference(trial: Trial, point: Point) -> Iterator[Finding]:
     if not hooks.can_infer(op_of(trial.subject)):

@@ -26,8 +26,6 @@ from ...subjects.ops import op_of
 from ...subjects.subject import Arrays, Can
 from ...trial import Trial
 
-__all__: list[str] = []
-
 _MOST_SHAPES = 8
 _QUICK_COMPILATION: dict[str, Any] = {
     "xla_backend_optimization_level": 0,

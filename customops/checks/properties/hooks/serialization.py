@@ -18,8 +18,6 @@ from ...subjects.ops import OpSubject, op_of
 from ...trial import Trial
 from .attributes import with_attribute
 
-__all__: list[str] = []
-
 
 def check_serialization(trial: Trial, point: Point) -> Iterator[Finding]:
     op = op_of(trial.subject)

@@ -16,8 +16,6 @@ from customops import Array
 from ...common.verifying import Examples, Rng, checks_on
 from .matrices import DType, MatrixOp, adjoint, hermitian_part
 
-__all__: list[str] = []
-
 _STAGES = ("value", "derivative", "nonzero derivative")
 _NAMED_VALUES = 6
 

@@ -14,8 +14,6 @@ from customops import Array
 
 from .matrices import is_complex
 
-__all__: list[str] = []
-
 _WORTHWHILE = 4096  # entries; below it NumPy's SVD costs less than the calls into SciPy
 _BLOCK = 32
 _LARGEST = 1e140  # beyond this range the SVD of A itself, which rescales, is the safer way

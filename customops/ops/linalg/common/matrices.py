@@ -17,8 +17,6 @@ from ...common.layout import full
 from ...common.values import conj
 from ...common.verifying import ALL_DTYPES, COMPLEX, Rng
 
-__all__: list[str] = []
-
 DType = np.dtype[Any]
 
 

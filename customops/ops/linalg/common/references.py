@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from customops import Array
 
-__all__: list[str] = []
-
 
 def mirrored(a: Array, upper: bool) -> Array:
     """The Hermitian matrix that one triangle of `a` stands for, with the symmetric derivative."""

@@ -19,8 +19,6 @@ from ...common.values import conj
 from .guards import noise, refuse, resolution
 from .matrices import MatrixOp, column, is_complex, reciprocal, row
 
-__all__: list[str] = []
-
 
 class Spectrum:
     """The values `w` of a decomposition, and which of them cannot be told apart."""

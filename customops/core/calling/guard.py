@@ -8,17 +8,16 @@ and its derivative would be silently wrong.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from ..core.arrays import Array
-from ..core.calling.call import bind
-from ..core.errors import TracingError
-from ..core.op.function import UserFunction
-from ..core.tracing.tensor import Tensor
-from ..core.tracing.traces import Trace
-from .boundary import unwrapped
+from ..arrays import Array
+from ..errors import TracingError
+from ..tracing.tensor import Tensor
+from ..tracing.traces import Trace
+from .call import bind
 
-__all__: list[str] = []
+if TYPE_CHECKING:
+    from ..op.function import UserFunction
 
 
 class Guarded(Tensor):
@@ -40,9 +39,10 @@ class Guarded(Tensor):
 class Guard(Trace):
     """Marks everything that is computed from its Tensors, booleans included."""
 
+    def hide(self, value: Array) -> Guarded:
+        return value if self.owns(value) else Guarded(self, value)
+
     def process(self, op: UserFunction, inputs: Sequence[Array]) -> Any:
         self.check_alive()
-        result = bind(op, [unwrapped(self, x) for x in inputs])
-        if type(result) is tuple:
-            return tuple([Guarded(self, y) for y in result])
-        return Guarded(self, result)
+        result = bind(op, list(map(self.unwrapped, inputs)))
+        return tuple(map(self.hide, result)) if type(result) is tuple else self.hide(result)

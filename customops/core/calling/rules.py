@@ -3,32 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..core import dims
-from ..core.arrays import Array, read_only
-from ..core.calling.context import Context, Types
-from ..core.calling.hooks import plain_result
-from ..core.dims import branching
-from ..core.errors import (
-    CustomOpsError,
-    NotDifferentiableError,
-    count,
-    hook_error,
-    locate,
-    op_error,
-)
-from ..core.op.function import UserFunction
-from ..core.op.settings import settings_of
-from ..core.spec import FLOATING, Spec
-from ..core.tracing.tensor import Tensor, full
-from .boundary import unwrapped
+from .. import dims
+from ..arrays import Array, read_only
+from ..dims import branching
+from ..errors import CustomOpsError, NotDifferentiableError, count, hook_error, locate, op_error
+from ..spec import FLOATING, Spec
+from ..tracing.tensor import Tensor, full, innermost_trace, unbroadcast
+from .context import Context, Types, is_traced, rows_in
 from .guard import Guard, Guarded
-from .primitives import unbroadcast
+from .hooks import plain_result, row_contexts
 
-__all__: list[str] = []
+if TYPE_CHECKING:
+    from ..op.function import UserFunction
 
 Derivatives = Sequence[Array | None]
 """One tangent or cotangent for each of several values. None is zero."""
@@ -57,14 +47,26 @@ def only(values: Sequence[Any], mask: Sequence[bool]) -> list[Any]:
 
 def run_backward(op: UserFunction, ctx: Context, cotangents: Derivatives) -> list[Array | None]:
     """The checked gradient of each input that needs one, from the op's `backward`."""
+    if op.__settings__.loops and (rows := rows_in(ctx)):
+        calls = zip(row_contexts(ctx, rows), rows.split_outputs(cotangents), strict=True)
+        each = [run_backward(rows.op, *call) for call in calls]
+        return [
+            rows.join_gradients(i, [row[i] for row in each]) if needed else None
+            for i, needed in enumerate(ctx.needs_grad)
+        ]
     check_differentiable(op, ctx.needs_grad)
+    ctx = _as_seen(ctx, cotangents)
     ctx.has_grad = tuple([g is not None for g in cotangents])
     result = _call(op, "backward", ctx, cotangents, ctx._output_types)
     return checked_gradients(op, ctx, result)
 
 
-def run_jvp(op: UserFunction, ctx: Context, tangents: Derivatives) -> list[Array | None]:
-    """The checked tangent of each output in `ctx.has_grad`, from the op's own `jvp`."""
+def run_jvp(
+    op: UserFunction, ctx: Context, tangents: Derivatives, wanted: tuple[bool, ...]
+) -> list[Array | None]:
+    """The checked tangent of each `wanted` output, from the op's own `jvp`."""
+    ctx = _as_seen(ctx, tangents)
+    ctx.has_grad = wanted
     result = _call(op, "jvp", ctx, tangents, ctx._input_types)
     checked: list[Array | None] = []
     for i, tangent in enumerate(_one_each(op, "jvp", result, len(ctx._output_types))):
@@ -83,8 +85,19 @@ def run_jvp(op: UserFunction, ctx: Context, tangents: Derivatives) -> list[Array
     return checked
 
 
+def _as_seen(ctx: Context, directions: Derivatives) -> Context:
+    """The ctx that a rule sees: marked as higher order if any Tensor is about to reach it."""
+    if not is_traced(ctx) and innermost_trace([*directions, *(ctx._inputs or ())]) is None:
+        return ctx
+    ctx = ctx._clone()
+    ctx.higher_order = True
+    if not ctx._op.__settings__.keeps_inputs:
+        ctx._inputs = None
+    return ctx
+
+
 def check_differentiable(op: UserFunction, needs_grad: Sequence[bool]) -> None:
-    settings = settings_of(op)
+    settings = op.__settings__
     for i, needed in enumerate(needs_grad if settings.nondifferentiable else ()):
         if needed and settings.name(i) in settings.nondifferentiable:
             raise op_error(
@@ -115,9 +128,9 @@ def checked_gradients(op: UserFunction, ctx: Context, result: Any) -> list[Array
 
 def _check_zero_is_meant(op: UserFunction, index: int) -> None:
     """For an input that is meant to be an integer, None says "no derivative" and not "zero"."""
-    if settings_of(op).domain(index).is_integer:
+    if op.__settings__.holds_integers(index):
         message = (
-            f"there is no gradient for {settings_of(op).describe(index)}, which is declared to "
+            f"there is no gradient for {op.__settings__.describe(index)}, which is declared to "
             "hold integers but got floats that are being differentiated. Return its gradient, or "
             "pass it as integers or through co.stop_gradient."
         )
@@ -132,7 +145,7 @@ def _call(op: UserFunction, hook: str, ctx: Context, given: Derivatives, types: 
         else read_only(value)
         for value, (shape, dtype) in zip(given, types, strict=True)
     ]
-    if settings_of(op).copies:
+    if op.__settings__.copies:
         ctx = ctx._clone()
         ctx._inputs = ctx._inputs and tuple(map(_private, ctx._inputs))
         ctx._outputs = ctx._outputs and tuple(map(_private, ctx._outputs))
@@ -141,8 +154,8 @@ def _call(op: UserFunction, hook: str, ctx: Context, given: Derivatives, types: 
         if not ctx.higher_order:
             return getattr(op, hook)(ctx, *arguments)
         with Guard() as guard, branching.forbidden():
-            guarded = [None if value is None else Guarded(guard, value) for value in arguments]
-            result = getattr(op, hook)(ctx, *guarded)
+            hide = getattr(innermost_trace(arguments), "hide", None) or guard.hide
+            result = getattr(op, hook)(ctx, *[x if x is None else hide(x) for x in arguments])
             if isinstance(result, tuple | list):
                 return tuple([_unguarded(guard, value) for value in result])
             return _unguarded(guard, result)
@@ -160,7 +173,7 @@ def _call(op: UserFunction, hook: str, ctx: Context, given: Derivatives, types: 
 def _unguarded(guard: Guard, value: Any) -> Any:
     if isinstance(value, Tensor):
         value._trace.check_alive()
-    return unwrapped(guard, value)
+    return guard.unwrapped(value)
 
 
 def _comes_from_tracing(error: Exception) -> bool:
@@ -205,7 +218,7 @@ def _as_value(op: UserFunction, hook: str, ctx: Context, what: str, value: Any) 
 
 def _fitted(op: UserFunction, ctx: Context, index: int, g: Any) -> Array:
     """A gradient in its input's shape. Only an op with a signature may leave a sum to us."""
-    settings = settings_of(op)
+    settings = op.__settings__
     what = f"gradient for {settings.describe(index)}"
     g = _as_value(op, "backward", ctx, what, g)
     shape = expected = ctx._input_types[index][0]
@@ -236,9 +249,9 @@ def _fix(got: dims.Shape, expected: dims.Shape) -> str:
 def _spreads(op: UserFunction, ctx: Context, index: int, shape: dims.Shape) -> bool:
     """Whether a tangent lacks only leading axes, which a signature lets it broadcast over."""
     expected = ctx._output_types[index][0]
-    if settings_of(op).signature is None:
+    if op.__settings__.signature is None:
         return dims.compatible(shape, expected)
-    layout = settings_of(op).layout(op, tuple([shape for shape, _ in ctx._input_types]))
+    layout = op.__settings__.layout(op, tuple([shape for shape, _ in ctx._input_types]))
     core = expected[len(layout.leading) :]
     return any(
         dims.compatible(shape, given[: len(given) - rank] + core)

@@ -1,4 +1,4 @@
-"""Writers by the op's registered name.
+"""The lowerings of the ONNX back end, which are called writers.
 
 A writer takes the op, the Spec of its result (a tuple of them for several) and its inputs as
 Tensors. It returns the results, built from NumPy functions, other ops and `node`, or
@@ -7,19 +7,20 @@ NotImplemented if this call has no standard form.
 
 from __future__ import annotations
 
+import functools
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from ....core import dims
-from ....core.arrays import Array, read_only
+from ....core.arrays import Array
 from ....core.calling import hooks
-from ....core.calling.context import Context
-from ....core.catalog.registry import is_builtin
-from ....core.dims import branching
-from ....core.errors import CustomOpsError, label, registered_name
+from ....core.calling.attempts import Untraceable, attempt
+from ....core.calling.rows import rows_of
+from ....core.catalog.lowerings import lowering, lowering_of
+from ....core.errors import CustomOpsError, label
 from ....core.op.function import UserFunction
 from ....core.op.settings import settings_of
 from ....core.spec import FLOATING, Spec
@@ -33,22 +34,10 @@ from ....ops.common.values import cast
 
 __all__ = ["STANDARD", "rewritten"]
 
-F = TypeVar("F", bound=Callable[..., Any])
-
 STANDARD = "onnx"
 """The kind of a node that stands for an ONNX node. Only an export ever holds one."""
 
-_WRITERS: dict[str, Callable[..., Any]] = {}
-
-
-def writes(*names: str) -> Callable[[F], F]:
-    """Decorator: the writer of these ops."""
-
-    def register(function: F) -> F:
-        _WRITERS.update(dict.fromkeys(names, function))
-        return function
-
-    return register
+writes = functools.partial(lowering, "onnx")
 
 
 def node(op_type: str, out: Any, *inputs: Array, **attributes: Any) -> Any:
@@ -91,9 +80,9 @@ def rewritten(op: UserFunction, inputs: list[Array], specs: tuple[Spec, ...]) ->
     """The op's results as other nodes, or None."""
     if any(x.dtype.kind == "c" for x in (*inputs, *specs)):
         return None  # runtimes have no complex arithmetic
-    writer = _WRITERS.get(registered_name(op) or "")
+    writer = lowering_of("onnx", op)
     if writer is None:
-        return None if is_builtin(type(op)) else _traced(op, inputs, specs)
+        return None if settings_of(op).traits.primitive else _traced(op, inputs, specs)
     results = writer(op, specs if len(specs) > 1 else specs[0], *inputs)
     if results is NotImplemented:
         return None
@@ -105,22 +94,18 @@ def _traced(op: UserFunction, inputs: list[Array], specs: tuple[Spec, ...]) -> A
     """What `forward` does to Tensors, if it runs on them and gives what the op declares."""
 
     def forward(*xs: Array) -> tuple[Array, ...]:
-        given = tuple(x.copy() if op.copy_arguments else read_only(x) for x in xs)
-        results = op.forward(Context(op, given, (False,) * len(xs)), *given)
+        results, _ = hooks.traced_forward(op, xs, (False,) * len(xs))
         return tuple(map(as_value, hooks.as_tuple(results)))
 
     function: Callable[..., Any] = forward
-    try:
-        if settings_of(op).loops:
-            layout: Any = settings_of(op).layout(op, tuple(x.shape for x in inputs))
-            cores = [x.shape[x.ndim - n :] for x, n in zip(inputs, layout.input_ranks, strict=True)]
-            pairs = zip(inputs, cores, strict=True)
-            inputs = [broadcast_to(x, (*layout.leading, *core)) for x, core in pairs]
-            for _ in layout.leading:
-                function = vmap(function)
-        with Trace(), branching.forbidden():
-            results = function(*inputs)
-    except Exception:  # it needs arrays
+    if rows := rows_of(op, [x.shape for x in inputs]):
+        pairs = zip(inputs, rows.core_specs(inputs), strict=True)
+        inputs = [broadcast_to(x, (*rows.leading, *core.shape)) for x, core in pairs]
+        for _ in rows.leading:
+            function = vmap(function)
+    with Trace():
+        results = attempt(op, "forward", function, inputs)
+    if isinstance(results, Untraceable):
         return None
     fits = len(results) == len(specs) and all(
         y.dtype == spec.dtype and dims.compatible(y.shape, spec.shape)

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .. import plugins
-from ..errors import DefinitionError, UnsupportedError
+from . import plugins
+from .errors import DefinitionError, UnsupportedError
 
 __all__ = ["function_name", "implements", "supported_functions"]
 
@@ -37,7 +37,7 @@ def implements(*functions: Function | str) -> Callable[[F], F]:
             raise DefinitionError(
                 f"implements: expected a function or an instance of an op, got {wrapper!r}."
             )
-        plugins.load_before(wrapper)
+        plugins.load()
         _resolve_names()
         for function in functions:
             if isinstance(function, str):

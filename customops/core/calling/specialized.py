@@ -1,0 +1,105 @@
+"""An op's forward and pullback on arrays of known types: how back ends and bridges run hooks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..arrays import Array, read_only
+from ..errors import NotDifferentiableError, locate
+from ..spec import Spec
+from . import hooks, rules
+from .context import Context, Deferred, Types
+
+if TYPE_CHECKING:
+    from ..op.function import UserFunction
+
+GONE: Any = object()
+"""Stands for a state that was dropped, and is computed again if it is read."""
+
+_ndarray, _asarray, _new = np.ndarray, np.asarray, object.__new__
+
+
+class Specialized:
+    """`op` for inputs of these shapes and dtypes, held to outputs of those.
+
+    The commonest call has one output and no setting that needs arranging. Running its hook here,
+    and not through `run_forward` or `run_backward`, saves a fifth of a small op's time in a bridge.
+    """
+
+    def __init__(
+        self, op: UserFunction, inputs: Types, outputs: Types, needs_grad: tuple[bool, ...]
+    ) -> None:
+        self.op, self.needs_grad, self.settings = op, needs_grad, op.__settings__
+        self.input_types, self.output_types = tuple(inputs), tuple(outputs)
+        self._plain = len(outputs) == 1 and self.settings.plain_backward
+
+    def forward(self, inputs: tuple[Array, ...]) -> tuple[Any, Any]:
+        """The result, which is one array or a tuple, and the state, from read-only arrays."""
+        ctx = Context(self.op, inputs, self.needs_grad, self.input_types)
+        y = hooks.run_forward(self.op, ctx)
+        if type(y) is not _ndarray or ((y.shape, y.dtype),) != self.output_types:
+            specs = [Spec(*pair) for pair in self.output_types]
+            hooks.check_against_specs(self.op, hooks.as_tuple(y), specs)
+        return y, ctx._state
+
+    def pullback(
+        self, inputs: Any, outputs: Any, state: Any, cotangents: rules.Derivatives
+    ) -> rules.Derivatives:
+        """The gradients, from tuples of read-only arrays. What the op does not keep may be empty.
+
+        Compiled code passes zeros for an output that nothing used, and that output need not have a
+        derivative.
+        """
+        op, settings = self.op, self.settings
+        kept: Any = inputs if settings.keeps_inputs else None
+        ctx = Context(op, kept, self.needs_grad, self.input_types)
+        ctx._outputs = outputs if settings.keeps_outputs else None
+        ctx._output_types = self.output_types
+        ctx._state = Deferred(lambda: self.forward(inputs)[1]) if state is GONE else state
+        if self._plain and cotangents[0] is not None:
+            try:
+                g = op.backward(ctx, cotangents[0])
+            except Exception as error:
+                locate(error, op, "backward")
+                raise
+            if type(g) is _ndarray and ((g.shape, g.dtype),) == self.input_types:
+                return (g,)
+            return rules.checked_gradients(op, ctx, g)
+        try:
+            return rules.run_backward(op, ctx, cotangents)
+        except NotDifferentiableError:
+            used = [g if g is not None and g.any() else None for g in cotangents]
+            if not 0 < sum(g is not None for g in used) < sum(g is not None for g in cotangents):
+                raise
+        return rules.run_backward(op, ctx, used)
+
+    def unchecked(self) -> Callable[..., Array]:
+        """`forward` as a function of arrays, for a plain call of one output that has run before.
+
+        Leaving out the checks, and writing out the call of one input, takes a third off a compiled
+        chain of small ops. The caller names the op in an exception.
+        """
+        op, needs_grad, types = self.op, self.needs_grad, self.input_types
+        forward: Any = op.forward
+
+        def general(*arrays: Array) -> Array:
+            inputs = tuple([read_only(_asarray(x)) for x in arrays])
+            return _asarray(forward(Context(op, inputs, needs_grad, types), *inputs))
+
+        def unary(x: Array) -> Array:
+            x = x.view()
+            x.setflags(False)
+            ctx = _new(Context)
+            ctx._op, ctx._inputs, ctx._input_types = op, (x,), types
+            ctx._outputs = ctx._state = None
+            ctx.needs_grad, ctx.has_grad, ctx.higher_order = needs_grad, (True,), False
+            return _asarray(forward(ctx, x))
+
+        return unary if len(types) == 1 and types[0][0] else general
+
+
+def types_of(values: Sequence[Any]) -> Types:
+    return tuple([(x.shape, x.dtype) for x in values])

@@ -1,0 +1,43 @@
+"""What an op's class declares about itself, so that no other code has to know it by name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from ..errors import DefinitionError
+
+__all__ = ["traits"]
+
+C = TypeVar("C", bound=type)
+
+
+class Traits(NamedTuple):
+    primitive: bool = False
+    """Back ends take the op as one of their own: JAX traces it in place of calling back, and ONNX
+    writes it by its lowering or as one node, never as the formula in its `forward`."""
+    integer_inputs: Sequence[str] | None = None
+    """The inputs that hold integers, which are never promoted to floats. Default: those with an
+    integer domain in `checks`."""
+    shape_only: int | None = None
+    """The position of an input of which nothing but the shape is read."""
+    converts: bool = False
+    """The op changes only the shape or the dtype, and does nothing where both stay."""
+    labelled_by: str | None = None
+    """The attribute that names the op's node in a graph."""
+
+
+def traits(**declared: Any) -> Callable[[C], C]:
+    """Class decorator: declare traits of an op. A subclass may differ, so it inherits none."""
+    if unknown := sorted(declared.keys() - set(Traits._fields)):
+        raise DefinitionError(f"traits: there is no {unknown[0]!r} among {list(Traits._fields)}.")
+
+    def declare(cls: C) -> C:
+        cls.__traits__ = traits_of(cls)._replace(**declared)  # type: ignore[attr-defined]
+        return cls
+
+    return declare
+
+
+def traits_of(cls: type) -> Traits:
+    return cls.__dict__.get("__traits__", Traits())
