@@ -10,7 +10,14 @@ import numpy as np
 from ..arrays import Array
 from ..calling import call
 from ..calling.context import Context
-from ..errors import CustomOpsError, DefinitionError, NotDifferentiableError, locate, op_error
+from ..errors import (
+    CustomOpsError,
+    DefinitionError,
+    NotDifferentiableError,
+    locate,
+    op_error,
+    registered_name,
+)
 from ..spec import FLOATING, Spec
 from .checks import Checks
 from .immutable import Immutable, attributes_of

@@ -77,12 +77,12 @@ def unrolled(network: Network, *inputs: Array) -> tuple[Array, ...]:
     """The network as a Python loop of NumPy calls, which any transform can follow."""
 
     def sweep(weights: Weights, x: Array, states: States) -> tuple[Array, States]:
-        step, outputs = _step(np, network, weights), []
-        projected = _projected(np, weights, x)
-        for u in projected:
+        step, outputs = stepper(np, network, weights), []
+        terms = projected(np, weights, x)
+        for u in terms:
             states = step(u, states)
             outputs.append(states[0])
-        y = np.stack(outputs) if outputs else projected[..., : network.hidden_size]
+        y = np.stack(outputs) if outputs else terms[..., : network.hidden_size]
         return np.moveaxis(y, 0, -3), states
 
     return run_stack(np, network, sweep, *inputs)
@@ -94,25 +94,25 @@ def scanned(network: Network, *inputs: Array) -> tuple[Array, ...]:
     import jax.numpy as jnp
 
     def sweep(weights: Weights, x: Array, states: States) -> tuple[Array, States]:
-        step = _step(jnp, network, weights)
+        step = stepper(jnp, network, weights)
 
         def body(states: States, u: Array) -> tuple[States, Array]:
             states = step(u, states)
             return states, states[0]
 
-        states, y = jax.lax.scan(body, states, _projected(jnp, weights, x))
+        states, y = jax.lax.scan(body, states, projected(jnp, weights, x))
         return jnp.moveaxis(y, 0, -3), states
 
     with jax.default_matmul_precision("highest"):
         return run_stack(jnp, network, sweep, *inputs)
 
 
-def _projected(xp: Any, weights: Weights, x: Array) -> Array:
+def projected(xp: Any, weights: Weights, x: Array) -> Array:
     """u for every step, with the steps first."""
     return xp.moveaxis(x, -3, 0) @ weights.input.mT + weights.bias
 
 
-def _step(xp: Any, network: Network, weights: Weights) -> Callable[[Array, States], States]:
+def stepper(xp: Any, network: Network, weights: Weights) -> Callable[[Array, States], States]:
     def named(values: Sequence[Array]) -> dict[str, Array]:
         return dict(zip(network.gates, values, strict=False))
 

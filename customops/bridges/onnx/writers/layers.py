@@ -74,7 +74,7 @@ def _scanned(network: Any, *inputs: Array) -> tuple[Array, ...]:
     """The network's equations in a scan."""
 
     def sweep(weights: Any, x: Array, states: Any) -> Any:
-        step = equations.step(np, network, weights)
+        step = equations.stepper(np, network, weights)
 
         def body(states: Any, u: Array) -> Any:
             states = step(u, states)
