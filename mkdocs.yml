@@ -1,5 +1,5 @@
 site_name: customops
-site_description: Write an op once in NumPy. Prove its gradient. Use it in NumPy, JAX, PyTorch and saved graphs.
+site_description: Write an op once in NumPy. Check its gradient. Use it in NumPy, JAX, PyTorch and saved graphs.
 theme: readthedocs
 hooks: [docs/hooks.py]
 exclude_docs: "*.py\n__pycache__/"
@@ -10,6 +10,7 @@ nav:
   - index.md
   - Your ops:
       - writing-ops.md
+      - extending.md
       - verification.md
       - command-line.md
       - migrating.md
@@ -31,3 +32,4 @@ nav:
       - performance.md
       - limits.md
       - architecture.md
+      - glossary.md

@@ -1,4 +1,4 @@
-"""Write an op once in NumPy. Prove its gradient. Use it in NumPy, JAX, PyTorch and saved graphs."""
+"""Write an op once in NumPy. Check its gradient. Use it in NumPy, JAX, PyTorch and saved graphs."""
 
 import importlib as _importlib
 import os as _os

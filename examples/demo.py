@@ -1,4 +1,4 @@
-"""Write an op, use its gradient, watch it be proved, and watch a broken one be caught."""
+"""Write an op, use its gradient, watch it be checked, and watch a broken one be caught."""
 
 import numpy as np
 from rich.console import Console
@@ -40,7 +40,7 @@ def main() -> None:
     console.print("op(x)    =", op(x))
     console.print("gradient =", co.grad(lambda x: np.sum(op(x)))(x))
 
-    console.rule("2. Proved against JAX and finite differences")
+    console.rule("2. Checked against JAX and finite differences")
     console.print(co.verify(op))
 
     console.rule("3. A broken gradient is caught, and its fault is named")

@@ -18,7 +18,7 @@ __all__ = ["Checks"]
 
 @dataclasses.dataclass(frozen=True)
 class Checks:
-    """How to verify an op. It never restricts use."""
+    """How to verify an op. A call is not held to it, but see the trait `integer_inputs`."""
 
     domain: Mapping[str, Domain] = dataclasses.field(default_factory=dict, hash=False)
     """The domain of each input, keyed by `forward`'s parameter names. Default: `real`."""

@@ -1,4 +1,4 @@
-"""The sets from which the verifier draws an op's inputs. They never restrict a call."""
+"""The sets from which the verifier draws an op's inputs. No call is held to them."""
 
 from __future__ import annotations
 
