@@ -17,7 +17,7 @@ from ..core.op.checks import Checks
 from ..core.op.function import UserFunction
 from ..core.op.traits import traits
 from ..core.spec import Spec
-from ..core.tracing.tensor import Tensor, as_value, unbroadcast
+from ..core.tracing.tensor import Tensor, as_value, summed, unbroadcast
 from ..core.trees import Tree
 from .composite import Composite
 
@@ -87,7 +87,7 @@ class SumTo(UserFunction):
 
     def forward(self, ctx: Context, x: Array) -> Array:
         self._check(x.shape)
-        return unbroadcast(x, self.shape)
+        return summed(x, self.shape)
 
     def backward(self, ctx: Context, g: Array) -> Array:
         return np.broadcast_to(g, ctx.specs[0].shape)

@@ -289,8 +289,10 @@ def full(spec: Spec, value: float) -> Array:
 
 def unbroadcast(x: Array, shape: dims.Shape) -> Array:
     """Sum `x` over the axes along which `shape` is known to broadcast to it."""
-    if isinstance(x, Tensor):
-        return dispatch(unbroadcast, x, shape)
+    return dispatch(unbroadcast, x, shape) if isinstance(x, Tensor) else summed(x, shape)
+
+
+def summed(x: Array, shape: dims.Shape) -> Array:
     extra = x.ndim - len(shape)
     axes = tuple(i for i, size in enumerate(x.shape) if i < extra or shape[i - extra] != size)
     return (np.add.reduce(x, axes, x.dtype, keepdims=True) if axes else x).reshape(shape)

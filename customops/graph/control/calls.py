@@ -9,6 +9,7 @@ import numpy as np
 
 from ...core import dims
 from ...core.arrays import Array
+from ...core.calling.hooks import as_tuple
 from ...core.catalog.registry import register
 from ...core.errors import InputError
 from ...core.op.checks import Checks
@@ -43,6 +44,10 @@ class GraphOp(Composite):
     def deserialize(cls, state: Mapping[str, Any], version: int) -> Self:
         return cls(**{k: rebuild(v) if isinstance(v, dict) else v for k, v in state.items()})
 
+    def inline(self, inputs: Sequence[Array]) -> Sequence[Array] | None:
+        """`expand`, from a sequence of inputs to a sequence of outputs."""
+        return None if (result := self.expand(*inputs)) is None else as_tuple(result)
+
     def _check_graphs(self, *graphs: Any) -> None:
         for graph in graphs:
             if not isinstance(graph, Graph):
@@ -60,6 +65,8 @@ class Call(GraphOp):
     """Runs `graph`. Its derivatives are those of the ops inside."""
 
     graph: Graph
+
+    forward, backward, jvp, inline = GraphOp.forward, GraphOp.backward, GraphOp.jvp, GraphOp.inline
 
     def __post_init__(self) -> None:
         self._check_graphs(self.graph)

@@ -108,6 +108,8 @@ class Cond(GraphOp):
     then_branch: Graph
     else_branch: Graph
 
+    inline = GraphOp.inline
+
     def __post_init__(self) -> None:
         self._check_graphs(self.then_branch, self.else_branch)
         if len(self.then_branch.output_values) != len(self.else_branch.output_values):

@@ -204,6 +204,8 @@ class Scan(GraphOp):
     sequences: int
     reverse: bool = False
 
+    inline = GraphOp.inline
+
     def __post_init__(self) -> None:
         self._check_graphs(self.body)
         inputs, outputs = len(self.body.input_values), len(self.body.output_values)

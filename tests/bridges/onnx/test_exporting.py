@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import customops as co
-from customops.bridges.onnx.writers import table as _table
+import customops.graph
+from customops.bridges.onnx import writers  # noqa: F401
+from customops.core.catalog.lowerings import lowering_of
 from customops.ops import nn, rnn
 from tests.bridges.onnx.models import assert_same, custom_nodes, exported, runtime
 
@@ -21,6 +23,15 @@ def check(f, *inputs, specs=None, tolerance=None):
     return model
 
 
+WRITTEN = [
+    name
+    for name in co.list_ops()
+    if (cls := co.get(name)).__module__.startswith("customops.")
+    and not issubclass(cls, (co.graph.Call, co.graph.Cond, co.graph.Scan))
+    and lowering_of("onnx", object.__new__(cls))
+]
+
+
 def inputs_for(op, rng):
     def draw(i):
         whole = op.__settings__.domains and op.__settings__.domain(i).is_integer
@@ -31,7 +42,7 @@ def inputs_for(op, rng):
     ]
 
 
-@pytest.mark.parametrize("name", sorted(_table._WRITERS))
+@pytest.mark.parametrize("name", WRITTEN)
 def test_every_writer(name, rng):
     compared = 0
     dtypes = ["float32"] if name == "linalg.det" else ["float32", "float64"]
