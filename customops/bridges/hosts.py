@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ..core.arrays import Array
-from ..core.calling import hooks
 from ..core.calling.specialized import Specialized, types_of
 from ..core.op.function import UserFunction
 from ..core.op.settings import settings_of
@@ -18,7 +17,7 @@ from . import calls, states
 from .derivative import Derivative
 from .holding import Holding, may_leave_state
 
-Host = Callable[[list[Array]], Sequence[Array]]
+Host = Callable[[tuple[Array, ...]], Sequence[Array]]
 """A function from read-only arrays to arrays."""
 
 
@@ -29,14 +28,15 @@ def specialized(
     reads = _read_by(op) if isinstance(op, Derivative) else [True] * len(inputs)
     if not isinstance(op, Derivative | Holding):
         call = Specialized(op, types_of(inputs), types_of(outputs), (False,) * len(inputs))
-        return lambda values: hooks.as_tuple(call.forward(tuple(values))[0]), reads
+        return lambda values: y if type(y := call.forward(values)[0]) is tuple else (y,), reads
     if isinstance(op, Derivative) and _is_plain_pullback(op):
         return _pullback(op.rule, inputs), reads
     stand_ins = [(i, full(spec, 0)) for i, spec in enumerate(inputs) if not reads[i]]
     if isinstance(op, Derivative) and not reads[last := op.point_size - 1]:
         stand_ins[-1] = last, np.broadcast_to(states.STATELESS, inputs[last].shape)
 
-    def general(values: list[Array]) -> Sequence[Array]:
+    def general(given: tuple[Array, ...]) -> Sequence[Array]:
+        values = list(given)
         for index, value in stand_ins:
             values.insert(index, value)
         return calls.run(op, values, outputs)
@@ -69,8 +69,7 @@ def _pullback(rule: Rule, specs: Sequence[Spec]) -> Host:
     wanted = [(i, full(spec, 0)) for i, spec in enumerate(inputs) if rule.needs_grad[i]]
     count = len(inputs)
 
-    def host(values: list[Array]) -> Sequence[Array]:
-        given = tuple(values)
+    def host(given: tuple[Array, ...]) -> Sequence[Array]:
         found = call.pullback(given[:count], given[-2:-1], None, given[-1:])
         if count == 1 and found[0] is not None:
             return found

@@ -51,13 +51,13 @@ def _in_place(host: Host, values: Sequence[Array], specs: Sequence[Spec]) -> Any
     several = len(specs) > 1
 
     def callback(_: object, targets: Any, *buffers: Any) -> None:
-        inputs = []
+        inputs: tuple[Array, ...] = ()
         for buffer in buffers:
             x = buffer.__array__()
             if x.nbytes < SMALL_BYTES:
                 x = x.copy()
             x.setflags(False)
-            inputs.append(x)
+            inputs += (x,)
         try:
             results = host(inputs)
         except Exception as error:
@@ -87,7 +87,7 @@ def _by_copying(host: Host, values: Sequence[Array], specs: Sequence[Spec]) -> A
             for x, dtype in zip(arrays, dtypes, strict=True)
         ]
         try:
-            results = host(list(map(read_only, inputs)))
+            results = host(tuple(map(read_only, inputs)))
         except Exception as error:
             _remember(error)
             raise

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
+from math import prod
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -35,12 +37,19 @@ class Specialized:
         self.op, self.needs_grad, self.settings = op, needs_grad, op.__settings__
         self.input_types, self.output_types = tuple(inputs), tuple(outputs)
         self._plain = len(outputs) == 1 and self.settings.plain_backward
+        self._hook: Any = op.forward
 
     def forward(self, inputs: tuple[Array, ...]) -> tuple[Any, Any]:
         """The result, which is one array or a tuple, and the state, from read-only arrays."""
         ctx = Context(self.op, inputs, self.needs_grad, self.input_types)
-        y = hooks.run_forward(self.op, ctx)
+        try:
+            y = self._hook(ctx, *inputs) if self._plain else hooks.run_forward(self.op, ctx)
+        except Exception as error:
+            if self._plain:
+                locate(error, self.op, "forward")
+            raise
         if type(y) is not _ndarray or ((y.shape, y.dtype),) != self.output_types:
+            y = hooks.checked_outputs(self.op, y)
             specs = [Spec(*pair) for pair in self.output_types]
             hooks.check_against_specs(self.op, hooks.as_tuple(y), specs)
         return y, ctx._state
@@ -58,7 +67,8 @@ class Specialized:
         ctx = Context(op, kept, self.needs_grad, self.input_types)
         ctx._outputs = outputs if settings.keeps_outputs else None
         ctx._output_types = self.output_types
-        ctx._state = Deferred(lambda: self.forward(inputs)[1]) if state is GONE else state
+        if state is not None:
+            ctx._state = Deferred(partial(self._state_of, inputs)) if state is GONE else state
         if self._plain and cotangents[0] is not None:
             try:
                 g = op.backward(ctx, cotangents[0])
@@ -76,6 +86,9 @@ class Specialized:
                 raise
         return rules.run_backward(op, ctx, used)
 
+    def _state_of(self, inputs: tuple[Array, ...]) -> Any:
+        return self.forward(inputs)[1]
+
     def unchecked(self) -> Callable[..., Array]:
         """`forward` as a function of arrays, for a plain call of one output that has run before.
 
@@ -83,22 +96,25 @@ class Specialized:
         chain of small ops. The caller names the op in an exception.
         """
         op, needs_grad, types = self.op, self.needs_grad, self.input_types
-        forward: Any = op.forward
+        forward = self._hook
 
         def general(*arrays: Array) -> Array:
             inputs = tuple([read_only(_asarray(x)) for x in arrays])
             return _asarray(forward(Context(op, inputs, needs_grad, types), *inputs))
 
         def unary(x: Array) -> Array:
-            x = x.view()
-            x.setflags(False)
+            x.setflags(False)  # the program's own array, and too small for a later copy to matter
             ctx = _new(Context)
-            ctx._op, ctx._inputs, ctx._input_types = op, (x,), types
+            ctx._op = op
+            ctx._inputs = (x,)
+            ctx._input_types = types
             ctx._outputs = ctx._state = None
-            ctx.needs_grad, ctx.has_grad, ctx.higher_order = needs_grad, (True,), False
-            return _asarray(forward(ctx, x))
+            ctx.needs_grad = needs_grad
+            ctx.higher_order = False
+            y = forward(ctx, x)
+            return y if type(y) is _ndarray else _asarray(y)
 
-        return unary if len(types) == 1 and types[0][0] else general
+        return unary if len(types) == 1 and types[0][0] and prod(types[0][0]) < 2048 else general
 
 
 def types_of(values: Sequence[Any]) -> Types:
