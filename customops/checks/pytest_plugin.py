@@ -30,6 +30,21 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--customops-seed", type=int, default=0, metavar="N", help="seed of the inputs (default: 0)"
     )
+    group.addoption(
+        "--customops-budget", type=float, metavar="SECONDS", help="the time that each op may take"
+    )
+    group.addoption(
+        "--customops-strict",
+        action="store_true",
+        help="also fail lost accuracy in far tails, and second derivatives at special points",
+    )
+    group.addoption(
+        "--customops-allow",
+        action="append",
+        default=[],
+        metavar="CAUSE",
+        help="turn findings of this cause into notes; may be repeated",
+    )
     parser.addini("customops", f"targets to verify, each {what}", type="args")
 
 
@@ -46,9 +61,11 @@ def pytest_sessionstart(session: pytest.Session) -> None:
     named += [_anchored(t, base) for t in config.getini("customops")]
     if named:
         from ..core.errors import CustomOpsError
+        from .running.verification import checked_options
         from .targets import resolve
 
         try:
+            checked_options(rtol=None, **_options(config))
             config.stash[_ENTRIES] = resolve(named)
         except CustomOpsError as error:
             raise pytest.UsageError(f"customops: {error}") from None
@@ -94,13 +111,18 @@ class Verification(pytest.Item):
     def runtest(self) -> None:
         from .running.verification import check
 
-        report = check(self.target, seed=self.config.getoption("customops_seed"))
+        report = check(self.target, **_options(self.config))
         if not report.passed:
             pytest.fail(str(report), pytrace=False)
         self.add_report_section("call", "customops", str(report))
 
     def reportinfo(self) -> tuple[Path, None, str]:
         return self.path, None, f"verify {self.name}"
+
+
+def _options(config: pytest.Config) -> dict[str, Any]:
+    names = ("seed", "budget", "strict", "allow")
+    return {name: config.getoption(f"customops_{name}") for name in names}
 
 
 def _anchored(target: str, folder: Path) -> str:

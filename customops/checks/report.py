@@ -31,6 +31,8 @@ class Report:
     cases: int = 0
     """The number of sets of inputs on which the op ran."""
     seconds: float = 0.0
+    left_out: list[str] = dataclasses.field(default_factory=list)
+    """The checks that a budget or a timeout left out or cut short."""
 
     @property
     def passed(self) -> bool:
@@ -45,7 +47,8 @@ class Report:
         if self.findings:
             return f"{self.findings[0].cause}: {self.findings[0].message.splitlines()[0]}"
         if self.passed:
-            return f"{self.cases} cases" if self.cases != 1 else "1 case"
+            cases = f"{self.cases} cases" if self.cases != 1 else "1 case"
+            return cases + ", as far as the budget reached" * bool(self.left_out)
         return self.notes[0] if self.notes else "nothing could be compared"
 
     def __repr__(self) -> str:

@@ -24,10 +24,14 @@ class Options(NamedTuple):
     seed: int = 0
     rtol: float | None = None
     bridges: bool = False
+    budget: float | None = None
+    strict: bool = False
+    allow: tuple[str, ...] = ()
 
     def arguments(self) -> list[str]:
-        """As code: the seed, and the others that were set."""
-        return [f"{k}={v!r}" for k, v in self._asdict().items() if v or k == "seed"]
+        """As code: the seed, and the others that were set, apart from the budget."""
+        chosen = self._replace(budget=None)._asdict()
+        return [f"{k}={v!r}" for k, v in chosen.items() if v or k == "seed"]
 
 
 class Trial:
@@ -35,6 +39,7 @@ class Trial:
 
     def __init__(self, subject: Subject, options: Options, given: Case | None = None) -> None:
         self.subject, self.options, self.given = subject, options, given
+        subject.allow(options.allow)
         self.rtol = options.rtol or subject.checks.rtol
         self.points: list[Point] = []
         """Where the subject gives outputs."""
@@ -51,7 +56,20 @@ class Trial:
         self.checked: dict[str, None] = {}
         self.compared: set[int] = set()
         """The inputs whose gradient some witness has judged."""
+        self.excused: set[str] = set()
+        """The allowed causes that were seen."""
+        self.left_out: list[str] = []
+        """The checks that have yet to run in full."""
+        self.suspicions: list[Finding] = []
+        """Findings in a rough form. The first stands if the run is cut short without others."""
+        self.glanced: tuple[set[int], set[int]] = set(), set()
+        """The inputs that a first look found to have a gradient, and those that it agreed with."""
         self._accuracies: dict[tuple[object, ...], Accuracy] = {}
+
+    @property
+    def is_unsettled(self) -> bool:
+        """Whether the run has stopped, or stands, between a suspicion and its finding."""
+        return bool(self.suspicions and self.left_out and not self.findings)
 
     def holds(self, premise: Premise) -> bool:
         return all(CAUSES[cause].refutes > premise for cause in self.findings)
@@ -85,12 +103,26 @@ class Trial:
         return self._accuracies[key]
 
     def add(self, finding: Finding, case: Case) -> None:
-        if finding.cause not in self.findings:
-            first, _, rest = finding.message.partition("\n")
-            finding.message = "\n".join(filter(None, [first, f"Seen for {case}.", rest]))
-            finding.inputs = finding.inputs or case.inputs
-            finding.overview = finding.overview or finding.comparison
-            self.findings[finding.cause] = finding
+        if finding.cause in self.subject.allowed:
+            self.excuse(finding)
+        elif finding.cause not in self.findings:
+            self.findings[finding.cause] = _located(finding, case)
+
+    def excuse(self, finding: Finding) -> None:
+        if finding.cause not in self.excused:
+            self.excused.add(finding.cause)
+            self.note(f"allowed [{finding.cause}]: {finding.message.splitlines()[0]}")
+
+    def suspect(self, finding: Finding, case: Case) -> None:
+        if finding.cause not in self.subject.allowed:
+            self.suspicions.append(_located(dataclasses.replace(finding), case))
+
+    def advise(self, finding: Finding, case: Case) -> None:
+        """A fault that fails only a strict check."""
+        if self.options.strict:
+            self.add(finding, case)
+        else:
+            self.note(f"{finding.message.splitlines()[0]} With strict=True this fails")
 
     def apply(self, check: PointCheck, points: Iterable[Point], most: int = 1) -> list[Finding]:
         """Run a check until it has failed at `most` points. Returns the new findings, shrunk."""
@@ -98,10 +130,14 @@ class Trial:
         for point in points:
             findings = self._outcome(check, point)
             for finding in findings:
-                if finding.cause not in self.findings:
-                    new.append(self._shrunk(check, point, finding))
-                    self.add(new[-1], point.case)
-            most -= bool(findings)
+                if finding.cause in self.subject.allowed:
+                    self.excuse(finding)
+                elif finding.cause not in self.findings:
+                    # It is kept as it is, should the time run out while it is being shrunk.
+                    self.add(dataclasses.replace(finding), point.case)
+                    new.append(_located(self._shrunk(check, point, finding), point.case))
+                    self.findings[finding.cause] = new[-1]
+            most -= any(finding.cause not in self.subject.allowed for finding in findings)
             if not most:
                 break
         return new
@@ -128,3 +164,11 @@ class Trial:
         return dataclasses.replace(
             finding, inputs=case.inputs, comparison=smallest.comparison, overview=finding.comparison
         )
+
+
+def _located(finding: Finding, case: Case) -> Finding:
+    first, _, rest = finding.message.partition("\n")
+    finding.message = "\n".join(filter(None, [first, f"Seen for {case}.", rest]))
+    finding.inputs = finding.inputs or case.inputs
+    finding.overview = finding.overview or finding.comparison
+    return finding

@@ -6,14 +6,16 @@ import argparse
 import contextlib
 import itertools
 import os
+import signal
 import sys
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from ..core import plugins
 from ..core.errors import InputError
-from ._common import add_command, check_output
+from ._common import add_command, check_output, write_output
 
 __all__ = ["add_commands"]
 
@@ -52,6 +54,24 @@ def add_commands(subparsers: Any) -> None:
         metavar="SECONDS",
         help="fail an op that takes longer (default: 600)",
     )
+    add(
+        "--budget",
+        type=_number(float, 0, 1e6),
+        metavar="SECONDS",
+        help="run the most telling checks of each op for this long, and say which were left out",
+    )
+    add(
+        "--strict",
+        action="store_true",
+        help="also fail lost accuracy in far tails, and second derivatives at special points",
+    )
+    add(
+        "--allow",
+        action="append",
+        default=[],
+        metavar="CAUSE",
+        help="turn findings of this cause into notes; may be repeated",
+    )
     add("-v", "--verbose", action="store_true", help="show the notes of ops that passed")
     add("--json", nargs="?", const="-", metavar="FILE", help="write JSON (without FILE: to stdout)")
     add("--junit", metavar="FILE", help="write JUnit XML")
@@ -63,9 +83,12 @@ def _verify(arguments: argparse.Namespace) -> int:
     from ..checks.formats import data, html, terminal
     from ..checks.report import Finding, Report
     from ..checks.running import workers
+    from ..checks.running.verification import checked_options
 
-    if arguments.json is not None and arguments.json.endswith(".py"):  # `--json ops.py`
-        arguments.targets.append(arguments.json)
+    chosen = ("seed", "rtol", "bridges", "budget", "strict", "allow")
+    options = checked_options(**{name: getattr(arguments, name) for name in chosen})._asdict()
+    if arguments.json is not None and arguments.json.partition("::")[0].endswith(".py"):
+        arguments.targets.append(arguments.json)  # as in `--json ops.py`
         arguments.json = "-"
     formats = [
         (arguments.json, data.as_json),
@@ -75,6 +98,7 @@ def _verify(arguments: argparse.Namespace) -> int:
     outputs = [(path, render) for path, render in formats if path is not None]
     _prepare([path for path, _ in outputs if path != "-"])
 
+    workers.try_imports(arguments.targets, arguments.timeout)
     broken: list[Report] = []
     with contextlib.redirect_stdout(sys.stderr):  # what a target prints is no part of a report
         entries = targets.resolve(arguments.targets)
@@ -98,19 +122,37 @@ def _verify(arguments: argparse.Namespace) -> int:
     if not entries and not broken:
         raise InputError("no installed plugin registers an op. Name a target, or pass --builtins.")
 
-    options = {"seed": arguments.seed, "rtol": arguments.rtol, "bridges": arguments.bridges}
+    activity = terminal.Activity()
     names = [report.name for report in broken] + [entry.name for entry in entries]
     stream = sys.stderr if any(path == "-" for path, _ in outputs) else sys.stdout
-    with contextlib.closing(
-        workers.verify_all(entries, options, arguments.jobs, arguments.timeout)
-    ) as verified:
-        reports = terminal.show(itertools.chain(broken, verified), names, stream, arguments.verbose)
+    with (
+        _exiting_on_sigterm(),
+        contextlib.closing(
+            workers.verify_all(entries, options, arguments.jobs, arguments.timeout, activity.hear)
+        ) as verified,
+    ):
+        reports = terminal.show(
+            itertools.chain(broken, verified), names, stream, arguments.verbose, activity
+        )
     for path, render in outputs:
         if path == "-":
             sys.stdout.write(render(reports))
         else:
-            Path(path).write_text(render(reports), encoding="utf-8")
+            write_output(path, render(reports).encode())
     return 0 if all(reports) else 1
+
+
+@contextlib.contextmanager
+def _exiting_on_sigterm() -> Iterator[None]:
+    """Python's default would skip the code that ends the workers."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def _prepare(paths: list[str]) -> None:

@@ -7,7 +7,14 @@ from collections.abc import Iterable, Sequence
 from typing import TextIO
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    ProgressColumn,
+    Task,
+    TimeElapsedColumn,
+)
 from rich.text import Text
 
 from ..diagnosis.markup import printable
@@ -18,8 +25,24 @@ _STYLES = {"passed": "green", "failed": "bold red", "inconclusive": "yellow"}
 _WIDEST_NAME = 40
 
 
+class Activity(ProgressColumn):
+    """What a worker said last, beside the bar."""
+
+    _text = ""
+
+    def hear(self, text: str) -> None:
+        self._text = " ".join(printable(text).split())
+
+    def render(self, task: Task) -> Text:
+        return Text(self._text, "dim", no_wrap=True, overflow="ellipsis")
+
+
 def show(
-    reports: Iterable[Report], names: Sequence[str], stream: TextIO, verbose: bool
+    reports: Iterable[Report],
+    names: Sequence[str],
+    stream: TextIO,
+    verbose: bool,
+    activity: Activity | None = None,
 ) -> list[Report]:
     """Print each report as it arrives, then the details. `names` are those still to come."""
     fancy = stream.isatty() and not os.environ.get("NO_COLOR")
@@ -29,7 +52,7 @@ def show(
     width = min(max(map(len, ["op", *names])), _WIDEST_NAME)
     console.print(Text(f"{'op':{width}}  {'status':12}  {'time':>7}  detail", "bold"))
     finished = []
-    columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+    columns = BarColumn(20), MofNCompleteColumn(), TimeElapsedColumn(), activity or Activity()
     with Progress(*columns, console=console, transient=True, disable=not fancy) as progress:
         for report in progress.track(reports, len(names)):
             finished.append(report)

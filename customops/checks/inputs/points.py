@@ -47,6 +47,8 @@ class Point:
     def beside(self, case: Case, subject: Subject | None = None) -> Point | None:
         """The point for another case or subject, if both passes run there."""
         with contextlib.suppress(Failure):
+            if subject is not None:
+                subject.allow(self.subject.allowed)
             other = Point(subject or self.subject, case, self.seed)
             other.pulls  # noqa: B018
             return other

@@ -14,6 +14,7 @@ from ..inputs.cases import Case, widened_case
 from ..inputs.points import Point
 from ..measures import largest
 from ..subjects.failures import Failure
+from ..subjects.ops import OpSubject
 from ..subjects.subject import Can
 from ..tolerances import precision_of
 from ..trial import Trial
@@ -50,6 +51,16 @@ def survey(trial: Trial, cases: Sequence[Case]) -> tuple[list[Point], list[Point
         for j, refusal in point.refusals.items() if point in sound[-1:] else ():
             trial.note(f"output {j} has no derivative: {refusal.headline}", point.case)
     return points, sound
+
+
+def note_allowed_writes(trial: Trial, points: Sequence[Point]) -> None:
+    """Say whether an op that was given copies needed them."""
+    subject = trial.subject
+    if isinstance(subject, OpSubject) and subject.in_place is not None:
+        try:
+            Point(OpSubject(subject.in_place), points[0].case, points[0].seed).pulls  # noqa: B018
+        except Failure as failure:
+            trial.add(failure.finding(), points[0].case)
 
 
 def choose_judged(trial: Trial, points: Sequence[Point]) -> None:

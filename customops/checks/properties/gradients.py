@@ -23,6 +23,11 @@ def check_gradients(trial: Trial, points: Sequence[Point]) -> None:
     searches: list[Search] = []
     for point in (point for point in points if point.pulls):
         searches.append(Search(point, trial.accuracy(point)))
+        if dispute := searches[-1].dispute:
+            if not _may_be_solver_error(trial, searches[-1]):
+                trial.suspect(_in_brief(point, dispute), point.case)
+        else:
+            trial.compared |= searches[-1].compared
         if sum(search.dispute is not None for search in searches) == _ENOUGH_FAILURES:
             break
     for search in searches:
@@ -54,6 +59,7 @@ def check_gradients(trial: Trial, points: Sequence[Point]) -> None:
     # A pattern shows only among several elements.
     order = sorted(disputes, key=lambda point: min(point.inputs[i].size for i in point.wanted) < 3)
     findings = trial.apply(diagnose, order, _DIAGNOSED_POINTS)
+    trial.suspicions.clear()
     scope = _scope(
         [s.point for s in failed], [s.point for s in searches if s.compared and s not in failed]
     )
@@ -97,6 +103,16 @@ def _may_be_solver_error(trial: Trial, search: Search) -> bool:
     point = search.point
     far = max(map(largest, point.inputs)) > 5
     return is_solver and point.case.kind == "extreme" and far and point.has_finite_gradients
+
+
+def _in_brief(point: Point, dispute: Dispute) -> Finding:
+    """What a dispute says without another call."""
+    probe, cell = dispute.probe, dispute.cell
+    if probe.rows.index is None:
+        return _at_ties(point, dispute)
+    what = f"along one element, {point.subject.gradient_name(probe.rows.index)}"
+    values = (np.asarray(a[cell]) for a in (probe.claim, probe.slope, probe.tolerance))
+    return by_values(Comparison(what, WITNESS, *values))
 
 
 def _finding(trial: Trial, point: Point, dispute: Dispute) -> Finding:

@@ -82,7 +82,8 @@ def check_second_order(trial: Trial, points: Sequence[Point]) -> None:
     if trial.findings or Can.BE_DIFFERENCED not in trial.subject.can:
         return
 
-    binding = [s for s in seconds.values() if order == 2 or s.case.kind in ("ordinary", "edge")]
+    strict = order == 2 or trial.options.strict
+    binding = [s for s in seconds.values() if strict or s.case.kind in ("ordinary", "edge")]
     inner = Trial(trial.subject, trial.options._replace(rtol=trial.rtol))
     for group in filter(None, (binding, [s for s in seconds.values() if s not in binding])):
         inner.subject = group[0].subject
@@ -90,7 +91,8 @@ def check_second_order(trial: Trial, points: Sequence[Point]) -> None:
         for cause, finding in inner.findings.items():
             if group is not binding:
                 trial.note(
-                    " ".join(finding.message.splitlines()) + " With checks.order = 2 this fails."
+                    " ".join(finding.message.splitlines())
+                    + " With checks.order = 2 or strict=True this fails."
                 )
                 break
             if order is None:

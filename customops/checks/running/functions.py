@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,8 @@ from ..measures import is_hermitian, largest, replaced
 from ..report import Report
 from ..subjects.functions import CalledOp, FunctionSubject, Recorded
 from ..trial import Options, Trial
-from .runner import quiet, run, summarized
+from .runner import quiet, run
+from .verdict import summarized
 from .verification import checked_options
 
 __all__ = ["check_function"]
@@ -29,16 +30,23 @@ _CALLS_PER_OP = 8
 
 
 def check_function(
-    f: Callable[..., Any], *args: Any, seed: int = 0, rtol: float | None = None
+    f: Callable[..., Any],
+    *args: Any,
+    seed: int = 0,
+    rtol: float | None = None,
+    budget: float | None = None,
+    strict: bool = False,
+    allow: Iterable[str] = (),
 ) -> Report:
     """Compare the gradient of `f` at `args` with finite differences, and return the Report.
 
     Arguments and results may be nested containers, and floating arrays and floats among the
     arguments are differentiated. On a mismatch, the ops that `f` calls are checked at the inputs
-    that they received, and the findings are about the one that is to blame.
+    that they received, and the findings are about the one that is to blame. The options are
+    those of `check`.
     """
     boundary.check_callable(f, "check_function")
-    options = checked_options(seed, rtol)
+    options = checked_options(seed, rtol, False, budget, strict, allow)
     start = time.perf_counter()
     subject = FunctionSubject(f, args)
     if not subject.inputs:
@@ -56,8 +64,8 @@ def check_function(
                 f"an op needs {subject.name(i)} to stay symmetric, so only the symmetric part of "
                 "its gradient was judged"
             )
-        run({trial: [case]})
-        blamed = list(_blamed(calls, subject.title, options)) if trial.findings else []
+        run({trial: [case]}, start)
+        blamed = list(_blamed(calls, subject.title, options, start)) if trial.findings else []
     stops = sorted({label(call.op) for call in calls if call.op.checks.surrogate})
     if trial.findings and stops and not blamed:
         trial.note(f"by design, the gradient of {' and '.join(stops)} is not its derivative")
@@ -87,7 +95,9 @@ def _kept_symmetric(subject: FunctionSubject, calls: Sequence[Recorded]) -> Iter
                 yield i
 
 
-def _blamed(calls: Sequence[Recorded], name: str, options: Options) -> Iterator[Finding]:
+def _blamed(
+    calls: Sequence[Recorded], name: str, options: Options, start: float
+) -> Iterator[Finding]:
     """The findings of each op that fails where it was called."""
     groups: dict[Any, list[Recorded]] = {}
     for call in calls:
@@ -101,9 +111,11 @@ def _blamed(calls: Sequence[Recorded], name: str, options: Options) -> Iterator[
                 break
             case = Case(tuple(group[number].inputs), "the given inputs")
             trial = Trial(CalledOp(group[number], thorough=number == 0), options, case)
-            run({trial: [case]})
+            run({trial: [case]}, start)
             for finding in ranked(trial.findings.values()):
                 guilty.add(type(op))
                 finding.message = f"{label(op)} is to blame, as {name} calls it: {finding.message}"
-                finding.snippet = snippet(op, finding.inputs, [f"seed={options.seed}"], None)
+                finding.snippet = snippet(
+                    op, finding.inputs, options._replace(rtol=None).arguments(), None
+                )
                 yield finding

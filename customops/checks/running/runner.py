@@ -1,9 +1,9 @@
-"""Running the table of checks over some subjects, and what their results add up to."""
+"""Running the table of checks over some subjects, within the time that they are given."""
 
 from __future__ import annotations
 
 import contextlib
-import itertools
+import functools
 import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,73 +11,117 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from ..diagnosis import outside_state
-from ..findings import CAUSES, ranked
+from ..findings import CAUSES
 from ..inputs.cases import Case
 from ..properties.execution import survey
-from ..report import Report
-from ..subjects.subject import Can
+from ..properties.glance import glance
+from ..subjects.clock import Clock, OutOfTime
+from ..tolerances import precision_of
 from ..trial import Trial
-from .table import TABLE
+from . import progress
+from .table import TABLE, Check
+from .verdict import summarized
+
+_CALLS_OF_A_FULL_RUN = 3000
+_STATUS_SECONDS = 0.25
 
 
-def run(trials: Mapping[Trial, Sequence[Case]]) -> None:
-    """Each check goes over all the subjects before the next one starts."""
+def run(trials: Mapping[Trial, Sequence[Case]], start: float | None = None) -> None:
+    """Any budget counts from `start`, a reading of the performance counter, or else from now."""
     remembered = [outside_state.snapshot(trial.subject) for trial in trials]
-    for trial, cases in trials.items():
-        trial.points, trial.sound = survey(trial, cases)
-    for check, trial in itertools.product(TABLE, trials):
-        applies = check.needs in trial.subject.can and trial.holds(check.assumes)
-        if applies and (points := check.points(trial)):
-            check.run(trial, points)
+    _Run(trials, start or time.perf_counter()).finish()
     for trial, before in zip(trials, remembered, strict=True):
         outside_state.blame(trial.subject, before, trial.findings)
-        if any(CAUSES[cause].explains for cause in trial.findings):
+        if trial.is_unsettled:
+            trial.findings = {finding.cause: finding for finding in trial.suspicions[:1]}
+        for cause in trial.findings.keys() & trial.subject.allowed:
+            trial.excuse(trial.findings.pop(cause))
+        if any(CAUSES[cause].explains for cause in [*trial.findings, *trial.excused]):
             trial.findings.pop("mismatch", None)
         for finding in trial.findings.values():
             finding.op = trial.subject.title
 
 
-def summarized(name: str, trials: Sequence[Trial], start: float) -> Report:
-    """The Report of finished trials, which began when the performance counter stood at `start`."""
-    findings = ranked(finding for trial in trials for finding in trial.findings.values())
-    decided = [_is_decided(trial) for trial in trials if not trial.findings]
-    return Report(
-        name,
-        "failed" if findings else "passed" if all(decided) else "inconclusive",
-        findings,
-        _notes(trials),
-        trials[0].options.seed,
-        list(dict.fromkeys(check for trial in trials for check in trial.checked)),
-        cases=sum(len(trial.points) for trial in trials),
-        seconds=time.perf_counter() - start,
+class _Run:
+    """Each check goes over all the subjects before the next one starts.
+
+    If the budget is too short for that, rounds over a few telling cases come first.
+    """
+
+    def __init__(self, trials: Mapping[Trial, Sequence[Case]], start: float) -> None:
+        self._trials, self._first = trials, next(iter(trials))
+        self._clock = Clock(self._first.options.budget, start, self._tell)
+        self._listener = progress.listener()
+        self._doing, self._told, self._told_at = "", 0, start
+
+    def finish(self) -> None:
+        for trial in self._trials:
+            trial.left_out = list(dict.fromkeys(row.name for row in TABLE if _fits(row, trial)))
+        with (
+            contextlib.closing(self._listener),
+            progress.heard_by(progress.Listener()),  # a hook may verify something itself
+            contextlib.suppress(OutOfTime),
+            self._clock.running(),
+        ):
+            if self._first.options.budget or self._listener.keeps_results:
+                for trial, cases in self._trials.items():
+                    self._doing = f"{trial.subject.title}: a first look"
+                    for case in _telling(cases)[:1]:
+                        glance(trial, case)
+            for count in (1, 8):
+                needed = _CALLS_OF_A_FULL_RUN * len(self._trials) * self._clock.longest
+                if self._clock.remaining < needed and max(map(len, self._trials.values())) > count:
+                    self._round(count)
+                    if any(trial.findings for trial in self._trials):
+                        return
+            self._round(None)
+
+    def _round(self, count: int | None) -> None:
+        for trial, cases in self._trials.items():
+            self._doing = f"{trial.subject.title}: first calls"
+            trial.points, trial.sound = survey(trial, _telling(cases)[:count] if count else cases)
+        urgent = count or self._clock.remaining < _CALLS_OF_A_FULL_RUN * self._clock.longest
+        for check in sorted(TABLE, key=lambda row: row.urgency) if urgent else TABLE:
+            for trial in self._trials:
+                if _fits(check, trial) and not (count and check.thorough):
+                    self._check(check, trial, is_last=not count)
+
+    def _check(self, check: Check, trial: Trial, is_last: bool) -> None:
+        self._doing = f"{trial.subject.title}: {check.name}"
+        if trial.holds(check.assumes) and (points := check.points(trial)):
+            if self._clock.remaining < check.overhead():
+                return
+            check.run(trial, points)
+        if is_last and check.name in trial.left_out:
+            trial.left_out.remove(check.name)
+
+    def _tell(self) -> None:
+        now, trials, start = time.perf_counter(), list(self._trials), self._clock.start
+        if now - self._told_at > _STATUS_SECONDS:
+            self._told_at = now
+            self._listener.status(f"{self._doing}, {self._clock.calls} calls", now - start)
+        if self._listener.keeps_results:
+            news = sum(len(t.findings) + len(t.suspicions) + len(t.checked) for t in trials)
+            if news != self._told:
+                self._told = news
+                self._listener.result(functools.partial(summarized, "", trials, start))
+
+
+def _fits(check: Check, trial: Trial) -> bool:
+    return check.needs in trial.subject.can and bool(check.is_asked(trial))
+
+
+def _telling(cases: Sequence[Case]) -> list[Case]:
+    """Ordinary values in the widest dtype, then the kinds that are tried everywhere, then all."""
+    return sorted(
+        cases,
+        key=lambda case: (
+            precision_of(case.inputs),
+            not case.sets_scale,
+            not case.second_order,
+            case.kind != "ordinary",
+        ),
     )
-
-
-def _is_decided(trial: Trial) -> bool:
-    """Whether enough was compared for a pass. What was not becomes the first note."""
-    if (gap := _not_compared(trial)) and trial.points:
-        trial.notes = {gap: [], **trial.notes}
-    return not gap or bool(trial.given and trial.compared)
-
-
-def _not_compared(trial: Trial) -> str | None:
-    subject = trial.subject
-    differentiable = [point for point in trial.judged if point.is_differentiable]
-    if not differentiable:
-        finite = any(point.is_finite for point in trial.judged)
-        if finite and trial.checked.keys() & {"JAX", "infer_outputs"}:
-            return None
-        return "the op has no derivative, and nothing else could be compared"
-    wanted = {i for point in differentiable for i in point.wanted if point.inputs[i].size}
-    if wanted and wanted <= trial.compared:
-        return None
-    missing = " and ".join(map(subject.name, sorted(wanted - trial.compared)))
-    reason = "finite differences could not judge it"
-    if Can.BE_DIFFERENCED not in subject.can:
-        reason = "only a reference can judge a surrogate gradient"
-    elif Can.RUN_HOOKS in subject.can:
-        reason = "neither finite differences nor JAX could judge it"
-    return f"the gradient for {missing or 'an empty input'} was not compared: {reason}"
 
 
 @contextlib.contextmanager
@@ -86,14 +130,3 @@ def quiet() -> Iterator[None]:
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         yield
-
-
-def _notes(trials: Sequence[Trial]) -> list[str]:
-    """Each note once. One that is not about all variants names its own."""
-    texts = [list(trial.note_texts()) for trial in trials]
-    notes = [
-        note if all(note in other for other in texts) else f"{trial.subject.title}: {note}"
-        for trial, own in zip(trials, texts, strict=True)
-        for note in own
-    ]
-    return list(dict.fromkeys(notes))

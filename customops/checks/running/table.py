@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ import numpy as np
 from ..findings import Premise
 from ..inputs.ends import near_ends
 from ..inputs.points import Point, of_kind
-from ..properties.execution import choose_judged
+from ..properties.execution import choose_judged, note_allowed_writes
 from ..properties.forward_mode import check_jvp
 from ..properties.gradients import check_gradients
 from ..properties.hooks.attributes import advise_on_attributes
@@ -36,6 +37,13 @@ class Check(NamedTuple):
     points: Callable[[Trial], Sequence[Point]]
     needs: Can = Can(0)
     assumes: Premise = Premise.REPEATABLE
+    urgency: int = 2
+    """When time is short, the rows run in this order."""
+    thorough: bool = False
+    """Whether it waits for the last round then, as the rows that make their own inputs do."""
+    overhead: Callable[[], float] = float
+    """The seconds that it may take at a stretch, beside the calls of the subject."""
+    is_asked: Callable[[Trial], object] = bool
 
 
 def _each(check: PointCheck) -> Callable[[Trial, Sequence[Point]], object]:
@@ -47,6 +55,10 @@ def _against_jax(trial: Trial, points: Sequence[Point]) -> None:
     from ..properties.hooks import jax_oracle  # which loads JAX
 
     jax_oracle.check_against_jax(trial, points)
+
+
+def _jax_seconds() -> float:
+    return 0.3 if "jax" in sys.modules else 2.0
 
 
 def _ordinary(count: int) -> Callable[[Trial], list[Point]]:
@@ -88,7 +100,15 @@ def _for_derived_jvp(trial: Trial) -> list[Point]:
 
 
 def _for_bridges(trial: Trial) -> list[Point]:
-    return _several(of_kind(trial.points, "ordinary"), 1) if trial.options.bridges else []
+    return _several(of_kind(trial.points, "ordinary"), 1)
+
+
+def _wants_bridges(trial: Trial) -> bool:
+    return trial.options.bridges
+
+
+def _allows_writes(trial: Trial) -> bool:
+    return "mutation" in trial.options.allow
 
 
 def _distinct(points: Sequence[Point]) -> list[Point]:
@@ -112,19 +132,21 @@ def _several(points: Sequence[Point], count: int) -> list[Point]:
 
 
 _NOTHING, _, _VALUES, _GRADIENTS, _FLAWLESS = Premise
+_LAST: dict[str, Any] = {"thorough": True, "overhead": _jax_seconds}
 
 # Frameworks come last, since a hook may keep one of their tracers.
 TABLE = (
-    Check("infer_outputs", _each(check_inference), lambda t: t.points, Can.RUN_HOOKS, _NOTHING),
-    Check("purity", _each(check_purity), _for_purity),
-    Check("double precision", choose_judged, lambda t: t.sound),
-    Check("linearity", _each(check_linearity), _ordinary(2)),
+    Check("infer_outputs", _each(check_inference), lambda t: t.points, Can.RUN_HOOKS, _NOTHING, 0),
+    Check("writes", note_allowed_writes, lambda t: t.sound, is_asked=_allows_writes),
+    Check("purity", _each(check_purity), _for_purity, urgency=0),
+    Check("double precision", choose_judged, lambda t: t.sound, urgency=0),
+    Check("linearity", _each(check_linearity), _ordinary(2), urgency=1),
     Check("needs_grad", _each(check_selection), _ordinary(3), Can.SELECT),
     Check("memory layouts", _each(check_layouts), _for_layouts, Can.TAKE_VIEWS),
     Check("serialization", _each(check_serialization), _ordinary(1), Can.RUN_HOOKS),
-    Check("batching", check_rows, _every_shape, Can.TAKE_BATCHES, _VALUES),
+    Check("batching", check_rows, _every_shape, Can.TAKE_BATCHES, _VALUES, 1),
     Check("stacked examples", check_stacked, _ordinary(2), Can.TAKE_BATCHES, _FLAWLESS),
-    Check("finite differences", check_gradients, _with_ends, Can.BE_DIFFERENCED, _VALUES),
+    Check("finite differences", check_gradients, _with_ends, Can.BE_DIFFERENCED, _VALUES, 1),
     Check("narrow dtypes", _each(check_precision), lambda t: t.narrow, Can.NARROW, _GRADIENTS),
     Check("batch", _each(check_batch_hook), _ordinary(3), Can.BATCH_BY_RULE, _GRADIENTS),
     Check("jvp", _each(check_jvp), lambda t: t.judged, Can.PUSH_BY_RULE, _GRADIENTS),
@@ -132,7 +154,22 @@ TABLE = (
     Check("derived jvp", _each(check_jvp), _for_derived_jvp, Can.PUSH, _FLAWLESS),
     Check("mixed dtypes", advise_on_mixed_dtypes, _first, Can.RUN_HOOKS, _GRADIENTS),
     Check("attributes", advise_on_attributes, _first, Can.VARY_ATTRIBUTES, _FLAWLESS),
-    Check("reference", _against_jax, lambda t: t.judged, Can.RUN_REFERENCE, _NOTHING),
-    Check("JAX", _against_jax, lambda t: t.judged, Can.RUN_ON_JAX, _FLAWLESS),
-    Check("bridges", check_bridges, _for_bridges, Can.RUN_HOOKS, _FLAWLESS),
+    Check(
+        "reference",
+        _against_jax,
+        lambda t: t.judged,
+        Can.RUN_REFERENCE,
+        _NOTHING,
+        overhead=_jax_seconds,
+    ),
+    Check("JAX", _against_jax, lambda t: t.judged, Can.RUN_ON_JAX, _FLAWLESS, **_LAST),
+    Check(
+        "bridges",
+        check_bridges,
+        _for_bridges,
+        Can.RUN_HOOKS,
+        _FLAWLESS,
+        is_asked=_wants_bridges,
+        **_LAST,
+    ),
 )

@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import numbers
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ...core.catalog import registry
 from ...core.errors import InputError, VerificationError, registered_name
 from ...core.op.function import UserFunction
 from ..diagnosis.snippets import snippet
-from ..findings import Finding
+from ..findings import CAUSES, Finding
 from ..inputs.cases import Case, given_case
 from ..inputs.generation import cases_of
 from ..report import Report
 from ..subjects.failures import Failure, calling
 from ..subjects.ops import OpSubject
 from ..trial import Options, Trial
-from .runner import quiet, run, summarized
+from .runner import quiet, run
+from .verdict import summarized
 
 __all__ = ["Finding", "Report", "check", "verify"]
 
@@ -26,15 +27,25 @@ Target = UserFunction | type[UserFunction] | str
 
 
 def check(
-    target: Target, *inputs: Any, seed: int = 0, rtol: float | None = None, bridges: bool = False
+    target: Target,
+    *inputs: Any,
+    seed: int = 0,
+    rtol: float | None = None,
+    bridges: bool = False,
+    budget: float | None = None,
+    strict: bool = False,
+    allow: Iterable[str] = (),
 ) -> Report:
     """Verify an op, an op class or a registered name, and return the Report.
 
     A class or a name stands for all of its `variants`. `inputs` replace the generated ones. `rtol`
     replaces the op's own, and `bridges` also runs it through each installed framework. An
     exception in a hook is a finding.
+
+    `budget` bounds the time in seconds, `strict` also fails lost accuracy in far tails and second
+    derivatives at special points, and findings of the causes in `allow` become notes.
     """
-    options = checked_options(seed, rtol, bridges)
+    options = checked_options(seed, rtol, bridges, budget, strict, allow)
     found = registry.get(target) if isinstance(target, str) else target
     cls = found if isinstance(found, type) else type(found)
     if not issubclass(cls, UserFunction):
@@ -53,7 +64,7 @@ def check(
     start = time.perf_counter()
     with quiet():
         trials = dict(_trial(op, inputs, options) for op in ops)
-        run(trials)
+        run(trials, start)
     for number, (op, trial) in enumerate(zip(ops, trials, strict=True)):
         for finding in trial.findings.values():
             variant = None if op is found else number
@@ -62,22 +73,54 @@ def check(
 
 
 def verify(
-    target: Target, *inputs: Any, seed: int = 0, rtol: float | None = None, bridges: bool = False
+    target: Target,
+    *inputs: Any,
+    seed: int = 0,
+    rtol: float | None = None,
+    bridges: bool = False,
+    budget: float | None = None,
+    strict: bool = False,
+    allow: Iterable[str] = (),
 ) -> Report:
     """`check`, which raises a VerificationError with the Report unless the op passed."""
     __tracebackhide__ = True
-    report = check(target, *inputs, seed=seed, rtol=rtol, bridges=bridges)
+    report = check(
+        target,
+        *inputs,
+        seed=seed,
+        rtol=rtol,
+        bridges=bridges,
+        budget=budget,
+        strict=strict,
+        allow=allow,
+    )
     if not report.passed:
         raise VerificationError(str(report), report)
     return report
 
 
-def checked_options(seed: Any, rtol: Any, bridges: bool = False) -> Options:
+def checked_options(
+    seed: Any,
+    rtol: Any,
+    bridges: bool = False,
+    budget: Any = None,
+    strict: bool = False,
+    allow: Any = (),
+) -> Options:
     if not isinstance(seed, numbers.Integral) or int(seed) < 0:
         raise InputError(f"check: seed must be an int of at least 0, got {seed!r}.")
     if rtol is not None and not (isinstance(rtol, numbers.Real) and 0 < float(rtol) < 1):
         raise InputError(f"check: rtol must lie between 0 and 1, got {rtol!r}.")
-    return Options(int(seed), None if rtol is None else float(rtol), bridges)
+    if budget is not None and not (isinstance(budget, numbers.Real) and float(budget) > 0):
+        raise InputError(f"check: budget must be a positive number of seconds, got {budget!r}.")
+    causes = (
+        tuple(allow) if isinstance(allow, Iterable) and not isinstance(allow, str) else (allow,)
+    )
+    for cause in causes:
+        if not isinstance(cause, str) or cause not in CAUSES:
+            raise InputError(f"check: allow lists {cause!r}, but the causes are {list(CAUSES)}.")
+    rtol, budget = (None if x is None else float(x) for x in (rtol, budget))
+    return Options(int(seed), rtol, bridges, budget, bool(strict), causes)
 
 
 def variants_of(cls: type[UserFunction]) -> list[UserFunction]:

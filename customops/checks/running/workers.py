@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import concurrent.futures
 import contextlib
+import dataclasses
 import faulthandler
 import importlib
 import os
@@ -15,28 +16,36 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
-from ...core.errors import CustomOpsError
+from ...core.catalog import registry
+from ...core.errors import CustomOpsError, InputError
 from .. import targets
 from ..findings import Finding
 from ..report import Report
 from ..targets import Entry
+from . import progress
 from .verification import check
 
+_SURVIVED = "customops: imported"
 _GRACE_SECONDS = 5
 """How long after its own timeout a worker is killed from outside."""
 
 
 def verify_all(
-    entries: Sequence[Entry], options: dict[str, Any], jobs: int, timeout: float
+    entries: Sequence[Entry],
+    options: dict[str, Any],
+    jobs: int,
+    timeout: float,
+    status: Callable[[str], None] = lambda text: None,
 ) -> Generator[Report]:
-    """One Report for each entry, in order. `options` go to `check`."""
+    """One Report for each entry, in order. `options` go to `check`. `status` hears what runs."""
     with tempfile.TemporaryDirectory() as folder:
         workers = [
-            _Worker(Path(folder, f"{k}.txt")) for k in range(max(min(jobs, len(entries)), 1))
+            _Worker(Path(folder, f"{k}.txt"), status)
+            for k in range(max(min(jobs, len(entries)), 1))
         ]
         idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
         for worker in workers:
@@ -61,11 +70,35 @@ def verify_all(
             pool.shutdown()
 
 
+def try_imports(names: Sequence[str], timeout: float) -> None:
+    """Raise for a target that would end or stall this process when it is imported."""
+    code = (
+        f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as m; m.try_import(sys.argv[1])"
+    )
+    for name in (name for name in names if name not in registry.registered()):
+        command = [sys.executable, "-c", code, name, *map(str, sys.path)]
+        try:
+            run = subprocess.run(
+                command, input=b"", capture_output=True, timeout=timeout + _GRACE_SECONDS
+            )
+        except subprocess.TimeoutExpired:
+            raise InputError(f"importing {name!r} takes more than {timeout:g} s.") from None
+        if _SURVIVED.encode() not in run.stdout:
+            raise InputError(f"importing {name!r} ends the process ({_ending(run.returncode)}).")
+
+
+def try_import(name: str) -> None:
+    with contextlib.suppress(CustomOpsError):  # the command's own import reports it
+        targets.resolve([name])
+    os.write(1, _SURVIVED.encode())
+    os._exit(0)
+
+
 class _Worker:
     """A process that verifies one op after another, and is replaced when it dies."""
 
-    def __init__(self, log: Path) -> None:
-        self._log = log
+    def __init__(self, log: Path, status: Callable[[str], None]) -> None:
+        self._log, self._status = log, status
         self._process: subprocess.Popen[bytes] | None = None
         self._closed = False
 
@@ -75,13 +108,21 @@ class _Worker:
         assert process.stdin is not None and process.stdout is not None
         watchdog = threading.Timer(timeout + _GRACE_SECONDS, process.kill)
         start = time.perf_counter()
+        report = Report(entry.name, "failed", seed=options["seed"])
         try:
             _send(process.stdin, (entry.target, entry.name, entry.cls.__module__, options, timeout))
             if not pickle.load(process.stdout):
                 return None
             start = time.perf_counter()
             watchdog.start()
-            return pickle.load(process.stdout)
+            while True:
+                kind, content = pickle.load(process.stdout)
+                if kind == "final":
+                    return content
+                if kind == "status":
+                    self._status(content)
+                else:
+                    report = content
         except (EOFError, OSError, ValueError, pickle.UnpicklingError):
             seconds = time.perf_counter() - start
         finally:
@@ -93,12 +134,16 @@ class _Worker:
             return self.verify(entry, options, timeout)  # an earlier op may have done the damage
         if seconds >= timeout:
             message = (
-                f"timed out after {timeout:g} s. If it is slow and not stuck, raise --timeout."
+                f"timed out after {timeout:g} s. If it is slow and not stuck, set --budget or "
+                "raise --timeout."
             )
         else:
             message = f"crashed the interpreter ({_ending(process.returncode)})."
         finding = Finding("raised", message + self._last_place(), op=entry.cls.__name__)
-        return Report(entry.name, "failed", [finding], seed=options["seed"], seconds=seconds)
+        findings = [*report.findings, finding]
+        return dataclasses.replace(
+            report, name=entry.name, status="failed", findings=findings, seconds=seconds
+        )
 
     def close(self) -> None:
         self._closed = True
@@ -126,6 +171,21 @@ class _Worker:
         return ""
 
 
+class _Reporter(progress.Listener):
+    """Sends each result at once, since the next call of a hook may never return."""
+
+    keeps_results = True
+
+    def __init__(self, pipe: IO[bytes]) -> None:
+        self._pipe = pipe
+
+    def status(self, text: str, seconds: float) -> None:
+        _send(self._pipe, ("status", text))
+
+    def result(self, so_far: Callable[[], Report]) -> None:
+        _send(self._pipe, ("so far", so_far()))
+
+
 def serve() -> None:
     """A worker's loop. What hooks print goes to stderr, since stdout carries the reports."""
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
@@ -143,10 +203,11 @@ def serve() -> None:
             _send(replies, entry is not None)
             if entry is not None:
                 faulthandler.dump_traceback_later(timeout, file=log, exit=True)
-                report = _checked(entry, options)
+                with progress.heard_by(_Reporter(replies)):
+                    report = _checked(entry, options)
                 faulthandler.cancel_dump_traceback_later()
                 sys.stdout.flush()
-                _send(replies, report)
+                _send(replies, ("final", report))
 
 
 def _found(target: str, name: str, module: str) -> Entry | None:

@@ -14,6 +14,7 @@ from ...core.arrays import Array
 from ...core.errors import CustomOpsError, HookError, ImmutableError
 from ..findings import Finding
 from ..measures import same_bits
+from .clock import current_clock
 
 _MACHINERY = (
     *(f"{Path(__file__).parents[2] / part}{os.sep}" for part in ("core", "grad", "checks")),
@@ -40,12 +41,16 @@ class Failure(Exception):
 @contextlib.contextmanager
 def calling(hook: str) -> Iterator[None]:
     """Turn whatever the user's code raises into a Failure, whose `__cause__` it is."""
+    clock = current_clock()
+    began = clock.admit() if clock else 0.0
     try:
         yield
     except Failure:
         raise
     except (Exception, SystemExit) as error:
         raise _failure(hook, error) from error
+    if clock:
+        clock.ended(hook, began)
 
 
 def user_line(error: BaseException) -> str:

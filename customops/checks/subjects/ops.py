@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import reprlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,8 @@ class OpSubject(Subject):
     """An op, with its hooks run as the engine runs them, on arrays in the layout given."""
 
     reshapes = True
+    in_place: UserFunction | None = None
+    """The op as it was given, if `op` is a twin that gets copies of its arguments."""
 
     def __init__(self, op: UserFunction) -> None:
         self.op, self.settings, self.checks = op, settings_of(op), op.checks
@@ -44,6 +47,16 @@ class OpSubject(Subject):
             RUN_ON_JAX="reference" not in written and not surrogate,
             RUN_REFERENCE="reference" in written,
         )
+
+    def allow(self, causes: Iterable[str]) -> None:
+        """An op that may write to its arguments gets copies, as if it set `copy_arguments`."""
+        super().allow(causes)
+        if "mutation" in self.allowed and not self.settings.copies:
+            self.in_place, self.op = self.op, object.__new__(type(self.op))
+            self.settings = copy.copy(self.settings)
+            self.settings.copies, self.settings.plain_backward = True, False
+            vars(self.op).update(vars(self.in_place), __settings__=self.settings)
+            self.can &= ~Can.TAKE_VIEWS
 
     def widens(self, inputs: Arrays) -> bool:
         declared = {np.dtype(name).kind for name in self.checks.dtypes}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -76,6 +76,11 @@ class Subject:
     noun = "gradient"
     negligible = 0.0
     """A derivative below this is no fault where rounding has made the function stand still."""
+    allowed: frozenset[str] = frozenset()
+    """The causes of faults that the caller accepts."""
+
+    def allow(self, causes: Iterable[str]) -> None:
+        self.allowed = frozenset(causes)
 
     def name(self, index: int) -> str:
         """How messages name an input."""

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from customops.checks.inputs.cases import Case
-from customops.checks.running import runner
+from customops.checks.running import runner, verdict
 from customops.checks.subjects.subject import Call, Can, Subject
 from customops.checks.trial import Options, Trial
 
@@ -31,7 +31,7 @@ def checked(subject):
     case = Case((np.linspace(-1, 1, 6).reshape(2, 3),), "a grid")
     trial = Trial(subject, Options(), case)
     runner.run({trial: [case]})
-    return runner.summarized("sine", [trial], 0.0)
+    return verdict.summarized("sine", [trial], 0.0)
 
 
 @pytest.mark.parametrize(("can", "more"), [(Can(0), []), (Can.TAKE_VIEWS, ["memory layouts"])])

@@ -2,10 +2,10 @@
 
 import numpy as np
 import scipy.linalg
+from customops.core.domains import index, invertible, positive_definite
 from scipy import special
 
 import customops as co
-from customops.core.domains import index, invertible, positive_definite
 from tests.checks.shipped.pairs import Pair, pair
 from tests.checks.zoo import normal, softmax
 

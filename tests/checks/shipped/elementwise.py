@@ -1,10 +1,10 @@
 """Shipped bugs in functions of one, two or three numbers. The pairs are model-labelled."""
 
 import numpy as np
+from customops.core.domains import integers, interval, positive
 from scipy import special
 
 import customops as co
-from customops.core.domains import integers, interval, positive
 from tests.checks.shipped.pairs import BINARY, Pair, pair, slopes
 from tests.checks.zoo import within
 

@@ -62,6 +62,7 @@ def _round_trip(trial: Trial, point: Point) -> Finding | None:
         with calling("deserialize"):
             copy = Decoder().rebuild(type(op), op.version, state)
             subject = OpSubject(copy)
+            subject.allow(point.subject.allowed)
     except Failure as failure:
         return Finding("serialization", str(failure))
     changed = [
