@@ -18,6 +18,7 @@ nav:
       - transforms.md
       - numpy.md
       - linear-algebra.md
+      - scipy.md
       - networks.md
       - recurrent.md
   - Graphs and other frameworks:

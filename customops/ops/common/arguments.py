@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -93,6 +95,19 @@ def only_default(what: str, **arguments: tuple[Any, Any]) -> None:
     for name, (value, default) in arguments.items():
         if value is not default and not (isinstance(value, type(default)) and value == default):
             raise co.UnsupportedError(f"{what} on Tensors does not support {name}={value!r}.")
+
+
+def ignoring(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Decorator: take keyword arguments that cannot change a Tensor's values, such as `subok`."""
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def tolerant(*args: Any, **kwargs: Any) -> Any:
+            return function(*args, **{k: v for k, v in kwargs.items() if k not in names})
+
+        return tolerant
+
+    return decorate
 
 
 def no_out(what: str, out: object) -> None:

@@ -80,8 +80,14 @@ def route_ufunc(ufunc: Any, function: Callable[..., Any]) -> None:
     """Route a ufunc, with its `dtype` argument and its `outer` method, to a function of inputs."""
 
     @co.implements(ufunc)
-    def call(*inputs: Array, dtype: Any = None) -> Any:
-        return function(*(inputs if dtype is None else _cast_for(ufunc, inputs, dtype)))
+    def call(
+        *inputs: Array,
+        dtype: Any = None,
+        casting: Any = "same_kind",
+        order: Any = "K",
+        subok: bool = True,
+    ) -> Any:
+        return function(*(inputs if dtype is None else _cast_for(ufunc, inputs, dtype, casting)))
 
     def outer(x: Array, y: Array, /, *, dtype: Any = None) -> Any:
         x, y = co.as_value(x), co.as_value(y)
@@ -100,7 +106,7 @@ def route_method(method: Any, function: Callable[..., Array]) -> None:
         return function(a, axis, **options)
 
 
-def _cast_for(ufunc: Any, inputs: Sequence[Array], dtype: Any) -> list[Array]:
+def _cast_for(ufunc: Any, inputs: Sequence[Array], dtype: Any, casting: Any) -> list[Array]:
     """The inputs in the dtypes of the loop that gives results of `dtype`."""
     values = [weak_or_value(x) for x in inputs]
     given = [type(x) if is_weak(x) else x.dtype for x in values]
@@ -108,6 +114,7 @@ def _cast_for(ufunc: Any, inputs: Sequence[Array], dtype: Any) -> list[Array]:
         loop = ufunc.resolve_dtypes(
             (*given, *[None] * ufunc.nout),
             signature=(*[None] * ufunc.nin, *[np.dtype(dtype)] * ufunc.nout),
+            casting=casting,
         )
     except TypeError as error:
         raise co.InputError(f"{ufunc.__name__} with dtype={dtype!r}: {error}") from None

@@ -75,3 +75,30 @@ def real_dtype(*values: Any) -> np.dtype[Any]:
 def widened(dtype: np.dtype[Any], *arrays: Array) -> list[Array]:
     """The arrays in the dtype that a result of `dtype` is computed in: at least float32."""
     return [x.astype(np.promote_types(dtype, np.float32), copy=False) for x in arrays]
+
+
+def holds_tensor(value: Any) -> bool:
+    """Whether `value` is a Tensor, or a container with one somewhere inside."""
+    if isinstance(value, list | tuple):
+        return any(map(holds_tensor, value))
+    if isinstance(value, dict):
+        return any(map(holds_tensor, value.values()))
+    return isinstance(value, co.Tensor)
+
+
+def stacked(value: Any) -> Array:
+    """`co.as_value`, also for nested lists that hold Tensors."""
+    if isinstance(value, list | tuple) and holds_tensor(value):
+        return np.stack([stacked(entry) for entry in value])
+    return co.as_value(value)
+
+
+def known(value: Any, what: str) -> Any:
+    """The plain values of Tensors, for a result whose shape or dtype depends on them."""
+    plain = co.stop_gradient(value)
+    if holds_tensor(plain):
+        raise co.UnsupportedError(
+            f"{what} depends on the data, which vmap and graphs do not have yet. It works under "
+            "grad and jvp."
+        )
+    return plain

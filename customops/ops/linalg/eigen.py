@@ -20,6 +20,7 @@ from .common.matrices import (
     common_dtype,
     diagonal,
     diagonal_matrix,
+    from_triangle,
     identity,
     lapack,
     matrices,
@@ -101,6 +102,52 @@ class Eigh(_Hermitian):
 
         w, v = jnp.linalg.eigh(mirrored(a, self.UPLO == "U"), self.UPLO)
         return w, v * keeping_real(v[..., :1, :] if self.UPLO == "L" else v[..., -1:, :])
+
+
+@co.register("linalg.eigh_by_driver")
+class EighByDriver(Eigh):
+    """eigh by one of SciPy's drivers, whose vectors may have other signs than NumPy's."""
+
+    driver: str = "evr"
+    subset: tuple[int, ...] = ()
+    """The first and the last of the vectors that get the signs they have when asked for alone."""
+
+    def forward(self, ctx: co.Context, a: Array) -> tuple[Array, Array]:
+        from scipy.linalg import eigh
+
+        w, v = (np.empty(y.shape, y.dtype) for y in self.infer_outputs(co.Spec.of(a)))
+        options = {"lower": self.UPLO == "L", "driver": self.driver}
+        for i in np.ndindex(a.shape[:-2]):
+            with lapack(a):
+                w[i], v[i] = eigh(a[i].astype(v.dtype), **options)
+            if self.subset:
+                alone = eigh(a[i].astype(v.dtype), subset_by_index=self.subset, **options)[1]
+                part = v[i][:, self.subset[0] : self.subset[1] + 1]
+                part[:, np.sum(conj(part) * alone, 0).real < 0] *= -1
+        return separated(w, ctx, np.inf), v
+
+    reference = MatrixOp.reference
+
+    @classmethod
+    def variants(cls) -> Iterator[Self]:
+        yield cls("U")
+
+
+@co.register("linalg.hermitian")
+class FromTriangle(_Hermitian):
+    """The Hermitian matrix that one triangle stands for, with the symmetric derivative of eigh."""
+
+    signature = "(n,n)->(n,n)"
+    keeps = ("inputs",)
+
+    def forward(self, ctx: co.Context, a: Array) -> Array:
+        return from_triangle(a.astype(common_dtype(a)), self.UPLO == "L")
+
+    def backward(self, ctx: co.Context, g: Array) -> Array:
+        return hermitian_direction(g, ctx.inputs[0], "eigh")
+
+    def reference(self, a: Array) -> Array:
+        return mirrored(a, self.UPLO == "U")
 
 
 @co.register("linalg.eigvalsh")

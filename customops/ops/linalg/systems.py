@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 import customops as co
 from customops import Array
 
+from ..common.arguments import checked_int
 from ..common.values import conj
 from ..common.verifying import Examples, Rng, checks_on
 from .common.guards import hermitian_direction
@@ -225,6 +227,22 @@ class Inv(MatrixOp):
 def inv(a: Array) -> Array:
     """The inverse."""
     return Inv()(matrices(a, "inv", square=True))
+
+
+@co.implements(np.linalg.tensorsolve)
+def _tensorsolve(a: Array, b: Array, axes: Any = None) -> Array:
+    a, b = co.as_value(a), co.as_value(b)
+    a = a if axes is None else np.moveaxis(a, axes, range(-len(axes), 0))
+    shape = a.shape[b.ndim :]
+    return solve(a.reshape(math.prod(a.shape[: b.ndim]), math.prod(shape)), b.ravel()).reshape(
+        shape
+    )
+
+
+@co.implements(np.linalg.tensorinv)
+def _tensorinv(a: Array, ind: int = 2) -> Array:
+    rows, columns = a.shape[: checked_int(ind, "tensorinv: ind", 1)], a.shape[ind:]
+    return inv(a.reshape(math.prod(rows), math.prod(columns))).reshape(*columns, *rows)
 
 
 @co.register("linalg.cholesky")

@@ -15,8 +15,8 @@ from ..common.arguments import checked_axes, reduced_axes
 from ..common.ufuncs import Binary, Unary
 from ..common.values import cast, conj, floating_dtype, is_weak
 from ..common.verifying import REAL, REAL_DTYPES, checks_on
-from ..reduce.reductions import as_rows
-from .from_scipy import scipy_special, scipy_ufunc
+from ..reduce.reductions import as_rows, filled_outside
+from .from_scipy import scipy_ufunc, sp
 
 __all__ = ["expit", "logit", "logsumexp", "xlogy"]
 
@@ -90,14 +90,14 @@ class LogSumExp(co.UserFunction):
         a, b = np.broadcast_arrays(a.astype(dtype, copy=False), b.astype(dtype, copy=False))
         if dtype.kind == "c" or not a.size:
             return self._total(a, b), np.ones(a.shape[:-1], dtype)
-        y, sign = scipy_special().logsumexp(a, -1, b, return_sign=True)
+        y, sign = sp.logsumexp(a, -1, b, return_sign=True)
         return y.astype(dtype), sign.astype(dtype)
 
     @staticmethod
     def _total(a: Array, b: Array = None) -> Array:
         if not a.size:
             return np.full(a.shape[:-1], -np.inf, a.dtype)
-        return scipy_special().logsumexp(a, -1, b).astype(a.dtype)
+        return sp.logsumexp(a, -1, b).astype(a.dtype)
 
     def backward(self, ctx: co.Context, g: Array, g_sign: Array = None) -> Any:
         a = ctx.inputs[0]
@@ -157,11 +157,21 @@ def logsumexp(
 
 
 @co.implements(np.logaddexp.reduce)
-def _logaddexp_reduce(a: Array, axis: Any = 0, *, keepdims: bool = False) -> Array:
+def _logaddexp_reduce(
+    a: Array,
+    axis: Any = 0,
+    *,
+    dtype: Any = None,
+    keepdims: bool = False,
+    initial: Array = None,
+    where: Array = True,
+) -> Array:
     if a.dtype.kind == "c":
         raise co.InputError(f"logaddexp.reduce: expected real numbers, got {a.dtype}.")
     axes = reduced_axes(axis, a.ndim, "logaddexp.reduce")
-    total = LogSumExp()(as_rows(cast(a, np.promote_types(a.dtype, np.float16)), axes))
+    a = filled_outside(cast(a, dtype or np.promote_types(a.dtype, np.float16)), where, -np.inf)
+    total = LogSumExp()(as_rows(a, axes))
+    total = total if initial is None else np.logaddexp(total, cast(initial, total.dtype))
     return np.expand_dims(total, axes) if keepdims else total
 
 

@@ -97,22 +97,22 @@ def test_importing_loads_no_heavy_library():
     )
 
 
-class Dawson(co.UserFunction):
+class Kelvin(co.UserFunction):
     signature = "()->()"
 
     def forward(self, ctx, x):
-        return scipy.special.dawsn(x)
+        return scipy.special.ber(x)
 
     def backward(self, ctx, g):
-        return g * (1 - 2 * ctx.inputs[0] * ctx.outputs[0])
+        return g * scipy.special.berp(ctx.inputs[0])
 
 
 def test_implements_routes_a_scipy_ufunc():
-    with pytest.raises(co.UnsupportedError, match=r"scipy\.special\.dawsn.*co\.implements"):
-        co.grad(scipy.special.dawsn)(0.0)
-    co.implements(scipy.special.dawsn)(Dawson())
-    assert co.grad(scipy.special.dawsn)(0.0) == 1
-    assert {scipy.special.dawsn, np.sum} <= set(co.supported_functions())
+    with pytest.raises(co.UnsupportedError, match=r"scipy\.special\.ber.*co\.implements"):
+        co.grad(scipy.special.ber)(0.0)
+    co.implements(scipy.special.ber)(Kelvin())
+    assert co.grad(scipy.special.ber)(2.0) == scipy.special.berp(2.0)
+    assert {scipy.special.ber, np.sum} <= set(co.supported_functions())
 
 
 def test_a_users_route_wins_over_a_built_in_one_that_is_not_loaded_yet():

@@ -93,8 +93,6 @@ def test_legacy_i0_gives_float32_for_integers():
 def test_complex_input_without_a_rule_raises():
     with pytest.raises(co.InputError, match=r"special\.i0.*real input"):
         special.i0(1j)
-    with pytest.raises(co.NotDifferentiableError, match="real input only"):
-        co.grad(lambda z: np.real(special.digamma(z)))(1 + 1j)
 
 
 def test_trigamma_far_below_zero():

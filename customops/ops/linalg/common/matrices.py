@@ -125,6 +125,12 @@ def hermitian_part(a: Array) -> Array:
     return (a + adjoint(a)) / 2
 
 
+def from_triangle(a: Array, lower: bool) -> Array:
+    """The Hermitian matrix that has one triangle of `a`."""
+    half = np.tril(a, -1) if lower else np.triu(a, 1)
+    return half + adjoint(half) + np.tril(np.triu(a.real))
+
+
 def skew_part(a: Array) -> Array:
     return (a - adjoint(a)) / 2
 
