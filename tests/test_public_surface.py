@@ -13,6 +13,7 @@ from customops import cli
 
 LIST = Path(__file__).with_name("public_surface.txt")
 MODULES = ["", ".grad", ".graph", ".ops", ".ops.linalg", ".ops.special", ".ops.nn", ".ops.rnn"]
+MODULES += [f".scipy.{name}" for name in ("linalg", "special", "stats", "spatial.distance")]
 
 
 def arguments(path, function):

@@ -22,8 +22,9 @@ def _declare(cls: _typing.Any) -> None:
 
 
 # Every module below is loaded and its ops are declared, so that a new op touches one file.
-for _module in _pkgutil.walk_packages(__path__, f"{__name__}."):
-    for _value in list(vars(_importlib.import_module(_module.name)).values()):
+_names = [found.name for found in _pkgutil.walk_packages(__path__, f"{__name__}.")]
+for _module in list(map(_importlib.import_module, _names)):
+    for _value in list(vars(_module).values()):
         if isinstance(_value, type) and issubclass(_value, _co.UserFunction):
             _declare(_value)
 

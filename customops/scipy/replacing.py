@@ -14,8 +14,6 @@ from customops import Array
 
 from ..ops.common.values import holds_tensor, stacked
 
-__all__: list[str] = []
-
 Function = Callable[..., Any]
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import customops as co
 from customops import Array
 
+from .arguments import only_default
 from .values import cast, conj, is_weak, weak_or_value
 from .verifying import COMPLEX, REAL
 
@@ -87,7 +88,11 @@ def route_ufunc(ufunc: Any, function: Callable[..., Any]) -> None:
         order: Any = "K",
         subok: bool = True,
     ) -> Any:
-        return function(*(inputs if dtype is None else _cast_for(ufunc, inputs, dtype, casting)))
+        if dtype is not None:
+            return function(*_cast_for(ufunc, inputs, dtype, casting))
+        if casting not in ("same_kind", "unsafe"):
+            only_default(co.function_name(ufunc), casting=(casting, "same_kind"))
+        return function(*inputs)
 
     def outer(x: Array, y: Array, /, *, dtype: Any = None) -> Any:
         x, y = co.as_value(x), co.as_value(y)

@@ -16,6 +16,7 @@ import numpy as np
 import customops as co
 from customops import Array
 
+from ..common.arguments import ignoring
 from ..common.values import cast
 
 Label = str | int
@@ -72,11 +73,14 @@ def contract(a: Term, b: Term, needed: set[Label]) -> Term:
 
 
 @co.implements(np.einsum)
-def _einsum(*operands: Any, optimize: Any = False, dtype: Any = None) -> Array:
+@ignoring("order")
+def _einsum(
+    *operands: Any, optimize: Any = False, dtype: Any = None, casting: Any = "safe"
+) -> Array:
     subscripts, arrays = _as_text(operands)
     values = [co.as_value(array, "einsum: an operand") for array in arrays]
     common = np.result_type(*(value.dtype for value in values))
-    if dtype is not None and not np.can_cast(common, dtype):
+    if dtype is not None and not np.can_cast(common, dtype, casting):
         raise co.InputError(f"einsum: {common} cannot be cast safely to {np.dtype(dtype)}.")
     inputs, output = _parsed(subscripts, tuple(value.ndim for value in values))
     terms = _without_broadcasting(
@@ -93,6 +97,12 @@ def _einsum(*operands: Any, optimize: Any = False, dtype: Any = None) -> Array:
             chosen.append(contract(a, b, needed))
         terms += chosen
     return terms[0].summed_to({*output}).arranged(*([label] for label in output))
+
+
+@co.implements(np.einsum_path)
+def _einsum_path(*operands: Any, **options: Any) -> Any:
+    plain = [np.broadcast_to(0.0, x.shape) if isinstance(x, co.Tensor) else x for x in operands]
+    return np.einsum_path(*plain, **options)
 
 
 def _as_text(operands: Sequence[Any]) -> tuple[str, Sequence[Any]]:

@@ -74,8 +74,24 @@ def _array_equal(a1: Array, a2: Array, equal_nan: bool = False) -> Array:
     return np.all((a1 == a2) | np.isnan(a1) & np.isnan(a2) if equal_nan else a1 == a2)
 
 
+@co.implements(np.array_equiv)
+def _array_equiv(a1: Array, a2: Array) -> Array:
+    try:
+        co.dims.broadcast_shapes(np.shape(a1), np.shape(a2))
+    except co.ShapeError:
+        return False
+    return np.all(np.equal(a1, a2))
+
+
 @co.implements(np.isin)
-def _isin(element: Array, test_elements: Array, *, invert: bool = False) -> Array:
+def _isin(
+    element: Array,
+    test_elements: Array,
+    assume_unique: bool = False,
+    invert: bool = False,
+    *,
+    kind: Any = None,
+) -> Array:
     element, test_elements = co.stop_gradient((co.as_value(element), co.as_value(test_elements)))
     if not isinstance(element, co.Tensor) and not isinstance(test_elements, co.Tensor):
         return np.isin(element, test_elements, invert=invert)

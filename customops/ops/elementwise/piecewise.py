@@ -5,6 +5,8 @@ At a kink the slope is the mean of the two one-sided slopes. At a jump it is the
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 import customops as co
@@ -12,7 +14,7 @@ from customops import Array
 
 from ..common.arguments import checked_int, no_out
 from ..common.ufuncs import Binary, Unary, numpy_ufunc, stepwise
-from ..common.values import conj
+from ..common.values import cast, conj
 from ..common.verifying import COMPLEX, REAL, REAL_DTYPES, checks_on
 
 _DIVISOR = checks_on(REAL_DTYPES, y=co.domains.interval(0.5, 4))
@@ -99,6 +101,7 @@ def _clip(
     *,
     min: Array = None,
     max: Array = None,
+    dtype: Any = None,
 ) -> Array:
     no_out("clip", out)
     if (a_min is not None or a_max is not None) and (min is not None or max is not None):
@@ -109,9 +112,9 @@ def _clip(
         low = None if type(low) is int and low <= np.iinfo(a.dtype).min else low
         high = None if type(high) is int and high >= np.iinfo(a.dtype).max else high
     if low is None and high is None:
-        return a.copy()
+        return cast(a, dtype).copy()
     a = a if low is None else np.maximum(a, low)
-    return a if high is None else np.minimum(a, high)
+    return cast(a if high is None else np.minimum(a, high), dtype)
 
 
 @numpy_ufunc(np.copysign)

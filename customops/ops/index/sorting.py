@@ -12,6 +12,7 @@ from customops import Array
 
 from ..common.arguments import as_shape, checked_axis, one_axis
 from ..common.batching import AxisOp
+from ..common.values import cast
 from ..common.verifying import REAL, Examples, Rng
 
 
@@ -51,9 +52,14 @@ def _sort(
     return np.take_along_axis(a, _argsort(a, axis, kind, stable=stable), axis)
 
 
+@co.implements(np.sort_complex)
+def _sort_complex(a: Array) -> Array:
+    return cast(_sort(a), np.sort_complex(np.ones(1, a.dtype)).dtype)
+
+
 def _route_partition(function: Any, sort: Any) -> None:
     @co.implements(function)
-    def partition(a: Array, kth: Any, axis: int | None = -1) -> Array:
+    def partition(a: Array, kth: Any, axis: int | None = -1, kind: str = "introselect") -> Array:
         """A sorted array is partitioned at every place."""
         result = sort(a, axis)
         size = result.shape[axis or 0]
@@ -75,6 +81,7 @@ def _unique(
     axis: int | None = None,
     *,
     equal_nan: bool = True,
+    sorted: bool = True,
 ) -> Any:
     """The first of several equal entries gets their gradient."""
     known = co.stop_gradient(ar)

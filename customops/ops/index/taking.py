@@ -11,9 +11,9 @@ import customops as co
 from customops import Array
 
 from ..common.arguments import as_shape, checked_axis, no_out, one_axis
-from ..common.layout import arange, moved
+from ..common.layout import along, arange, moved
 from ..common.sizes import count, positions
-from ..common.values import cast, weak_or_value
+from ..common.values import cast, stacked, weak_or_value
 from .gathering import Gather
 from .indexing import getitem, index_item, new_values
 from .slicing import EVERYTHING
@@ -115,10 +115,34 @@ def _insert(arr: Array, obj: Any, values: Array, axis: int | None = None) -> Arr
 
 
 @co.implements(np.unravel_index)
-def _unravel_index(indices: Array, shape: Any) -> tuple[Array, ...]:
+def _unravel_index(indices: Array, shape: Any, order: str = "C") -> tuple[Array, ...]:
     sizes = as_shape(shape, "unravel_index")
+    if order == "F":
+        return _unravel_index(indices, sizes[::-1])[::-1]
     rest, found = take(arange(math.prod(sizes)), _not_negative(indices, math.prod(sizes))), []
     for size in reversed(sizes):
         found.append(rest % size)
         rest = rest // size
     return tuple(reversed(found))
+
+
+@co.implements(np.ravel_multi_index)
+def _ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: str = "C") -> Array:
+    sizes = as_shape(dims, "ravel_multi_index")
+    modes = [mode] * len(sizes) if isinstance(mode, str) else mode
+    total: Array = 0
+    for index, size, how in list(zip(multi_index, sizes, modes, strict=True))[
+        :: 1 - 2 * (order == "F")
+    ]:
+        index = _by_mode(as_integers(index), cast(size, np.intp), how, "ravel_multi_index")
+        total = total * size + take(arange(size), _not_negative(index, size))
+    return total
+
+
+@co.implements(np.ix_)
+def _ix(*args: Any) -> tuple[Array, ...]:
+    vectors = [stacked(x) for x in args]
+    if any(x.ndim != 1 for x in vectors):
+        raise co.ShapeError(f"ix_: expected vectors, got shapes {[x.shape for x in vectors]}.")
+    vectors = [np.flatnonzero(x) if x.dtype == bool or x.size == 0 else x for x in vectors]
+    return tuple(along(x, axis, len(args)) for axis, x in enumerate(vectors))

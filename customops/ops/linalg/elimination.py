@@ -20,8 +20,6 @@ from ..shape.padding import zero_padded
 from .common.matrices import MatrixOp, adjoint, column, common_dtype, identity, sample
 from .systems import SolveTriangular
 
-__all__: list[str] = []
-
 
 @co.register("linalg.lu_factor")
 class LuFactor(MatrixOp):

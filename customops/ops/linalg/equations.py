@@ -27,8 +27,6 @@ from .common.matrices import (
 )
 from .systems import inv, solve
 
-__all__: list[str] = []
-
 
 class _Schur:
     """The Schur forms of A and B, which solve A X + X B = C and its adjoint for any C."""

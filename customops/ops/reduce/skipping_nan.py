@@ -53,11 +53,20 @@ def _route_spread(function: Any, plain: Any) -> None:
 
 def _route_extreme(function: Any, plain: Any, neutral: float) -> None:
     @co.implements(function)
-    def skipping(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    def skipping(
+        a: Array,
+        axis: Any = None,
+        out: None = None,
+        keepdims: bool = False,
+        initial: Array = None,
+        where: Array = True,
+    ) -> Array:
         if a.dtype.kind not in "fc":
-            return plain(a, axis, keepdims=keepdims)
+            return plain(a, axis, out, keepdims, initial, where)
         missing = np.isnan(a)
-        extreme = plain(np.where(missing, neutral, a), axis, keepdims=keepdims)
+        extreme = plain(np.where(missing, neutral, a), axis, out, keepdims, initial, where)
+        if initial is not None:
+            return extreme
         return np.where(np.all(missing, axis, keepdims=keepdims), np.nan, extreme)
 
 

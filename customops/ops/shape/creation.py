@@ -9,13 +9,14 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from ..common.arguments import as_shape, checked_int
+from ..common.arguments import as_shape, checked_int, ignoring
 from ..common.layout import along, arange, with_rank
-from ..common.sizes import broadcast_like
-from ..common.values import cast, is_weak
+from ..common.sizes import broadcast_like, positions
+from ..common.values import cast, holds_tensor, is_weak
 
 
 @co.implements(np.full_like)
+@ignoring("order", "subok", "device")
 def _full_like(a: Array, fill_value: Array, dtype: Any = None, *, shape: Any = None) -> Array:
     value = cast(cast(fill_value, None), a.dtype if dtype is None else dtype)
     if shape is not None:
@@ -27,16 +28,19 @@ def _full_like(a: Array, fill_value: Array, dtype: Any = None, *, shape: Any = N
 
 
 @co.implements(np.zeros_like, np.empty_like)
+@ignoring("order", "subok", "device")
 def _zeros_like(a: Array, dtype: Any = None, *, shape: Any = None) -> Array:
     return _full_like(a, 0, dtype, shape=shape)
 
 
 @co.implements(np.ones_like)
+@ignoring("order", "subok", "device")
 def _ones_like(a: Array, dtype: Any = None, *, shape: Any = None) -> Array:
     return _full_like(a, 1, dtype, shape=shape)
 
 
 @co.implements(np.linspace)
+@ignoring("device")
 def _linspace(
     start: Array,
     stop: Array,
@@ -80,6 +84,26 @@ def _logspace(
     start, stop = _promoted(start, stop)
     start = with_rank(start, np.ndim(base))
     return cast(np.moveaxis(base ** _linspace(start, stop, num, endpoint), 0, axis), dtype)
+
+
+@co.implements(np.geomspace)
+def _geomspace(
+    start: Array,
+    stop: Array,
+    num: int = 50,
+    endpoint: bool = True,
+    dtype: Any = None,
+    axis: int = 0,
+) -> Array:
+    start, stop = (cast(x, np.result_type(x.dtype, np.float64)) for x in _promoted(start, stop))
+    if not holds_tensor(ends := co.stop_gradient((start, stop))):
+        np.geomspace(ends[0], ends[1], 1)  # refuses an end of zero
+    ratio = stop / start
+    points = start * np.exp(_linspace(np.zeros_like(ratio), np.log(ratio), num, endpoint))
+    if endpoint:
+        places = along(positions(points, 0), 0, points.ndim)
+        points = np.where((places == num - 1) & (places > 0), stop, points)
+    return cast(np.moveaxis(points, 0, axis), dtype)
 
 
 @co.implements(np.meshgrid)

@@ -1,4 +1,4 @@
-"""Questions about shapes and dtypes, which a Tensor answers as an array does."""
+"""Questions whose answers have no derivative, which a Tensor answers as an array does."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import customops as co
 from customops import Array
 
 from ..common.arguments import checked_axes
+from ..common.values import known
 
 
 @co.implements(np.shape)
@@ -37,3 +38,20 @@ def _route_by_dtype(function: Any) -> None:
 
 for _function in (np.result_type, np.can_cast, np.common_type, np.iscomplexobj, np.isrealobj):
     _route_by_dtype(_function)
+
+
+def _route_by_value(function: Any) -> None:
+    @co.implements(function)
+    def ask(a: Array, *args: Any, **kwargs: Any) -> Any:
+        return function(known(a, function.__name__), *args, **kwargs)
+
+
+for _name in [
+    "array2string",
+    "array_repr",
+    "array_str",
+    "min_scalar_type",
+    "packbits",
+    "unpackbits",
+]:
+    _route_by_value(getattr(np, _name))

@@ -14,6 +14,7 @@ from ..common.arguments import (
     as_shape,
     checked_axes,
     checked_int,
+    ignoring,
     is_sequence,
     listed_axes,
     one_axis,
@@ -164,6 +165,7 @@ def _resize(a: Array, new_shape: Any) -> Array:
 
 
 @co.implements(np.lib.stride_tricks.sliding_window_view)
+@ignoring("subok")
 def _sliding_window_view(x: Array, window_shape: Any, axis: Any = None) -> Array:
     what = "sliding_window_view"
     widths = as_shape(window_shape, what)

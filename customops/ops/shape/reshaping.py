@@ -235,7 +235,7 @@ class BroadcastTo(Rearrangement):
 
 
 @co.implements(np.broadcast_to)
-def _broadcast_to(array: Array, shape: Any) -> Array:
+def _broadcast_to(array: Array, shape: Any, subok: bool = False) -> Array:
     sizes = as_shape(shape, "broadcast_to")
     return array if array.shape == sizes else BroadcastTo(sizes)(array)
 
@@ -265,18 +265,19 @@ class Astype(Rearrangement):
 
 
 @co.implements(np.astype)
-def _astype(x: Array, dtype: Any, /, *, copy: bool = True) -> Array:
+def _astype(x: Array, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Array:
     target = co.Spec((), dtype).dtype
     return x if x.dtype == target and not copy else Astype(target.name)(x)
 
 
 @co.implements(np.copy)
-def _copy(a: Array, order: str = "K") -> Array:  # a Tensor has no memory order to observe
+def _copy(a: Array, order: str = "K", subok: bool = False) -> Array:
+    """A Tensor has no memory order to observe."""
     return _astype(a, a.dtype)
 
 
 @co.implements(np.broadcast_arrays)
-def _broadcast_arrays(*args: Array) -> tuple[Array, ...]:
+def _broadcast_arrays(*args: Array, subok: bool = False) -> tuple[Array, ...]:
     arrays = [co.as_value(x, "broadcast_arrays: an argument") for x in args]
     whole = functools.reduce(broadcast_like, arrays, np.array(False))
     return tuple(broadcast_like(x, whole) for x in arrays)

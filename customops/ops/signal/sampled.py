@@ -1,4 +1,4 @@
-"""Differences, integrals, interpolation, polynomials and binning."""
+"""Differences, integrals and interpolation of sampled functions."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from customops import Array
 
 from ..common.arguments import checked_axes, checked_axis, checked_int
 from ..common.layout import along, sliced, with_size
-from ..common.sizes import count, positions
+from ..common.sizes import count
 from ..common.values import cast, floating, is_weak
-from ..index.taking import as_integers, take
+from ..index.taking import take
 from ..reduce.quantiles import blend
 from ..shape.padding import zero_padded
 
@@ -141,36 +141,3 @@ def _interp(
     return np.where(
         below, before, np.where(above, fp[-1] if right is None else cast(right, fp.dtype), inside)
     )
-
-
-@co.implements(np.polyval)
-def _polyval(p: Array, x: Array) -> Array:
-    x = co.as_value(x)
-    value = np.zeros_like(x)
-    for coefficient in co.as_value(p):
-        value = value * x + coefficient
-    return value
-
-
-@co.implements(np.polyder)
-def _polyder(p: Array, m: int = 1) -> Array:
-    if p.ndim != 1:
-        raise co.ShapeError(f"polyder: expected a vector of coefficients, got shape {p.shape}.")
-    for _ in range(checked_int(m, "polyder: m", 0)):
-        p = p[:-1] * positions(p, 0)[:0:-1]
-    return p
-
-
-@co.implements(np.bincount)
-def _bincount(x: Array, /, weights: Array = None, minlength: int = 0) -> Array:
-    x = as_integers(x)
-    if isinstance(x, co.Tensor):
-        raise co.UnsupportedError(
-            "bincount: the number of bins depends on the values of a Tensor. Write "
-            "co.at(np.zeros(bins))[x].add(weights)."
-        )
-    if np.any(x < 0):
-        raise co.IndexingError(f"bincount: x cannot be negative, got {x.min()}.")
-    if x.ndim != 1 or not co.dims.compatible(x.shape, weights.shape):
-        raise co.ShapeError(f"bincount: expected equal vectors, got {x.shape} and {weights.shape}.")
-    return co.at(np.zeros(len(np.bincount(x, minlength=minlength))))[x].add(weights)

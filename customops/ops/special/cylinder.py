@@ -18,8 +18,6 @@ from ..common.values import conj, floating_dtype
 from ..common.verifying import checks_on
 from .from_scipy import DEGREE, POSITIVE, REALS, sp, tabulate
 
-__all__: list[str] = []
-
 _ORDER = co.domains.interval(0, 3)
 _SIGNS = {"j": (1, -1), "y": (1, -1), "h": (1, -1), "i": (1, 1), "k": (-1, -1)}
 """For each kind, the signs of the orders below and above in its slope."""

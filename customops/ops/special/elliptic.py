@@ -19,8 +19,6 @@ from ..common.values import real_dtype
 from ..common.verifying import REAL_DTYPES, checks_on
 from .from_scipy import FRACTION, POSITIVE, REALS, sp, tabulate
 
-__all__: list[str] = []
-
 _STEP = 0.3
 _BLOCK = 1 << 16
 _REACH = 38.0  # exp(-38) is below the rounding unit

@@ -13,8 +13,6 @@ from customops import Array
 from ..common.values import floating
 from .from_scipy import POSITIVE, REALS, sp, tabulate
 
-__all__: list[str] = []
-
 
 def _ratio(x: Array, y: Array) -> Array:
     """x / y, and 0 where both are 0: these functions are constant along x = 0."""

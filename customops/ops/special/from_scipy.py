@@ -16,8 +16,6 @@ from ..common.ufuncs import U, Ufunc
 from ..common.values import conj, floating_dtype, is_weak, part_dtype
 from ..common.verifying import ALL_DTYPES, REAL_DTYPES, checks_on
 
-__all__: list[str] = []
-
 REALS, POSITIVE = co.domains.interval(-4, 4), co.domains.interval(0.2, 8)
 FRACTION, DEGREE = co.domains.interval(0.05, 0.95), co.domains.integers(0, 5)
 """Where the special functions are verified. Tests against mpmath cover their tails."""

@@ -16,8 +16,6 @@ from ..common.values import conj
 from ..common.verifying import checks_on
 from .from_scipy import DEGREE, POSITIVE, REALS, sp, tabulate
 
-__all__: list[str] = []
-
 _PARAMETER, _INSIDE = co.domains.interval(0.5, 3), co.domains.interval(-0.8, 0.8)
 
 

@@ -14,8 +14,6 @@ from ...ops.common.values import floating
 from ...ops.linalg.common.matrices import as_columns, from_columns, matrices
 from ..replacing import array, replaces
 
-__all__: list[str] = []
-
 replacement = replaces(scipy.linalg)
 
 

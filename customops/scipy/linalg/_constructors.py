@@ -20,8 +20,6 @@ from ...ops.linalg.common.matrices import column, in_double, matrices, row
 from ..replacing import array
 from ._arguments import on_columns, replacement
 
-__all__: list[str] = []
-
 
 def _arranged(constructor: Callable[..., Array], *parts: Any) -> Array:
     """SciPy arranges the entries' numbers, and the entries follow them. Number 0 is a zero."""

@@ -18,8 +18,6 @@ from ...ops.linalg.eigen import EighByDriver, FromTriangle
 from ..replacing import array
 from ._arguments import matrix, replacement
 
-__all__: list[str] = []
-
 
 @replacement
 def eigh(

@@ -17,8 +17,6 @@ from ...ops.linalg.powers import ExpmFrechet
 from ..replacing import array
 from ._arguments import matrix, replacement
 
-__all__: list[str] = []
-
 
 @replacement
 def expm(A: Any) -> Array:

@@ -33,8 +33,6 @@ from ...ops.linalg.elimination import (
 from ..replacing import array
 from ._arguments import matrix, on_columns, replacement
 
-__all__: list[str] = []
-
 _EPS = float(np.finfo(float).eps)
 
 

@@ -12,8 +12,6 @@ from customops import Array
 
 from ._univariate import Formulas, family
 
-__all__: list[str] = []
-
 _LOG_ROOT = math.log(2 * math.pi) / 2
 
 

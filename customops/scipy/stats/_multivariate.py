@@ -20,8 +20,6 @@ from ...ops.common.values import cast, holds_tensor
 from ...ops.linalg.common.matrices import column, diagonal, identity
 from ..replacing import array, replaces
 
-__all__: list[str] = []
-
 
 class _Frozen:
     """A distribution with values for its parameters. What takes no Tensor is left to SciPy."""

@@ -19,8 +19,6 @@ from customops import Array
 from ...ops.common.values import cast, holds_tensor
 from ..replacing import Function, array
 
-__all__: list[str] = []
-
 
 @dataclasses.dataclass(frozen=True)
 class Formulas:
