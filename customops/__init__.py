@@ -44,7 +44,7 @@ from .grad.primitives import sum_to
 if _typing.TYPE_CHECKING:
     from . import ops
     from .bridges import from_onnx, onnx_converter, to_jax, to_onnx, to_torch
-    from .checks import Finding, Report, check, check_function, verify
+    from .checks import Finding, Report, check, check_function, from_jax, from_torch, verify
     from .grad import grad  # at run time this is the callable subpackage
     from .graph import (
         Graph,
@@ -66,7 +66,7 @@ __version__ = "0.1.0"
 # Loaded on first use, so that `import customops` costs little more than `import numpy`.
 _LAZY: dict[str, tuple[str, ...]] = {
     ".ops": ("ops",),
-    ".checks": ("Finding", "Report", "check", "check_function", "verify"),
+    ".checks": ("Finding", "Report", "check", "check_function", "from_jax", "from_torch", "verify"),
     ".graph": (
         *("Graph", "assign", "cond", "constant", "explain", "load", "named"),
         *("parameter", "read_value", "save", "scan", "trace"),
@@ -118,7 +118,9 @@ __all__ = [
     "explain",
     "freeze",
     "from_dict",
+    "from_jax",
     "from_onnx",
+    "from_torch",
     "function_name",
     "get",
     "grad",

@@ -9,13 +9,20 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from .running.functions import check_function
     from .running.verification import Finding, Report, check, verify
+    from .subjects.frameworks.wrapping import from_jax, from_torch
 else:
 
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        home = ".running.functions" if name == "check_function" else ".running.verification"
+        home = _HOMES.get(name, ".running.verification")
         return getattr(importlib.import_module(home, __name__), name)
 
 
-__all__ = ["Finding", "Report", "check", "check_function", "verify"]
+__all__ = ["Finding", "Report", "check", "check_function", "from_jax", "from_torch", "verify"]
+
+_HOMES = {
+    "check_function": ".running.functions",
+    "from_jax": ".subjects.frameworks.wrapping",
+    "from_torch": ".subjects.frameworks.wrapping",
+}

@@ -14,6 +14,7 @@ import pytest
 if TYPE_CHECKING:
     from .targets import Entry
 
+_NO_TIMEOUT = 1e6
 _ENTRIES: pytest.StashKey[list[Entry]] = pytest.StashKey()
 
 
@@ -44,6 +45,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         default=[],
         metavar="CAUSE",
         help="turn findings of this cause into notes; may be repeated",
+    )
+    group.addoption(
+        "--customops-under",
+        action="append",
+        default=[],
+        metavar="MODE",
+        help="also run PyTorch and JAX ops under compile, vmap or autocast; may be repeated",
     )
     parser.addini("customops", f"targets to verify, each {what}", type="args")
 
@@ -97,21 +105,27 @@ class Ops(pytest.Collector):
             for number, variant in enumerate(variants):
                 # A number, since a repr may hold an address, and xdist's workers must agree.
                 name = f"{entry.name}[{number}]" if len(variants) > 1 else entry.name
-                yield Verification.from_parent(self, name=name, target=variant)
+                yield Verification.from_parent(self, name=name, target=variant, entry=entry)
 
 
 class Verification(pytest.Item):
     """The test of one op."""
 
-    def __init__(self, *, target: Any, **kwargs: Any) -> None:
+    def __init__(self, *, target: Any, entry: Entry, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.target = target
+        self.target, self.entry = target, entry
         self.add_marker("customops")
 
     def runtest(self) -> None:
+        from .running import workers
         from .running.verification import check
+        from .subjects.frameworks.wrapping import Wrapped
 
-        report = check(self.target, **_options(self.config))
+        options = _options(self.config)
+        if issubclass(self.entry.cls, Wrapped):  # a kernel may crash its process or its device
+            (report,) = workers.verify_all([self.entry], options, 1, _NO_TIMEOUT)
+        else:
+            report = check(self.target, **options)
         if not report.passed:
             pytest.fail(str(report), pytrace=False)
         self.add_report_section("call", "customops", str(report))
@@ -121,7 +135,7 @@ class Verification(pytest.Item):
 
 
 def _options(config: pytest.Config) -> dict[str, Any]:
-    names = ("seed", "budget", "strict", "allow")
+    names = ("seed", "budget", "strict", "allow", "under")
     return {name: config.getoption(f"customops_{name}") for name in names}
 
 

@@ -18,6 +18,7 @@ from ..core.catalog.registry import package_of
 from ..core.errors import InputError, UnknownOpError, registered_name
 from ..core.op.function import UserFunction
 from .subjects.failures import user_line
+from .subjects.frameworks.wrapping import Wrapped
 
 __all__ = ["import_file"]
 
@@ -142,11 +143,21 @@ def _of_module(module: ModuleType, shown: str, target: str) -> list[Entry]:
     classes = [cls for cls in classes if not _is_base(cls)] or [
         cls for cls in visible if package_of(cls) != "customops" and not _is_base(cls)
     ]
-    if not classes:
+    wrapped = list(_wrapped_in(module, target))
+    if not classes and not wrapped:
         raise InputError(
-            f"{shown!r} defines no op: no public subclass of co.UserFunction with a forward."
+            f"{shown!r} defines no op: no public subclass of co.UserFunction with a forward, "
+            "and no variable that holds a result of co.from_torch or co.from_jax."
         )
-    return [Entry(registered_name(cls) or cls.__name__, cls, target) for cls in classes]
+    return [Entry(registered_name(cls) or cls.__name__, cls, target) for cls in classes] + wrapped
+
+
+def _wrapped_in(module: ModuleType, target: str) -> Iterator[Entry]:
+    """An op that wraps a framework's function goes by its variable, unless it was given a name."""
+    inner = [m for name, m in list(sys.modules.items()) if name.startswith(f"{module.__name__}.")]
+    for variable, op in (item for m in (module, *inner) for item in vars(m).items()):
+        if Wrapped in type(op).__mro__ and not variable.startswith("_"):
+            yield Entry(type(op).__name__ if op.source.is_named else variable, type(op), target)
 
 
 def _is_base(cls: type[UserFunction]) -> bool:

@@ -27,6 +27,7 @@ class Options(NamedTuple):
     budget: float | None = None
     strict: bool = False
     allow: tuple[str, ...] = ()
+    under: tuple[str, ...] = ()
 
     def arguments(self) -> list[str]:
         """As code: the seed, and the others that were set, apart from the budget."""
@@ -49,6 +50,10 @@ class Trial:
         """The sound points that have a twin in double precision."""
         self.judged: list[Point] = []
         """The others, which the witnesses judge."""
+        self.twins: dict[Point, Point] = {}
+        """For a framework's function, the points that are judged in a wider dtype instead."""
+        self.referenced: set[int] = set()
+        """The inputs whose gradient agrees with that of a framework's reference."""
         self.findings: dict[str, Finding] = {}
         """The first finding of each cause."""
         self.notes: dict[str, list[str]] = {}
@@ -56,6 +61,10 @@ class Trial:
         self.checked: dict[str, None] = {}
         self.compared: set[int] = set()
         """The inputs whose gradient some witness has judged."""
+        self.sharp: set[int] = set()
+        """The inputs whose gradient large steps have resolved."""
+        self.blurred: dict[int, str] = {}
+        """For others, why they have not."""
         self.excused: set[str] = set()
         """The allowed causes that were seen."""
         self.left_out: list[str] = []

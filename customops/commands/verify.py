@@ -72,6 +72,13 @@ def add_commands(subparsers: Any) -> None:
         metavar="CAUSE",
         help="turn findings of this cause into notes; may be repeated",
     )
+    add(
+        "--under",
+        action="append",
+        default=[],
+        metavar="MODE",
+        help="also run PyTorch and JAX ops under compile, vmap or autocast; may be repeated",
+    )
     add("-v", "--verbose", action="store_true", help="show the notes of ops that passed")
     add("--json", nargs="?", const="-", metavar="FILE", help="write JSON (without FILE: to stdout)")
     add("--junit", metavar="FILE", help="write JUnit XML")
@@ -85,7 +92,7 @@ def _verify(arguments: argparse.Namespace) -> int:
     from ..checks.running import workers
     from ..checks.running.verification import checked_options
 
-    chosen = ("seed", "rtol", "bridges", "budget", "strict", "allow")
+    chosen = ("seed", "rtol", "bridges", "budget", "strict", "allow", "under")
     options = checked_options(**{name: getattr(arguments, name) for name in chosen})._asdict()
     if arguments.json is not None and arguments.json.partition("::")[0].endswith(".py"):
         arguments.targets.append(arguments.json)  # as in `--json ops.py`

@@ -17,6 +17,7 @@ from ..inputs.points import Point
 from ..measures import inner, is_floating, is_square, replaced, widened
 from ..subjects.failures import Failure
 from ..subjects.subject import Arrays, Cotangents
+from ..tolerances import Precision
 
 Hypothesis = tuple[str, str, Callable[[], Array | None]]
 """A cause, what it would mean, and the gradient with that mistake undone."""
@@ -32,7 +33,7 @@ def diagnose(point: Point, index: int, pull: int, comparison: Comparison) -> Fin
     x = point.inputs[index]
     symmetric = sampling.is_symmetric(point.subject.domain(index), x)
     if len(point.pulls) > 1 and not any(np.any(gradients[i]) for i in point.wanted):
-        message = f"{what} is zero: backward ignores that output's cotangent."
+        message = f"{what} is zero: backward ignores that output's {point.subject.words.cotangent}."
         return Finding("ignores_cotangent", message, comparison=comparison)
     telling = np.any(comparison.got) and np.any(abs(comparison.expected) > comparison.tolerance)
     if telling and np.isfinite(comparison.got[comparison.excess > 1]).all():
@@ -117,7 +118,8 @@ def _hypotheses(
             yield "swapped", meaning, gradients[i].copy
     for j, k in itertools.permutations(range(min(len(cotangents), 4)), 2):
         if cotangents[j] is not None and _alike(point.outputs[j], point.outputs[k]):
-            meaning = f"would be right with the cotangents of outputs {j} and {k} swapped."
+            noun = point.subject.words.cotangent
+            meaning = f"would be right with the {noun}s of outputs {j} and {k} swapped."
             yield "swapped", meaning, partial(pulled, _swapped(cotangents, j, k))
     for axes in itertools.permutations(range(max(got.ndim - 4, 0), got.ndim)):
         order = (*range(got.ndim - len(axes)), *axes)
@@ -188,11 +190,16 @@ def _sizes(point: Point, index: int) -> dict[str, float]:
     return sizes
 
 
-def _factor_hint(ratio: float, sizes: dict[str, float]) -> str:
+def factor_hint(point: Point, index: int, ratio: float, rtol: float) -> str:
+    """What a factor, which is known to within `rtol`, may stand for."""
+    return _factor_hint(ratio, _sizes(point, index), rtol)
+
+
+def _factor_hint(ratio: float, sizes: dict[str, float], rtol: float = 1e-4) -> str:
     for what, size in sizes.items():
         if abs(size) not in (0, 1):
             for verb, factor in (("divided", 1 / size), ("multiplied", size)):
-                if math.isclose(ratio, factor, rel_tol=1e-4):
+                if math.isclose(ratio, factor, rel_tol=rtol):
                     return f", as if {verb} by {what} ({size:g})"
     return ""
 
@@ -228,3 +235,30 @@ def _where(comparison: Comparison, x: Array | None, name: str) -> str:
     if places[0] > np.flatnonzero(right)[-1]:
         return f" from element {list(map(int, np.unravel_index(places[0], wrong.shape)))} on"
     return f" in {places.size} of the {np.sum(~np.isnan(excess))} elements compared"
+
+
+def shared_factor(comparison: Comparison, precision: Precision) -> tuple[float, float] | None:
+    """The one factor, and its error, that explains a discrepancy which rounding blurs."""
+    known = np.isfinite(comparison.expected) & np.isfinite(comparison.tolerance)
+    got, true = comparison.got[known], comparison.expected[known]
+    if np.count_nonzero(true) < 4 or not np.isfinite(got).all() or not got.any():
+        return None
+    factor = np.sum(inner(got, true)) / np.sum(inner(true, true))
+    left = np.linalg.norm(got - factor * true) / np.linalg.norm(true)
+    is_shared = left < max(abs(factor - 1) / 100, min(2 * precision.unit, abs(factor - 1) / 2))
+    return (factor, left / math.sqrt(true.size)) if is_shared else None
+
+
+def diagnose_with_factor(point: Point, index: int, pull: int, comparison: Comparison) -> Finding:
+    """As `diagnose`, for a narrow dtype, where only all elements together show a factor near 1."""
+    finding = diagnose(point, index, pull, comparison)
+    shared = shared_factor(comparison, point.precision)
+    if shared is None or finding.cause not in ("mismatch", "scale"):
+        return finding
+    factor, error = shared
+    if abs(factor + 1) < point.precision.bias:
+        return Finding("sign", f"{comparison.what} has the wrong sign.", comparison=comparison)
+    hint = factor_hint(point, index, factor, 3 * error / abs(factor) + point.precision.bias / 4)
+    digits = 3 if point.precision.half else 5
+    message = f"{comparison.what} is {factor:.{digits}g} times the true one{hint}."
+    return Finding("scale", message, comparison=comparison)

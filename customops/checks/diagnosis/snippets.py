@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import keyword
 import math
+import re
 import sys
+import types
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,8 @@ from ...core.errors import registered_name
 from ...core.op.function import UserFunction
 from ...core.op.immutable import attributes_of
 from ...core.op.settings import settings_of
+from ..measures import is_floating
+from ..subjects.frameworks.base import NativeSubject
 from ..subjects.subject import Arrays
 
 _MOST_ELEMENTS = 2000
@@ -46,13 +50,88 @@ def snippet(op: UserFunction, inputs: Arrays, options: list[str], variant: int |
     return "\n".join([*head, "", *lines, f"co.verify({', '.join(arguments + options)})"])
 
 
+def native_snippet(subject: NativeSubject, inputs: Arrays, options: list[str]) -> str:
+    """The same for a framework's function, with its own arrays."""
+    imports = [f"import {subject.package}", "import customops as co"]
+    lines: list[str] = []
+    names: dict[int, str] = {}
+    target = _reference_to(subject.wrapper or subject.f, subject.title, imports, lines)
+    if subject.reference is not None and subject.wrapper is None:
+        name = _reference_to(subject.reference, "reference", imports, lines)
+        options = [f"reference={name}", *options]
+    inputs = inputs[: subject.arguments]
+    if sum(x.size for x in inputs) > _MOST_ELEMENTS:
+        lines.append("# inputs are those that were verified, which have too many values to list.")
+        arguments = ["*inputs"] * (subject.wrapper is None)
+    else:
+        for i, x in enumerate(inputs):
+            name = re.sub(r"\W+", "_", subject.names[i]).strip("_")
+            names[i] = (
+                f"{name}_" if name in (target, "co", subject.package, *names.values()) else name
+            )
+            dtype = subject.inputs[i].dtype if subject.wrapper is None else x.dtype
+            values = _values(x.astype(dtype))
+            lines.append(f"{names[i]} = {subject.code_for(i, values, dtype.name)}")
+            lines[-1] += f".reshape({x.shape})" * (not x.size)
+        arguments = [
+            repr(x)
+            for x in subject.with_leaves(
+                [*map(_Code, names.values()), *subject.inputs[subject.arguments :]]
+            )
+        ]
+    call = f"co.verify({', '.join([target, *arguments, *options])})"
+    return "\n".join([*dict.fromkeys(imports), "", *lines, call])
+
+
+class _Code(str):
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def _reference_to(f: Any, name: str, imports: list[str], lines: list[str]) -> str:
+    """An import of a function, or else a variable that the reader is to set."""
+    owner = getattr(f, "__self__", None)
+    if isinstance(owner, type):
+        return f"{_class(owner, imports)}.{f.__name__}"
+    module = sys.modules.get(getattr(f, "__module__", ""))
+    for variable, value in vars(module).items() if module else ():
+        if value is f:
+            return _class(
+                types.SimpleNamespace(
+                    __module__=f.__module__, __qualname__=variable, __name__=variable
+                ),
+                imports,
+            )
+    variable = "reference" if name == "reference" else "f"
+    lines.append(
+        f"# {variable} is the {name} that was verified."
+        if variable == "f"
+        else "# reference is the one that was given."
+    )
+    return variable
+
+
+def _values(x: Array) -> str:
+    """With the shortest digits that give the same values in their own dtype."""
+    if is_floating(x):
+        x = (
+            x.astype(complex)
+            if x.dtype.kind == "c"
+            else x.astype(str if x.dtype.kind == "f" else float).astype(float)
+        )
+    return _literal(x.tolist(), [])
+
+
 def _op(op: UserFunction, imports: list[str]) -> str:
     arguments = [f"{name}={_literal(value, imports)}" for name, value in attributes_of(op).items()]
     return f"{_class(type(op), imports)}({', '.join(arguments)})"
 
 
-def _class(cls: type, imports: list[str]) -> str:
-    module, name = sys.modules.get(cls.__module__), registered_name(cls)
+def _class(cls: Any, imports: list[str]) -> str:
+    module, name = (
+        sys.modules.get(cls.__module__),
+        registered_name(cls) if isinstance(cls, type) else None,
+    )
     top = cls.__qualname__.partition(".")[0]
     parts = cls.__module__.split(".")
     importable = (
@@ -107,7 +186,4 @@ def _literal(value: Any, imports: list[str]) -> str:
 def _array(x: Array) -> str:
     if not x.size:
         return f"np.zeros({x.shape}, {x.dtype.name!r})"
-    values = x.astype(complex if x.dtype.kind == "c" else float) if x.dtype.kind in "fc" else x
-    if x.dtype.kind == "f":  # the shortest digits that give the same value in its own dtype
-        values = x.astype(str).astype(float)
-    return f"np.array({_literal(values.tolist(), [])}, {x.dtype.name!r})"
+    return f"np.array({_values(x)}, {x.dtype.name!r})"

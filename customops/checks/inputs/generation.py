@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+import ml_dtypes
 import numpy as np
 
 from ...core import dims
@@ -20,6 +21,7 @@ from ...core.op.signature import Signature
 from ...core.spec import Spec
 from ..measures import is_floating, is_hermitian, same_bits
 from ..subjects.failures import calling
+from ..tolerances import BFLOAT16
 from . import sampling
 from .cases import Case, Kind, given_case
 
@@ -116,8 +118,10 @@ def generated_cases(op: UserFunction, seed: int) -> Iterator[Case]:
         plans += [(s, alone, [i]) for s in shapes.for_values()]
     floating = any(not settings_of(op).domain(i).is_integer for i in range(count))
     for dtype in _dtypes(op)[: None if floating else 1]:
-        rng = sampling.generator(seed, f"inputs {dtype.kind}")
-        is_widest = dtype == next(other for other in _dtypes(op) if other.kind == dtype.kind)
+        rng = sampling.generator(seed, f"inputs {'c' if dtype.kind == 'c' else 'f'}")
+        is_widest = dtype == next(
+            other for other in _dtypes(op) if (other.kind == "c") == (dtype.kind == "c")
+        )
         for sizes, regime, places in (plan for plan in plans if is_widest or plan[1].narrow):
             pool = np.array([1.0, -1.0]) * rng.uniform(0.3, 1.5, 2)
             names = [regime.name if i in places else _ORDINARY.name for i in range(count)]
@@ -126,7 +130,8 @@ def generated_cases(op: UserFunction, seed: int) -> Iterator[Case]:
                 for i, (shape, name) in enumerate(zip(sizes, names, strict=True))
             ]
             uses = {"sets_scale": regime is _ORDINARY, "second_order": regime.second_order}
-            yield Case(call.prepare(op, inputs), regime.label, regime.kind, generated=True, **uses)
+            prepared = tuple(inputs) if dtype == BFLOAT16 else call.prepare(op, inputs)
+            yield Case(prepared, regime.label, regime.kind, generated=True, **uses)
 
 
 class _Shapes:
@@ -139,7 +144,12 @@ class _Shapes:
         self._unequal = dict(zip(self._names, itertools.cycle((4, 3, 5, 2, 6))))
         self._loops = settings_of(op).loops
         specs = [
-            Spec(shape, np.int64 if settings_of(op).domain(i).is_integer else op.checks.dtypes[0])
+            Spec(
+                shape,
+                np.int64
+                if settings_of(op).domain(i).is_integer
+                else _dtypes(op)[0].name.replace("bf", "f"),
+            )
             for i, shape in enumerate(self._shapes(self._unequal, ()))
         ]
         self._batches = rows_have_one_size(op, specs)
@@ -254,12 +264,12 @@ def _domain(op: UserFunction, index: int, shapes: Sequence[Shape]) -> domains.Do
 def _dtypes(op: UserFunction) -> list[np.dtype[Any]]:
     """The op's dtypes with the most precise first, since the others are judged against them."""
     dtypes = map(np.dtype, dict.fromkeys(op.checks.dtypes))
-    return sorted(dtypes, key=lambda dtype: (np.finfo(dtype).eps, dtype.kind == "c"))
+    return sorted(dtypes, key=lambda dtype: (ml_dtypes.finfo(dtype).eps, dtype.kind == "c"))  # type: ignore[no-untyped-call]
 
 
 def _cast(op: UserFunction, inputs: Sequence[Array], dtype: np.dtype[Any]) -> tuple[Array, ...]:
     """An example in a dtype. One that mixes real and complex inputs keeps that mixture."""
-    real = np.finfo(dtype).dtype
+    real = ml_dtypes.finfo(dtype).dtype  # type: ignore[no-untyped-call]
     has_complex = any(x.dtype.kind == "c" for x in inputs)
     verifies_complex = any(np.dtype(name).kind == "c" for name in op.checks.dtypes)
 

@@ -14,7 +14,7 @@ from ...core.arrays import Array
 from ...core.errors import NotDifferentiableError
 from ...core.op.signature import Layout
 from ..findings import Comparison
-from ..measures import compare, finite_part, is_floating, is_hermitian, largest, typical
+from ..measures import compare, finite_part, is_floating, is_hermitian, largest, same_bits, typical
 from ..subjects.failures import Failure
 from ..subjects.subject import Arrays, Call, Cotangents, Subject
 from ..tolerances import precision_of
@@ -39,7 +39,7 @@ class Point:
         self.needs = subject.needs(case.inputs)
         self.wanted = [i for i, needed in enumerate(self.needs) if needed]
         self.outputs = tuple(np.array(y, order="C") for y in self.run().outputs)
-        self.precision = precision_of([*self.inputs, *self.outputs])
+        self.precision = subject.precision(self.inputs, self.outputs)
         self.unit = self.precision.unit
         self.refusals: dict[int, Failure] = {}
         """The outputs that `backward` declines to differentiate here."""
@@ -80,7 +80,7 @@ class Point:
     def usable(self) -> list[Array]:
         """For each output, the elements that are finite and far from overflowing."""
         return [
-            abs(y) < min(_OVERFLOWING, float(np.finfo(y.dtype).max) / 1e6 + 1e4)
+            abs(y) < min(_OVERFLOWING, precision_of([y]).largest / 1e6 + 1e4)
             if is_floating(y)
             else np.ones(y.shape, bool)
             for y in self.outputs
@@ -123,7 +123,7 @@ class Point:
         """A cotangent for every output that has a derivative."""
         return [
             np.asarray(sampling.signed(rng, y.shape, y.dtype) * mask)
-            if is_floating(y) and j not in self.refusals
+            if is_floating(y) and j not in (*self.refusals, *self.subject.frozen_outputs)
             else None
             for j, (y, mask) in enumerate(zip(self.outputs, self.usable, strict=True))
         ]
@@ -225,8 +225,11 @@ class Point:
         """What rounding may leave of a result that should be zero."""
         return 100 * self.unit * max(map(typical, self.outputs))
 
-    def is_ill_conditioned(self, rtol: float) -> bool:
+    def is_ill_conditioned(self, rtol: float, inputs: Arrays | None = None) -> bool:
         """Whether a change in the last digits of the inputs moves the results by about `rtol`."""
+        if inputs is not None and not all(map(same_bits, inputs, self.inputs)):
+            other = self.beside(self.case._replace(inputs=tuple(inputs)))
+            return other is None or not other.is_finite or other.is_ill_conditioned(rtol)
         expected = self.results()
         rng = self.rng("conditioning")
         for _ in range(2 if self.case.is_large else 6):

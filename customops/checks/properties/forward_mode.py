@@ -11,7 +11,7 @@ from ...core.errors import NotDifferentiableError
 from ..diagnosis.mistakes import by_values
 from ..findings import Comparison, Finding
 from ..inputs.points import Direction, Point
-from ..measures import inner, largest, same_bits, widened
+from ..measures import inner, largest, replaced, same_bits, typical, widened
 from ..subjects.failures import Failure
 from ..subjects.subject import Can, Cotangents
 from ..trial import Trial
@@ -23,10 +23,17 @@ def check_jvp(trial: Trial, point: Point) -> Iterator[Finding]:
     if not point.pulls or not point.is_finite or not point.has_finite_gradients:
         return
     groups = [[i] for i in point.wanted[:6]] + [point.wanted] * (len(point.wanted) > 1)
+    groups = (
+        groups[-1:] if point.case.is_large and Can.RUN_NATIVELY in point.subject.can else groups
+    )
     for moving in groups:
         try:
-            yield from _along(trial, point, moving)
+            yield from (_coarsely if point.precision.half else _along)(trial, point, moving)
         except Failure as failure:
+            if Can.RUN_NATIVELY in point.subject.can and failure.cause == "raised":
+                reason = str(failure.__cause__).splitlines()[0].split(". ")[0].rstrip(".")
+                trial.note(f"there is no forward mode: {reason}")
+                return
             if Can.PUSH_BY_RULE not in point.subject.can:
                 trial.note(
                     "forward mode raises, since backward cannot be traced. A jvp hook would serve"
@@ -36,6 +43,38 @@ def check_jvp(trial: Trial, point: Point) -> Iterator[Finding]:
                 failure.__cause__, NotDifferentiableError
             ):
                 raise
+
+
+def _coarsely(trial: Trial, point: Point, moving: list[int]) -> Iterator[Finding]:
+    """In half precision a factor shows only in a sum whose terms all have one sign."""
+    rng, call = point.rng("tangents"), point.run()
+    wanted = tuple(g is not None for g in point.cotangents)
+    got, expected, tolerance = (np.zeros(2 * _DIRECTIONS) for _ in range(3))
+    for k in range(len(got)):
+        directions = [point.direction(rng, i).astype(point.inputs[i].dtype) for i in moving]
+        pushed = call.push(replaced([None] * len(point.inputs), moving, directions), wanted)
+        cotangents = point.random_cotangents(rng)
+        if k < _DIRECTIONS:
+            pairs = zip(cotangents, pushed, strict=True)
+            cotangents = [g if g is None else np.where(t < 0, -abs(g), abs(g)) for g, t in pairs]
+        gradients = call.pull(cotangents)
+        sides = (
+            [(t, g) for t, g in zip(pushed, cotangents, strict=True) if g is not None],
+            [(gradients[i], v) for i, v in zip(moving, directions, strict=True)],
+        )
+        terms = [np.concatenate([inner(widened(a), b).ravel() for a, b in side]) for side in sides]
+        got[k], expected[k] = map(np.sum, terms)
+        rounding = 4 * point.unit * sum(map(np.linalg.norm, terms))
+        tolerance[k] = 1.5 * point.precision.bias * abs(expected[k]) + rounding
+    trial.checked["jvp"] = None
+    names = " and ".join(map(point.subject.name, moving))
+    what = f"the tangent that forward mode gives for one of {names}"
+    comparison = Comparison(what, "the transpose of backward", got, expected, tolerance)
+    is_noise = np.all(
+        abs(expected) < point.unit * point.case.size * max(map(typical, point.outputs))
+    )
+    if np.sum(comparison.excess > 1) >= _DIRECTIONS and not is_noise:
+        yield by_values(comparison)
 
 
 def _along(trial: Trial, point: Point, moving: list[int]) -> Iterator[Finding]:

@@ -24,6 +24,7 @@ from ..subjects.failures import Failure
 from ..subjects.subject import Can
 from ..tolerances import precision_of
 from ..trial import Trial
+from .large_steps import glance_by_large_steps
 
 _MOST_ALONE = 4
 """Beyond this many inputs, they move together first."""
@@ -33,6 +34,8 @@ def glance(trial: Trial, case: Case) -> None:
     """What it finds stands only if the run is cut short, since the full search says more."""
     if Can.BE_DIFFERENCED not in trial.subject.can:
         return
+    if Can.RUN_NATIVELY in trial.subject.can:  # its dtype says too little about its rounding
+        return glance_by_large_steps(trial, case)
     if precision_of(case.inputs).narrow and trial.subject.widens(case.inputs):
         case = widened_case(case)
     with contextlib.suppress(Failure):  # the survey reports it

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from ...core.arrays import Array
 from ..findings import Comparison, Finding
+from ..inputs import sampling
 from ..inputs.points import Point
-from ..measures import compare, largest, same_bits
+from ..measures import compare, largest, same_bits, widened
 from ..subjects.failures import Failure
-from ..subjects.subject import Cotangents, times
+from ..subjects.subject import Can, Cotangents, times
+from ..tolerances import precision_of
 from ..trial import Trial
 
 
@@ -26,7 +29,24 @@ def check_linearity(trial: Trial, point: Point) -> Iterator[Finding]:
     if not all(np.isfinite(of_g[i]).all() for i in point.wanted):
         return
     trial.checked["linearity"] = None
-    name = point.subject.gradient_name
+    name, noun = point.subject.gradient_name, point.subject.words.cotangent
+
+    @functools.cache
+    def noise() -> dict[int, float]:
+        """How far rounding the cotangents moves each gradient. One that cancels is all noise."""
+        rng, step = point.rng("linearity noise"), 2 * point.unit
+        share = sum(y.size for y in point.outputs) / point.case.size
+        found = {i: 1e6 * point.unit * min(share, 1) * _usual(point, i) for i in point.wanted}
+        for _ in range(1 if point.case.is_large else 4):
+            factors = (1 + step * sampling.signed(rng, y.shape) for y in point.outputs)
+            moved = pull(
+                [
+                    a if a is None else np.asarray(a * f, a.dtype)
+                    for a, f in zip(g, factors, strict=True)
+                ]
+            )
+            found = {i: max(size, largest(moved[i] - of_g[i])) for i, size in found.items()}
+        return found
 
     for i in point.wanted:
         if (
@@ -35,7 +55,7 @@ def check_linearity(trial: Trial, point: Point) -> Iterator[Finding]:
             and same_bits(of_g[i], pull(times(-3, g))[i])
         ):
             yield Finding(
-                "ignores_cotangent", f"{name(i)} is the same for every cotangent. Multiply by it."
+                "ignores_cotangent", f"{name(i)} is the same for every {noun}. Multiply by it."
             )
             return
 
@@ -43,12 +63,16 @@ def check_linearity(trial: Trial, point: Point) -> Iterator[Finding]:
         got: list[Array], *terms: tuple[float, list[Array]], rtol: float
     ) -> Comparison | None:
         for i in point.wanted:
-            expected = np.asarray(sum(factor * term[i] for factor, term in terms))
+            expected = np.asarray(sum(factor * widened(term[i]) for factor, term in terms))
             # Terms may cancel, and then their own rounding errors are all that is left.
             size = sum(
                 abs(factor) * (largest(term[i]) + _usual(point, i)) for factor, term in terms
             )
-            if found := compare(name(i), "linearity", got[i], expected, 0, rtol * size):
+            found = compare(name(i), "linearity", got[i], expected, 0, rtol * size)
+            if found and point.precision.narrow:
+                rounding = 4 * noise()[i] * sum(abs(factor) for factor, _ in terms)
+                found = compare(name(i), "linearity", got[i], expected, 0, rtol * size + rounding)
+            if found:
                 return found
         return None
 
@@ -56,14 +80,14 @@ def check_linearity(trial: Trial, point: Point) -> Iterator[Finding]:
         pull(times(0, g)), (1.0, of_g), (-1.0, of_g), rtol=rtol / (20 if trial.rtol else 500)
     ):
         finite = np.isfinite(found.got).all()
-        message = f"{found.what} is not zero for a zero cotangent."
+        message = f"{found.what} is not zero for a zero {noun}."
         yield Finding("not_linear" if finite else "non_finite", message, comparison=found)
         return
     total = [a if a is None else np.asarray(a + b) for a, b in zip(g, h, strict=True)]
     trials = [
-        ("does not change sign with the cotangent", times(-1, g), [(-1.0, of_g)]),
+        (f"does not change sign with the {noun}", times(-1, g), [(-1.0, of_g)]),
         (
-            "for a sum of cotangents is not the sum of those for each",
+            f"for a sum of {noun}s is not the sum of those for each",
             total,
             [(1.0, of_g), (1.0, of_h)],
         ),
@@ -80,16 +104,20 @@ def check_linearity(trial: Trial, point: Point) -> Iterator[Finding]:
 
     # A solver with an absolute tolerance loses digits on small cotangents, but not all of them.
     scalings = [(2.0**10, rtol), (2.0**20, rtol), (2.0**-10, 1e-3), (2.0**-20, 0.3)]
-    for factor, allowed in scalings if not point.precision.half else ():
+    if Can.RUN_NATIVELY in point.subject.can:  # as far as a loss scale goes
+        scalings = [(2.0**10, rtol), (2.0**-10, 1e-3)]
+    for factor, allowed in (
+        scalings if min(precision_of(point.outputs).largest, point.precision.largest) > 1e30 else ()
+    ):
         if factor < 1 and trial.rtol is not None:
             allowed = max(allowed, trial.rtol / factor)
         try:
             scaled = pull(times(factor, g))
         except Failure as failure:
-            trial.note(f"with a cotangent near {factor:.0e}, {str(failure).splitlines()[0]}")
+            trial.note(f"with a {noun} near {factor:.0e}, {str(failure).splitlines()[0]}")
             continue
         if found := departure(scaled, (factor, of_g), rtol=max(allowed, rtol)):
-            message = f"{found.what} does not scale with a cotangent near {factor:.0e}."
+            message = f"{found.what} does not scale with a {noun} near {factor:.0e}."
             yield Finding("not_linear", message, comparison=found)
             return
 
@@ -107,7 +135,7 @@ def _sparse_trials(
         part = [a if a is None else np.asarray(make(a), a.dtype) for a in g]
         rest = [a if a is None else np.asarray(a - b) for a, b in zip(g, part, strict=True)]
         yield (
-            f"for a cotangent {kind} does not fit those for others",
+            f"for a {point.subject.words.cotangent} {kind} does not fit those for others",
             part,
             [(1.0, of_g), (-1.0, pull(rest))],
         )

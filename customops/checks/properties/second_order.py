@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from ...core.arrays import Array
 from ...core.errors import NotDifferentiableError
 from ...core.op import domains
@@ -12,11 +14,14 @@ from ..diagnosis.mistakes import by_values
 from ..findings import Finding
 from ..inputs.cases import Case
 from ..inputs.points import Point, of_kind
-from ..measures import compare, replaced, typical
+from ..measures import largest, replaced, typical
+from ..numerics.rounding import first_difference
 from ..subjects.failures import Failure
 from ..subjects.subject import Arrays, Call, Can, Cotangents, Needs, Subject
+from ..tolerances import Precision
 from ..trial import Trial
 from .gradients import check_gradients
+from .large_steps import check_coarsely
 
 
 class Gradient(Subject):
@@ -28,14 +33,18 @@ class Gradient(Subject):
         self._first, self._count = point.subject, len(point.inputs)
         # A rule such as 1 - tanh(x)**2 cancels, and its tail is a coarse staircase.
         self.negligible = 1e-3 * max(map(typical, point.outputs))
+        self.words, self._precision = point.subject.words, point.precision
         self._wanted, self._needs = point.wanted, point.needs
         self._live = [g is not None for g in point.cotangents]
 
     def name(self, index: int) -> str:
-        return self._first.name(index) if index < self._count else "the cotangent"
+        return self._first.name(index) if index < self._count else f"the {self.words.cotangent}"
 
     def domain(self, index: int) -> domains.Domain:
         return self._first.domain(index) if index < self._count else domains.real
+
+    def precision(self, inputs: Arrays, outputs: Arrays) -> Precision:
+        return self._precision
 
     def needs(self, inputs: Arrays) -> Needs:
         return (*self._needs, *[True] * sum(self._live))
@@ -83,12 +92,16 @@ def check_second_order(trial: Trial, points: Sequence[Point]) -> None:
         return
 
     strict = order == 2 or trial.options.strict
-    binding = [s for s in seconds.values() if strict or s.case.kind in ("ordinary", "edge")]
+    binding = [s for s in seconds.values() if strict or _is_binding(s, trial.subject)]
     inner = Trial(trial.subject, trial.options._replace(rtol=trial.rtol))
     for group in filter(None, (binding, [s for s in seconds.values() if s not in binding])):
         inner.subject = group[0].subject
-        check_gradients(inner, group)
+        check_gradients(inner, [second for second in group if not second.precision.half])
+        if not inner.findings:
+            inner.apply(check_coarsely, [second for second in group if second.precision.half])
         for cause, finding in inner.findings.items():
+            if _is_noise(finding, group[0]):
+                continue
             if group is not binding:
                 trial.note(
                     " ".join(finding.message.splitlines())
@@ -96,13 +109,27 @@ def check_second_order(trial: Trial, points: Sequence[Point]) -> None:
                 )
                 break
             if order is None:
-                finding.message += "\nIf first derivatives are enough, set checks.order = 1."
+                finding.message += f"\n{trial.subject.words.to_stop_at_first_order}"
             finding.inputs = finding.inputs[: len(points[0].inputs)]
             trial.findings.setdefault(cause, finding)
         if trial.findings:
             return
     if inner.compared:
         trial.checked["second derivatives"] = None
+
+
+def _is_noise(finding: Finding, second: Point) -> bool:
+    """Whether it is about the derivative of a gradient that is itself zero but for rounding."""
+    if (found := finding.overview) is None or not np.isfinite(found.got).all():
+        return False
+    rounding = min(1e3 * second.unit, 1e-2) * min(max(map(largest, second.outputs)), 1)
+    return max(largest(found.got), largest(found.expected)) < rounding
+
+
+def _is_binding(second: Point, subject: Subject) -> bool:
+    """A kernel for narrow dtypes alone is seldom meant to be differentiated twice."""
+    is_meant = subject.means_to_nest or not second.precision.narrow
+    return second.case.kind in ("ordinary", "edge") and is_meant
 
 
 def _second(point: Point) -> Point:
@@ -120,14 +147,13 @@ def _traced_like_plain(
         traced = (seconds.get(point) or _second(point)).outputs
     except Failure:
         return
-    plain = point.run().pull(point.cotangents)
+    got = replaced([None] * len(point.inputs), point.wanted, traced)
     rtol = 10 * trial.tolerance(point)
-    for i, got in zip(point.wanted, traced, strict=True):
-        what = f"when ctx.higher_order is true, {point.subject.gradient_name(i)}"
-        comparison = compare(what, "the first-order rule", got, plain[i], rtol, point.rounding)
-        if comparison and not point.is_ill_conditioned(rtol):
-            yield by_values(comparison)
-            return
+    found = first_difference(
+        point, "the first-order rule", [*point.outputs, *got], point.results(), rtol
+    )
+    if found and found[1] and (point.precision.narrow or not point.is_ill_conditioned(rtol)):
+        yield by_values(found[1]._replace(what=f"{point.subject.words.higher_order}, {found[0]}"))
 
 
 def _reason(failure: Failure) -> str:

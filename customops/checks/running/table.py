@@ -13,18 +13,24 @@ from ..inputs.ends import near_ends
 from ..inputs.points import Point, of_kind
 from ..properties.execution import choose_judged, note_allowed_writes
 from ..properties.forward_mode import check_jvp
+from ..properties.frameworks.accumulation import check_accumulation
+from ..properties.frameworks.modes import check_modes
+from ..properties.frameworks.reference import check_reference
+from ..properties.frameworks.widening import check_against_twin, find_twins, measure_precision
 from ..properties.gradients import check_gradients
 from ..properties.hooks.attributes import advise_on_attributes
 from ..properties.hooks.batching import check_batch_hook, check_rows, check_stacked
 from ..properties.hooks.bridges import check_bridges
 from ..properties.hooks.inference import advise_on_mixed_dtypes, check_inference
 from ..properties.hooks.serialization import check_serialization
+from ..properties.large_steps import check_large_steps
 from ..properties.layouts import check_layouts
 from ..properties.linearity import check_linearity
 from ..properties.precision import check_precision
 from ..properties.purity import check_purity
 from ..properties.second_order import check_second_order
 from ..properties.selection import check_selection
+from ..subjects.frameworks.base import dtypes_of, native
 from ..subjects.subject import Can
 from ..trial import PointCheck, Trial
 
@@ -80,6 +86,13 @@ def _for_layouts(trial: Trial) -> list[Point]:
     return _ordinary(3)(trial) + narrow
 
 
+def _largest(trial: Trial) -> list[Point]:
+    """For each dtype, the point with the most outputs."""
+    points = of_kind(trial.judged, "ordinary", "edge")
+    points.sort(key=lambda point: sum(y.size for y in point.outputs))
+    return list({dtypes_of(point.inputs): point for point in points}.values())
+
+
 def _every_shape(trial: Trial) -> list[Point]:
     forward_only = [point for point in trial.points if point not in trial.sound]
     return _distinct(of_kind(trial.judged + forward_only, "ordinary", "edge"))
@@ -87,7 +100,24 @@ def _every_shape(trial: Trial) -> list[Point]:
 
 def _with_ends(trial: Trial) -> list[Point]:
     starts = [point for point in _first(trial) if point.case.generated and not trial.rtol]
-    return trial.judged + [end for start in starts for end in near_ends(start)]
+    points = trial.judged + [end for start in starts for end in near_ends(start)]
+    return [
+        p for p in points if not p.precision.half and not trial.referenced >= {*p.wanted} > set()
+    ]
+
+
+def _for_large_steps(trial: Trial) -> list[Point]:
+    """An op gets them where it has no wider dtype. Half precision has no other differences."""
+    if Can.RUN_NATIVELY not in trial.subject.can:
+        return [
+            p for p in _ordinary(2)(trial) if p.precision.narrow and Can.RUN_HOOKS in p.subject.can
+        ]
+    usual = _ordinary(3)(trial)
+    return usual + [point for point in trial.judged if point.precision.half and point not in usual]
+
+
+def _has_reference(trial: Trial) -> bool:
+    return native(trial.subject).reference is not None
 
 
 def _for_second_order(trial: Trial) -> list[Point]:
@@ -132,26 +162,52 @@ def _several(points: Sequence[Point], count: int) -> list[Point]:
 
 
 _NOTHING, _, _VALUES, _GRADIENTS, _FLAWLESS = Premise
+_NATIVE = Can.RUN_NATIVELY
 _LAST: dict[str, Any] = {"thorough": True, "overhead": _jax_seconds}
 
 # Frameworks come last, since a hook may keep one of their tracers.
 TABLE = (
     Check("infer_outputs", _each(check_inference), lambda t: t.points, Can.RUN_HOOKS, _NOTHING, 0),
     Check("writes", note_allowed_writes, lambda t: t.sound, is_asked=_allows_writes),
+    Check("working precision", measure_precision, lambda t: t.sound, _NATIVE, urgency=0),
     Check("purity", _each(check_purity), _for_purity, urgency=0),
     Check("double precision", choose_judged, lambda t: t.sound, urgency=0),
     Check("linearity", _each(check_linearity), _ordinary(2), urgency=1),
     Check("needs_grad", _each(check_selection), _ordinary(3), Can.SELECT),
     Check("memory layouts", _each(check_layouts), _for_layouts, Can.TAKE_VIEWS),
+    Check("accumulation", _each(check_accumulation), _largest, _NATIVE),
+    Check(
+        "reference",
+        check_reference,
+        lambda t: t.sound,
+        _NATIVE,
+        _VALUES,
+        0,
+        is_asked=_has_reference,
+    ),
+    Check("wider dtypes", find_twins, lambda t: t.judged, _NATIVE | Can.BE_DIFFERENCED, _VALUES, 1),
     Check("serialization", _each(check_serialization), _ordinary(1), Can.RUN_HOOKS),
     Check("batching", check_rows, _every_shape, Can.TAKE_BATCHES, _VALUES, 1),
     Check("stacked examples", check_stacked, _ordinary(2), Can.TAKE_BATCHES, _FLAWLESS),
     Check("finite differences", check_gradients, _with_ends, Can.BE_DIFFERENCED, _VALUES, 1),
+    Check(
+        "large steps", _each(check_large_steps), _for_large_steps, Can.BE_DIFFERENCED, _GRADIENTS, 1
+    ),
+    Check("narrow dtypes", _each(check_against_twin), lambda t: list(t.twins), _NATIVE, _GRADIENTS),
     Check("narrow dtypes", _each(check_precision), lambda t: t.narrow, Can.NARROW, _GRADIENTS),
     Check("batch", _each(check_batch_hook), _ordinary(3), Can.BATCH_BY_RULE, _GRADIENTS),
     Check("jvp", _each(check_jvp), lambda t: t.judged, Can.PUSH_BY_RULE, _GRADIENTS),
     Check("second derivatives", check_second_order, _for_second_order, Can.NEST, _FLAWLESS),
     Check("derived jvp", _each(check_jvp), _for_derived_jvp, Can.PUSH, _FLAWLESS),
+    Check(
+        "modes",
+        check_modes,
+        _for_bridges,
+        _NATIVE,
+        _FLAWLESS,
+        is_asked=lambda t: t.options.under or t.options.bridges,
+        thorough=True,
+    ),
     Check("mixed dtypes", advise_on_mixed_dtypes, _first, Can.RUN_HOOKS, _GRADIENTS),
     Check("attributes", advise_on_attributes, _first, Can.VARY_ATTRIBUTES, _FLAWLESS),
     Check(

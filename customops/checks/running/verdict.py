@@ -69,6 +69,8 @@ def _not_compared(trial: Trial) -> str | None:
         reason = "the time ran out"
     elif Can.BE_DIFFERENCED not in subject.can:
         reason = "only a reference can judge a surrogate gradient"
+    elif reasons := [trial.blurred[i] for i in sorted(wanted - compared) if i in trial.blurred]:
+        reason = f"{reasons[0]}. A reference would judge it"
     elif Can.RUN_HOOKS in subject.can:
         reason = "neither finite differences nor JAX could judge it"
     return f"the gradient for {missing or 'an empty input'} was not compared: {reason}"

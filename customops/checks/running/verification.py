@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from ...core.catalog import registry
@@ -16,14 +16,19 @@ from ..inputs.cases import Case, given_case
 from ..inputs.generation import cases_of
 from ..report import Report
 from ..subjects.failures import Failure, calling
+from ..subjects.frameworks.base import MODES
+from ..subjects.frameworks.loading import framework_of
+from ..subjects.frameworks.wrapping import Wrapped
 from ..subjects.ops import OpSubject
+from ..tolerances import BFLOAT16
 from ..trial import Options, Trial
+from .frameworks import check_call, check_wrapped
 from .runner import quiet, run
 from .verdict import summarized
 
 __all__ = ["Finding", "Report", "check", "verify"]
 
-Target = UserFunction | type[UserFunction] | str
+Target = Callable[..., Any] | str
 
 
 def check(
@@ -35,8 +40,10 @@ def check(
     budget: float | None = None,
     strict: bool = False,
     allow: Iterable[str] = (),
+    reference: Callable[..., Any] | None = None,
+    under: Iterable[str] = (),
 ) -> Report:
-    """Verify an op, an op class or a registered name, and return the Report.
+    """Verify an op, an op class, a registered name or a framework's function. Returns the Report.
 
     A class or a name stands for all of its `variants`. `inputs` replace the generated ones. `rtol`
     replaces the op's own, and `bridges` also runs it through each installed framework. An
@@ -44,15 +51,30 @@ def check(
 
     `budget` bounds the time in seconds, `strict` also fails lost accuracy in far tails and second
     derivatives at special points, and findings of the causes in `allow` become notes.
+
+    Any callable whose `inputs` hold PyTorch tensors or JAX arrays is verified on those. Its
+    `reference` is the same function in that framework or in NumPy, and `under` may list "compile",
+    "vmap" and "autocast", under which it must give the same results.
     """
-    options = checked_options(seed, rtol, bridges, budget, strict, allow)
+    options = checked_options(seed, rtol, bridges, budget, strict, allow, under)
+    if not (reference is None or callable(reference)):
+        raise InputError(f"check: reference must be a function or an op, got {reference!r}.")
     found = registry.get(target) if isinstance(target, str) else target
     cls = found if isinstance(found, type) else type(found)
+    if issubclass(cls, Wrapped):
+        return check_wrapped(cls(), inputs, reference, options)
     if not issubclass(cls, UserFunction):
-        hint = " For a function that is built from ops, use co.check_function." * callable(target)
+        if callable(target) and (package := framework_of(target, inputs)):
+            return check_call(package, target, inputs, reference, options)
+        hint = (
+            " Pass a PyTorch or JAX function its tensors, and for a function that is built from "
+            "ops, use co.check_function."
+        ) * callable(target)
         raise InputError(
             f"check: expected an op, an op class or a registered name, got {target!r}.{hint}"
         )
+    if reference is not None:
+        raise InputError("check: an op states its reference in its own hook, reference(self, ...).")
     name = target if isinstance(target, str) else registered_name(cls) or cls.__name__
     try:
         ops = [found] if isinstance(found, UserFunction) else variants_of(cls)
@@ -81,6 +103,8 @@ def verify(
     budget: float | None = None,
     strict: bool = False,
     allow: Iterable[str] = (),
+    reference: Callable[..., Any] | None = None,
+    under: Iterable[str] = (),
 ) -> Report:
     """`check`, which raises a VerificationError with the Report unless the op passed."""
     __tracebackhide__ = True
@@ -93,6 +117,8 @@ def verify(
         budget=budget,
         strict=strict,
         allow=allow,
+        reference=reference,
+        under=under,
     )
     if not report.passed:
         raise VerificationError(str(report), report)
@@ -106,6 +132,7 @@ def checked_options(
     budget: Any = None,
     strict: bool = False,
     allow: Any = (),
+    under: Any = (),
 ) -> Options:
     if not isinstance(seed, numbers.Integral) or int(seed) < 0:
         raise InputError(f"check: seed must be an int of at least 0, got {seed!r}.")
@@ -119,8 +146,12 @@ def checked_options(
     for cause in causes:
         if not isinstance(cause, str) or cause not in CAUSES:
             raise InputError(f"check: allow lists {cause!r}, but the causes are {list(CAUSES)}.")
+    modes = (under,) if isinstance(under, str) or not isinstance(under, Iterable) else tuple(under)
+    modes = tuple("compile" if mode == "jit" else mode for mode in modes)
+    if unknown := [mode for mode in modes if mode not in MODES]:
+        raise InputError(f"check: under lists {unknown[0]!r}, but may list only {list(MODES)}.")
     rtol, budget = (None if x is None else float(x) for x in (rtol, budget))
-    return Options(int(seed), rtol, bridges, budget, bool(strict), causes)
+    return Options(int(seed), rtol, bridges, budget, bool(strict), causes, modes)
 
 
 def variants_of(cls: type[UserFunction]) -> list[UserFunction]:
@@ -145,7 +176,10 @@ def _trial(op: UserFunction, inputs: Sequence[Any], options: Options) -> tuple[T
     except Failure as failure:
         trial.findings["raised"] = Finding("raised", str(failure))
         return trial, []
-    if not cases:
+    if any(x.dtype == BFLOAT16 for case in cases for x in case.inputs):
+        trial.note("bfloat16 was not tried, since only PyTorch and JAX functions take it")
+        cases = [case for case in cases if all(x.dtype != BFLOAT16 for x in case.inputs)]
+    elif not cases:
         trial.note(
             "there are no inputs to verify the op on. Set its signature, write "
             "examples(self, rng), or pass inputs"

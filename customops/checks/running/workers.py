@@ -25,6 +25,7 @@ from ...core.errors import CustomOpsError, InputError
 from .. import targets
 from ..findings import Finding
 from ..report import Report
+from ..subjects.frameworks.wrapping import Wrapped
 from ..targets import Entry
 from . import progress
 from .verification import check
@@ -208,6 +209,8 @@ def serve() -> None:
                 faulthandler.cancel_dump_traceback_later()
                 sys.stdout.flush()
                 _send(replies, ("final", report))
+                if issubclass(entry.cls, Wrapped) and not report.passed:
+                    return  # a faulty kernel may have damaged memory, or lost the CUDA context
 
 
 def _found(target: str, name: str, module: str) -> Entry | None:

@@ -13,6 +13,8 @@ from ...core.op import domains
 from ...core.op.checks import Checks
 from ...core.op.signature import Layout, Signature
 from ..measures import is_floating
+from ..tolerances import Precision, precision_of
+from .devices import Device
 
 Arrays = Sequence[Array]
 Cotangents = Sequence[Array | None]
@@ -36,6 +38,8 @@ class Can(enum.Flag):
     """That forward mode has a rule of its own."""
     NEST = enum.auto()
     """It has `run_gradients`, for second derivatives."""
+    RUN_NATIVELY = enum.auto()
+    """It is a function of a framework's arrays."""
     RUN_HOOKS = enum.auto()
     """It is an op, as are the subjects with any of the abilities below."""
     TAKE_BATCHES = enum.auto()
@@ -48,6 +52,19 @@ class Can(enum.Flag):
     def of(cls, **abilities: object) -> Can:
         """Those whose value is true."""
         return cls(sum(cls[name].value for name, value in abilities.items() if value))
+
+
+class Words(NamedTuple):
+    """How findings speak to the author of a subject."""
+
+    cotangent: str = "cotangent"
+    needs: str = "ctx.needs_grad"
+    state: str = "ctx.state"
+    higher_order: str = "when ctx.higher_order is true"
+    to_keep: str = "Keep what backward needs in ctx.state, and return fresh arrays."
+    to_lay_out: str = "Use np.ascontiguousarray, or set copy_arguments = True."
+    to_repeat: str = "A seed must be an integer input."
+    to_stop_at_first_order: str = "If first derivatives are enough, set checks.order = 1."
 
 
 class Call(NamedTuple):
@@ -73,6 +90,11 @@ class Subject:
     """The objects in whose attributes and functions it could keep something between calls."""
     signature: Signature | None = None
     attributes: Mapping[str, Any] = {}
+    words = Words()
+    frozen_outputs: Sequence[int] = ()
+    """The floating outputs that it declares to have no derivative."""
+    means_to_nest = True
+    """Whether its second derivatives are there on purpose, as far as can be told."""
     noun = "gradient"
     negligible = 0.0
     """A derivative below this is no fault where rounding has made the function stand still."""
@@ -96,6 +118,13 @@ class Subject:
     def run_gradients(self, inputs: Arrays, needs: Needs, cotangents: Cotangents) -> Call:
         """A call that gives the needed gradients, from the inputs and the cotangents there are."""
         raise NotImplementedError
+
+    def precision(self, inputs: Arrays, outputs: Arrays) -> Precision:
+        return precision_of([*inputs, *outputs])
+
+    def device(self, index: int) -> Device:
+        """Where an input lives."""
+        return Device()
 
     def widens(self, inputs: Arrays) -> bool:
         """Whether it also takes these narrow inputs in double precision."""
@@ -125,4 +154,4 @@ def filled(derivatives: Cotangents, likes: Arrays, wanted: Sequence[bool]) -> li
 
 
 def times(factor: float, cotangents: Cotangents) -> Cotangents:
-    return [None if g is None else np.asarray(factor * g) for g in cotangents]
+    return [None if g is None else np.asarray(factor * g, g.dtype) for g in cotangents]

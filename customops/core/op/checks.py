@@ -23,7 +23,7 @@ class Checks:
     domain: Mapping[str, Domain] = dataclasses.field(default_factory=dict, hash=False)
     """The domain of each input, keyed by `forward`'s parameter names. Default: `real`."""
     dtypes: Sequence[Any] = ("float32", "float64")
-    """The floating and complex dtypes to verify."""
+    """The floating and complex dtypes to verify. "bfloat16" is for a framework's function."""
     order: int | None = None
     """1: first derivatives only. 2: second derivatives must work and be right. None: they must
     be right if `backward` can be traced."""
@@ -42,10 +42,10 @@ class Checks:
             )
         given = self.dtypes if isinstance(self.dtypes, tuple | list) else (self.dtypes,)
         try:
-            dtypes = [np.dtype(dtype) for dtype in given]
+            dtypes = [_as_dtype(dtype) for dtype in given]
         except TypeError:
             dtypes = []
-        if not dtypes or any(dtype.kind not in FLOATING for dtype in dtypes):
+        if not dtypes or any(d.kind not in FLOATING and d.name != "bfloat16" for d in dtypes):
             raise DefinitionError(
                 f"Checks: dtypes must list floating or complex dtypes, got {self.dtypes!r}."
             )
@@ -57,3 +57,14 @@ class Checks:
             raise DefinitionError(f"Checks: rtol must lie between 0 and 1, got {self.rtol!r}.")
         object.__setattr__(self, "domain", dict(self.domain))
         object.__setattr__(self, "dtypes", tuple(dtype.name for dtype in dtypes))
+
+
+def _as_dtype(dtype: Any) -> np.dtype[Any]:
+    """PyTorch's dtypes go by their names. NumPy knows bfloat16 once ml_dtypes is imported."""
+    if type(dtype).__module__ == "torch":
+        dtype = str(dtype).removeprefix("torch.")
+    if isinstance(dtype, str) and dtype == "bfloat16":
+        import ml_dtypes
+
+        dtype = ml_dtypes.bfloat16
+    return np.dtype(dtype)

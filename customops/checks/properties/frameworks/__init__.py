@@ -1,0 +1,1 @@
+"""The properties that only PyTorch and JAX functions are checked for."""

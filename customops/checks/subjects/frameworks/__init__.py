@@ -1,0 +1,1 @@
+"""Functions of PyTorch tensors or JAX arrays as subjects. Each framework loads on first use."""
