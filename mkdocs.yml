@@ -16,6 +16,7 @@ nav:
       - migrating.md
   - Differentiating:
       - transforms.md
+      - unedited-code.md
       - numpy.md
       - linear-algebra.md
       - scipy.md

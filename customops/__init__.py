@@ -6,8 +6,9 @@ import typing as _typing
 
 from .core import dims, errors
 from .core import plugins as _plugins
-from .core.arrays import Array, freeze
+from .core.arrays import Array, freeze, overwritable
 from .core.calling.context import Context
+from .core.calling.rules import Patch
 from .core.catalog.lowerings import lowering
 from .core.catalog.registry import create, get, list_ops, register
 from .core.catalog.registry import unpickle_op as unpickle_op
@@ -38,6 +39,7 @@ from .core.op.traits import traits
 from .core.spec import Spec
 from .core.tracing.tensor import At as at
 from .core.tracing.tensor import Tensor, as_value, broadcast_to
+from .core.trees import register_container
 from .grad import hessian, jacobian, jvp, stop_gradient, value_and_grad, vjp, vmap
 from .grad.primitives import sum_to
 
@@ -60,6 +62,7 @@ if _typing.TYPE_CHECKING:
         scan,
         trace,
     )
+    from .unedited import traceable
 
 __version__ = "0.1.0"
 
@@ -71,10 +74,12 @@ _LAZY: dict[str, tuple[str, ...]] = {
         *("Graph", "assign", "cond", "constant", "explain", "load", "named"),
         *("parameter", "read_value", "save", "scan", "trace"),
     ),
+    ".unedited": ("traceable",),
+    ".numpy": ("numpy",),
     ".bridges": ("from_onnx", "onnx_converter", "to_jax", "to_onnx", "to_torch"),
 }
-_plugins.builtin_modules += ["customops.ops", "customops.graph"]
-for _folder in ("bridges", "core", "grad", "graph", "ops", "scipy"):
+_plugins.builtin_modules += ["customops.ops", "customops.graph", "customops.numpy"]
+for _folder in ("bridges", "core", "grad", "graph", "numpy", "ops", "scipy"):
     dims.written_for_names(_os.path.join(__path__[0], _folder))
 
 __all__ = [
@@ -92,6 +97,7 @@ __all__ = [
     "LinAlgError",
     "MissingExtraError",
     "NotDifferentiableError",
+    "Patch",
     "PluginError",
     "Report",
     "SerializationError",
@@ -134,9 +140,11 @@ __all__ = [
     "named",
     "onnx_converter",
     "ops",
+    "overwritable",
     "parameter",
     "read_value",
     "register",
+    "register_container",
     "save",
     "scan",
     "stop_gradient",
@@ -147,6 +155,7 @@ __all__ = [
     "to_onnx",
     "to_torch",
     "trace",
+    "traceable",
     "traits",
     "value_and_grad",
     "verify",

@@ -12,6 +12,7 @@ from ..core.arrays import Array
 from ..core.calling import hooks
 from ..core.errors import InputError
 from ..core.spec import Spec
+from ..core.tracing.memory import private
 from ..core.tracing.tensor import as_value
 from ..grad.batching import Axes, vmap
 from ..grad.composite import Composite
@@ -46,7 +47,7 @@ class Function(Model):
         return outputs if several[0] else outputs[0]
 
     def expand(self, *inputs: Array) -> tuple[Array, ...]:
-        return _arrays(self.function(*inputs))
+        return _arrays(self.function(*private(inputs)))
 
 
 def _arrays(result: Any) -> tuple[Array, ...]:

@@ -10,7 +10,7 @@ import numpy as np
 from .errors import InputError, TracingError
 from .spec import NUMERIC
 
-__all__ = ["Array", "freeze"]
+__all__ = ["Array", "freeze", "overwritable"]
 
 Array: TypeAlias = Any
 """What hooks and transforms pass around: a NumPy array, or a Tensor that stands for one."""
@@ -46,8 +46,6 @@ def as_array(value: Any) -> Array:
     if array.dtype.kind not in NUMERIC:
         what = f"an array of {array.dtype}" if kind is np.ndarray else f"a {kind.__name__}"
         fix = " Make a sparse matrix an attribute of an op." if hasattr(value, "nnz") else ""
-        if hasattr(value, "__dataclass_fields__"):
-            fix = " Transforms look inside tuples, lists, dicts and NamedTuples only."
         raise InputError(f"is {'None' if value is None else what}, expected numbers.{fix}")
     return array
 
@@ -75,6 +73,8 @@ def distinct(array: Array) -> Array:
 
 def snapshot(array: Array) -> Array:
     """`freeze`, but a large array that is met again and again, unchanged, is held only once."""
+    if type(array.base) is _FrozenMemory:
+        return array
     if array.nbytes < _SHARED_COPY_BYTES or 0 in array.strides or is_frozen(array):
         return freeze(array)
     key = array.__array_interface__["data"][0], array.shape, array.strides, array.dtype
@@ -99,6 +99,23 @@ def memory_of(array: Array) -> Array:
     while isinstance(array.base, np.ndarray):
         array = array.base
     return array
+
+
+spare: set[int] = set()
+"""The ids of the memory that the call under way may overwrite, since nothing will read it again."""
+
+
+def overwritable(x: Array) -> Array:
+    """An array with the contents of `x` that a hook may write to and return.
+
+    It is a copy, unless the engine knows that nothing else will read `x`. That makes the update of
+    a few elements cost no more than those elements. See the trait `overwrites`.
+    """
+    if spare and type(x) is np.ndarray and id(memory := memory_of(x)) in spare:
+        spare.discard(id(memory))
+        if (x.shape, x.strides) == (memory.shape, memory.strides) and memory.flags.writeable:
+            return memory
+    return x.copy()
 
 
 def read_only(value: Array) -> Array:

@@ -20,13 +20,19 @@ F = TypeVar("F", bound=Function)
 
 _routes: dict[Function, Function] = {}
 _by_name: dict[str, Function] = {}  # routes whose module nobody has imported yet
+may_give_views: dict[Function, bool | str | Function] = {}
 
 
-def implements(*functions: Function | str) -> Callable[[F], F]:
+def implements(
+    *functions: Function | str, views: bool | str | Function = False
+) -> Callable[[F], F]:
     """Decorator: route NumPy functions or SciPy ufuncs on Tensors to a wrapper, or to an op.
 
     The wrapper gets the caller's arguments as they are. A dotted name such as
     "scipy.special.erf" routes a function without importing its module. The latest route wins.
+    `views` says that the function may return a view of an argument, always or if this test of the
+    arguments holds. Whether it does in a given call is then asked of the function itself.
+    "own" says that the wrapper returns a view, or the argument, exactly where the function does.
     """
     for function in functions:
         if not (callable(function) or isinstance(function, str)):
@@ -44,6 +50,8 @@ def implements(*functions: Function | str) -> Callable[[F], F]:
                 _by_name[function] = wrapper
             else:
                 _routes[function] = wrapper
+                if views:
+                    may_give_views[function] = views
         _resolve_names()
         return wrapper
 
@@ -80,11 +88,6 @@ def function_name(function: Function) -> str:
 def dispatch(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     """Call the implementation of `function` for Tensors."""
     wrapper = _routes.get(function) or _find(function)
-    if kwargs and kwargs.pop("out", None) is not None:
-        raise UnsupportedError(
-            f"{function_name(function)} would write a Tensor into an array (through out= or an "
-            "operator such as +=), which drops its derivative. Write a = a + t instead."
-        )
     try:
         return wrapper(*args, **kwargs)
     except TypeError as error:
@@ -99,8 +102,6 @@ def _find(function: Function) -> Function:
         plugins.load_plugins()
         _resolve_names()
     if function not in _routes:
-        if function == np.add.at:
-            raise UnsupportedError("numpy.add.at writes into an array. Use a = co.at(a)[i].add(t).")
         raise UnsupportedError(
             f"{function_name(function)} has no implementation for Tensors, so its derivative is "
             "not known. Write it with co.supported_functions(), route it to an op of your own "

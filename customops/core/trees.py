@@ -1,14 +1,49 @@
-"""Nested tuples, lists and dicts of arrays. None is an empty container, as in JAX."""
+"""Nested containers of arrays: tuples, lists, dicts, dataclasses and registered classes.
+
+None is an empty container, as in JAX.
+"""
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable, Iterator
+import dataclasses
+import functools
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from .errors import InputError
+import numpy as np
+
+from .errors import DefinitionError, InputError
+from .stale import Stale
+
+__all__ = ["register_container"]
 
 _CONTAINERS = (tuple, list, dict)
+_registered: dict[type, tuple[Callable[..., Any], Callable[..., Any]]] = {}
+
+
+def register_container(
+    cls: type,
+    flatten: Callable[[Any], tuple[Sequence[Any], Any]],
+    unflatten: Callable[[Any, Sequence[Any]], Any],
+) -> None:
+    """Let transforms look inside the instances of a class, as `jax.tree_util` does.
+
+    `flatten(instance)` gives `(children, static)`, and `unflatten(static, children)` an instance.
+    """
+    if not (isinstance(cls, type) and callable(flatten) and callable(unflatten)):
+        raise DefinitionError("register_container: expected a class, flatten and unflatten.")
+    _registered[cls] = flatten, unflatten
+
+
+@dataclasses.dataclass
+class _Box:
+    """A dataclass or a registered object, taken apart."""
+
+    original: Any
+    children: dict[Any, Any]
+    static: Any
 
 
 class Tree:
@@ -16,67 +51,210 @@ class Tree:
 
     def __init__(self, tree: Any) -> None:
         self.leaves: list[Any] = []
-        self._skeleton = _map(self._take, tree)
+        self.in_objects: set[int] = set()
+        """The leaves that lie in a dataclass or a registered object."""
+        self._skeleton = self._take(tree)
 
-    def _take(self, leaf: Any) -> int:
-        self.leaves.append(leaf)
-        return len(self.leaves) - 1
+    def _take(self, node: Any) -> Any:
+        if node is None or (isinstance(node, _CONTAINERS) and type(node) not in _registered):
+            return _map(self._take, node)
+        first = len(self.leaves)
+        if (parts := _opened(node)) is None:
+            self.leaves.append(node)
+            return first
+        children = {key: self._take(child) for key, child in parts[0].items()}
+        self.in_objects.update(range(first, len(self.leaves)))
+        return _Box(node, children, parts[1])
 
     def rebuild(self, leaves: Iterable[Any]) -> Any:
-        """The same structure around other leaves."""
-        return _map(list(leaves).__getitem__, self._skeleton)
+        """The same structure around other leaves. An object whose leaves all stay is kept."""
+        new = list(leaves)
+
+        def build(node: Any) -> Any:
+            if type(node) is int:
+                return new[node]
+            if type(node) is not _Box:
+                return _map(build, node)
+            if self.leaves and all(new[i] is self.leaves[i] for _, i in _paths(node, "")):
+                return node.original
+            return _closed(node, {key: build(child) for key, child in node.children.items()})
+
+        return build(self._skeleton)
+
+    def outline(self) -> Any:
+        """The structure as plain lists and dicts around the leaves' indices, for storing."""
+
+        def plain(node: Any) -> Any:
+            if isinstance(node, dict | _Box):
+                return {key: plain(child) for key, child in _items(node)}
+            return [plain(child) for child in node] if isinstance(node, tuple | list) else node
+
+        return plain(self._skeleton)
+
+    def labels(self) -> list[str]:
+        """A dotted path for each leaf."""
+
+        def walk(node: Any, prefix: str) -> Iterator[str]:
+            if type(node) is int:
+                yield prefix
+                return
+            names = getattr(node, "_fields", ())
+            for key, child in _items(node):
+                name = str(names[key] if names else key)
+                yield from walk(child, f"{prefix}.{name}" if prefix else name)
+
+        return list(walk(self._skeleton, ""))
 
     def path(self, index: int) -> str:
         """Where a leaf lies, as the subscripts that lead to it: `['w'][0]`."""
         return next(path for path, leaf in _paths(self._skeleton, "") if leaf == index)
 
-    def match(self, other: Any, what: str, prefix: bool = False) -> list[Any]:
+    def match(self, other: Any, what: str, prefix: bool = False, same: bool = False) -> list[Any]:
         """The part of `other` at the place of each leaf. Raises if the structures differ.
 
-        With `prefix`, a leaf of `other`, None included, may stand for a whole subtree.
+        With `prefix`, a leaf of `other`, None included, may stand for a whole subtree. With `same`,
+        the static parts of objects must be equal too.
         """
 
         def walk(node: Any, part: Any, path: str) -> Iterator[Any]:
-            if type(node) is int and not (prefix and isinstance(part, _CONTAINERS)):
+            if type(node) is int and not (prefix and is_container(part)):
                 yield part
-            elif prefix and not isinstance(part, _CONTAINERS):
+                return
+            if prefix and not is_container(part):
                 yield from (part for _ in _paths(node, ""))
-            elif _outline(node) == _outline(part):
-                for key in _keys(node):
-                    yield from walk(node[key], part[key], f"{path}[{key!r}]")
-            else:
-                raise InputError(f"{what}{path} is {_outline(part)}, expected {_outline(node)}.")
+                return
+            if (parts := _opened(part)) is not None:
+                if type(node) is _Box and same and not _equal(node.static, parts[1]):
+                    raise InputError(
+                        f"{what}{path} has the static fields {parts[1]}, expected {node.static}. "
+                        "Make what changes a float or an array."
+                    )
+                by_name = type(node) is _Box and type(part) not in _registered
+                part = (
+                    {k: getattr(part, k) for k in node.children if hasattr(part, k)}
+                    if by_name
+                    else parts[0]
+                )
+            elif set(getattr(node, "_fields", ())) == set(getattr(part, "_fields", "?")):
+                part = [getattr(part, name) for name in node._fields]
+            elif hasattr(node, "_fields") and hasattr(part, "_fields"):
+                raise InputError(
+                    f"{what}{path} has the fields {part._fields}, expected {node._fields}."
+                )
+            if _described(node) != _described(part):
+                raise InputError(
+                    f"{what}{path} is {_described(part)}, expected {_described(node)}."
+                )
+            for key, child in _items(node):
+                yield from walk(child, part[key], path + _subscript(node, key))
 
         return list(walk(self._skeleton, other, ""))
 
 
+def is_container(value: Any) -> bool:
+    return (
+        isinstance(value, _CONTAINERS)
+        or type(value) in _registered
+        or hasattr(type(value), "__dataclass_fields__")
+    )
+
+
 def _map(function: Callable[[Any], Any], node: Any) -> Any:
-    if not isinstance(node, _CONTAINERS):
-        return None if node is None else function(node)
+    """A tuple, a list, a dict or None around the images of its items."""
+    if node is None:
+        return None
     if isinstance(node, dict):
         mapped = copy.copy(node)
+        if getattr(node, "__dict__", None) is node:
+            mapped.__dict__ = mapped
         for key, item in node.items():
-            mapped[key] = _map(function, item)
+            mapped[key] = function(item)
         return mapped
-    items = [_map(function, item) for item in node]
+    items = [function(item) for item in node]
     return type(node)(*items) if hasattr(node, "_fields") else type(node)(items)
 
 
-def _keys(node: Any) -> Iterable[Any]:
-    return node if isinstance(node, dict) else range(len(node or ()))
+def _opened(node: Any) -> tuple[dict[Any, Any], Any] | None:
+    """An object's children and its static part, or None if it is no such container."""
+    if type(node) in _registered:
+        children, static = _registered[type(node)][0](node)
+        return dict(enumerate(children)), static
+    if not hasattr(type(node), "__dataclass_fields__"):
+        return None
+    children, static = {}, {}
+    for field in dataclasses.fields(node):
+        if field.init:
+            value = getattr(node, field.name)
+            counts = not re.search(r"\b(int|bool)\b", str(field.type)) or "float" in str(field.type)
+            (children if _holds_numbers(value, counts) else static)[field.name] = value
+    return children, static
+
+
+def _holds_numbers(value: Any, ints_count: bool) -> bool:
+    """Whether a field is differentiated. An int is, unless it is annotated as one."""
+    if is_container(value) and not isinstance(value, _CONTAINERS):
+        return True
+    if isinstance(value, _CONTAINERS):
+        return any(_holds_numbers(leaf, False) for leaf in Tree(value).leaves)
+    if isinstance(value, bool | np.bool_):
+        return False
+    if isinstance(value, int | np.integer):
+        return ints_count
+    return isinstance(value, float | complex) or (
+        getattr(getattr(value, "dtype", None), "kind", "O") in "fcibu"
+        and hasattr(value, "shape")
+        and not hasattr(value, "nnz")
+    )
+
+
+def _closed(box: _Box, children: dict[Any, Any]) -> Any:
+    kind = type(box.original)
+    if kind in _registered:
+        return _registered[kind][1](box.static, list(children.values()))
+    instance: Any = object.__new__(kind)
+    names = [field.name for field in dataclasses.fields(kind)]
+    for name in dict.fromkeys([*names, *getattr(box.original, "__dict__", ())]):
+        if name in children or name in box.static:
+            value = children[name] if name in children else box.static[name]
+        elif isinstance(getattr(kind, name, None), functools.cached_property) or not hasattr(
+            box.original, name
+        ):
+            continue
+        else:
+            value = getattr(box.original, name)
+            if not all(
+                isinstance(x, int | str | np.integer | np.dtype) for x in Tree(value).leaves
+            ):
+                value = Stale(f"{kind.__name__}.{name}")
+        object.__setattr__(instance, name, value)
+    return instance
+
+
+def _equal(a: Any, b: Any) -> bool:
+    return a is b or bool(a == b)
+
+
+def _items(node: Any) -> Iterable[tuple[Any, Any]]:
+    if isinstance(node, dict | _Box):
+        return (node if isinstance(node, dict) else node.children).items()
+    return enumerate(node or ())
+
+
+def _subscript(node: Any, key: Any) -> str:
+    return f".{key}" if type(node) is _Box and isinstance(key, str) else f"[{key!r}]"
 
 
 def _paths(node: Any, path: str) -> Iterator[tuple[str, int]]:
     if type(node) is int:
         yield path, node
     else:
-        for key in _keys(node):
-            yield from _paths(node[key], f"{path}[{key!r}]")
+        for key, child in _items(node):
+            yield from _paths(child, path + _subscript(node, key))
 
 
-def _outline(node: Any) -> str:
-    if isinstance(node, dict):
-        return f"a dict with the keys {sorted(node, key=repr)}"
+def _described(node: Any) -> str:
+    if isinstance(node, dict | _Box):
+        return f"a dict with the keys {sorted(dict(_items(node)), key=repr)}"
     if isinstance(node, tuple | list):
         return f"a sequence of length {len(node)}"
     return "None" if node is None else "one value"

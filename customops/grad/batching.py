@@ -25,6 +25,7 @@ from ..core.op.function import UserFunction
 from ..core.op.settings import settings_of
 from ..core.op.signature import Layout
 from ..core.spec import Spec
+from ..core.tracing.memory import private
 from ..core.tracing.tensor import Tensor, as_value, broadcast_to
 from ..core.tracing.traces import Trace
 from ..core.trees import Tree
@@ -38,12 +39,10 @@ Axes = tuple[int | None, ...]
 class Batched(Tensor):
     """One example of a batch, which lies along axis 0 of the wrapped value."""
 
-    __slots__ = ()
-
     def __init__(self, trace: Batch, value: Array) -> None:
         self._trace, self._value = trace, read_only(value)
 
-    @property
+    @Tensor.shape.getter  # type: ignore[attr-defined, untyped-decorator]
     def shape(self) -> dims.Shape:
         return self._value.shape[1:]
 
@@ -56,6 +55,8 @@ class Batched(Tensor):
 
 class Batch(Trace):
     """Runs each call on the whole batch: by the op's hook, by its signature, or in a loop."""
+
+    fences = True
 
     def __init__(self, size: dims.Size) -> None:
         super().__init__()
@@ -127,9 +128,9 @@ def align(value: Array, axis: int | None, rank: int, size: dims.Size | None = No
 
 
 def _by_hook(op: UserFunction, in_axes: Axes, values: Sequence[Array]) -> tuple[Any, Axes] | None:
-    arguments = values
+    arguments = private(tuple(values))
     if settings_of(op).copies:
-        arguments = [x if isinstance(x, Tensor) else np.array(x, order="C") for x in values]
+        arguments = [x if isinstance(x, Tensor) else np.array(x, order="C") for x in arguments]
     try:
         with branching.forbidden():
             ruled = op.batch(in_axes, *arguments)
@@ -194,7 +195,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
                 Batched(trace, batches[index]) if index in batches else leaf
                 for index, leaf in enumerate(arguments.leaves)
             ]
-            example_args, example_kwargs = arguments.rebuild(examples)
+            example_args, example_kwargs = boundary.lent(arguments, examples)
             tree = Tree(f(*example_args, **example_kwargs))
             name = boundary.describing("vmap: the result", tree)
             outputs = boundary.values(tree.leaves, name)

@@ -12,6 +12,7 @@ from ..core import dims
 from ..core.arrays import Array, as_array, memory_of, owned_copy, read_only
 from ..core.errors import InputError, ShapeError
 from ..core.spec import FLOATING, Spec
+from ..core.tracing.memory import private
 from ..core.tracing.tensor import Tensor, full
 from ..core.tracing.traces import Trace
 from ..core.trees import Tree
@@ -41,7 +42,7 @@ def values(leaves: Iterable[Any], describe: Describe) -> list[Array]:
     for index, leaf in enumerate(leaves):
         if isinstance(leaf, Tensor):
             leaf._trace.check_alive()
-            converted.append(leaf)
+            converted.append(read_only(leaf._held()))
             continue
         try:
             converted.append(read_only(as_array(leaf)))
@@ -77,7 +78,7 @@ def results(computed: Iterable[Array | None]) -> list[Array | None]:
             if not (value.flags.writeable and whole) or id(memory) in seen:
                 value = owned_copy(value)
             seen.add(id(memory))
-        released.append(value)
+        released.append(private(value))
     return released
 
 
@@ -89,6 +90,11 @@ def derivatives(computed: Iterable[Array | None], specs: Iterable[Spec]) -> list
     )
 
 
+def lent(tree: Tree, leaves: Iterable[Any]) -> Any:
+    """The arguments of a transformed function. What it writes to them stays inside."""
+    return tree.rebuild(map(private, leaves))
+
+
 def split_aux(trace: Trace, result: Any, transform: str) -> tuple[Any, Any]:
     """Take `(output, aux)` apart. Aux may hold anything; its Tensors become arrays."""
     if not isinstance(result, tuple | list) or len(result) != 2:
@@ -97,8 +103,11 @@ def split_aux(trace: Trace, result: Any, transform: str) -> tuple[Any, Any]:
             f"got {type(result).__name__}."
         )
     aux = Tree(result[1])
-    for leaf in aux.leaves:
-        if isinstance(leaf, Tensor):
-            leaf._trace.check_alive()
-    leaves = (results([read_only(x._value)])[0] if trace.owns(x) else x for x in aux.leaves)
-    return result[0], aux.rebuild(leaves)
+
+    def released(x: Any) -> Any:
+        if not isinstance(x, Tensor):
+            return x
+        (value,) = values([x], str)
+        return results([read_only(trace.unwrapped(value))])[0]
+
+    return result[0], aux.rebuild(map(released, aux.leaves))

@@ -35,8 +35,6 @@ mask zero cotangents, and those that clip large ones."""
 class Dual(Tensor):
     """A floating value and its tangent."""
 
-    __slots__ = ("tangent",)
-
     def __init__(self, trace: Duals, value: Array, tangent: Tangent) -> None:
         self._trace, self._value, self.tangent = trace, value, tangent
 
@@ -138,7 +136,7 @@ def jvp(
     directions = boundary.directions(leaves, [Spec.of(value) for value in values], describe)
 
     with Duals() as trace:
-        result = f(*arguments.rebuild(map(trace.wrap, values, directions)))
+        result = f(*boundary.lent(arguments, map(trace.wrap, values, directions)))
         if has_aux:
             result, aux = boundary.split_aux(trace, result, "jvp")
         tree = Tree(result)

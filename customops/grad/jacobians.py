@@ -87,7 +87,9 @@ def _rows(run: Recording, index: int, unit: complex) -> list[Array]:
     size = operator.index(spec.size)
 
     def gradients(seed: Array) -> list[Array]:
-        return run.gradients([seed if i == index else None for i in range(len(run.output_specs))])
+        seeds = [seed if i == index else None for i in range(len(run.output_specs))]
+        masks = [g if g is None else g != 0 for g in seeds] if size > 1 else ()
+        return run.gradients(seeds, masks=masks)
 
     if not size:
         return [full(Spec(spec.shape + x.shape, x.dtype), 0) for x in run.input_specs]

@@ -69,7 +69,7 @@ _STOP = StopGradient()
 
 
 @register("sum_to")
-@traits(primitive=True, converts=True)
+@traits(primitive=True, converts=True, moves=True)
 class SumTo(UserFunction):
     """Undo broadcasting.
 

@@ -11,6 +11,8 @@ from ..core.arrays import Array, freeze
 from ..core.calling.rules import Derivatives
 from ..core.errors import InputError, ShapeError
 from ..core.spec import FLOATING, Spec
+from ..core.tracing.constants import Constant
+from ..core.tracing.memory import private
 from ..core.tracing.tensor import Tensor
 from ..core.trees import Tree
 from . import boundary, tape
@@ -41,9 +43,9 @@ class Recording:
                 else leaf
                 for x, leaf in zip(values, arguments.leaves, strict=True)
             ]
-            # The sweep needs only the slots, and `x += 1` in the function retires its Tensor.
+            # The sweep needs only the slots.
             self._inputs = [x.marker() if trace.owns(x) else None for x in inputs]
-            result = function(*arguments.rebuild(inputs))
+            result = function(*boundary.lent(arguments, inputs))
             del inputs
             self.aux = None
             if has_aux:
@@ -63,9 +65,11 @@ class Recording:
         values = [y if marker is None else self._tape.handed_over(y) for y, marker in pairs]
         return self.result.rebuild(boundary.results(values))
 
-    def gradients(self, seeds: Derivatives, release: bool = False) -> list[Array | None]:
+    def gradients(
+        self, seeds: Derivatives, release: bool = False, masks: Derivatives = ()
+    ) -> list[Array | None]:
         """The gradient of each argument leaf, given the cotangent of each result leaf."""
-        gradients = self._tape.sweep(self._outputs, seeds, self._inputs, release)
+        gradients = self._tape.sweep(self._outputs, seeds, self._inputs, release, masks)
         return boundary.derivatives(gradients, self.input_specs)
 
 
@@ -156,14 +160,16 @@ class Selection:
             return f"{transform}: args{Tree(chosen).path(index)}"
 
         for index, value in enumerate(boundary.values(arguments.leaves, describe)):
-            if value.dtype.kind not in FLOATING:
+            is_data = index in arguments.in_objects and value.shape  # such as a mesh's indices
+            if value.dtype.kind not in FLOATING and not is_data:
                 raise InputError(
                     f"{describe(index)} has dtype {value.dtype}, and only floating and complex "
                     "values have derivatives. Convert it (3.0 for 3), or leave it out of argnums."
                 )
 
         def partial(*watched: Any) -> Any:
-            replaced = dict(enumerate(args)) | dict(zip(chosen, watched, strict=True))
+            replaced = {i: _constant(f, x) for i, x in enumerate(args) if i not in chosen}
+            replaced = dict(enumerate(args)) | replaced | dict(zip(chosen, watched, strict=True))
             return f(*replaced.values(), **kwargs)
 
         return Recording(transform, partial, arguments, has_aux, describe)
@@ -172,6 +178,13 @@ class Selection:
         """One value for each leaf of the chosen arguments, in the structure that argnums asks."""
         results = run.arguments.rebuild(leaves)
         return results[0] if self._single else results
+
+
+def _constant(f: Callable[..., Any], x: Any) -> Any:
+    """An argument that is not differentiated. Unedited code may write a derivative to it."""
+    if type(x) is np.ndarray and x.dtype.kind in FLOATING and hasattr(f, "__traceable__"):
+        return Constant(x.copy("K"))
+    return private(x) if isinstance(x, Tensor) else x
 
 
 def _check_real_scalar(transform: str, value: Any) -> None:

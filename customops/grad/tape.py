@@ -8,29 +8,26 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import Array, memory_of, snapshot
+from ..core.arrays import Array, memory_of, snapshot, spare
 from ..core.calling import rules
-from ..core.calling.context import Context, floating_outputs
+from ..core.calling.context import Context, floating_outputs, is_traced
 from ..core.calling.hooks import as_tuple, kept_result, run_forward
-from ..core.calling.rules import Derivatives
+from ..core.calling.rules import Derivatives, Patch
 from ..core.errors import locate
 from ..core.op.function import UserFunction
 from ..core.spec import FLOATING
+from ..core.tracing.memory import array_under
 from ..core.tracing.tensor import Tensor
 from ..core.tracing.traces import Trace
-from . import derivatives
+from . import derivatives, liveness
+from .liveness import Call, Liveness, Slot
 
 _ndarray: Any = np.ndarray
 _WORTH_A_SEARCH = 1 << 14  # bytes that take as long to copy as one call takes to look at
 
-Slot = int | None
-"""Where a value's cotangent accumulates. None for a constant."""
-
 
 class Taped(Tensor):
     """A floating value whose gradient the tape can give. Integers are never wrapped."""
-
-    __slots__ = ("_slot",)
 
     def __init__(self, trace: Trace, value: Array, slot: int) -> None:
         self._trace = trace
@@ -53,14 +50,19 @@ class Tape(Trace):
 
     def __init__(self) -> None:
         super().__init__()
-        self._calls: list[tuple[Context, Sequence[Slot], int | list[Slot]]] = []
+        self._calls: list[Call] = []
+        """Each call's ctx, and the slots for the cotangents of its inputs and its outputs."""
         self._slots = itertools.count()
-        self._nested = False
-        """Whether a Tensor of another transform has been seen."""
+        self._outer: dict[Trace, Tensor] = {}
+        """A Tensor of each other transform that has been seen."""
+        self._selects = False
+        self._equalities: list[Array] = []
+        """Where each `==` or `!=` on a differentiated value found it equal, if anywhere."""
 
     def watch(self, value: Array) -> Taped:
         """A Tensor for an argument, which must not change while the tape lives."""
-        self._nested |= isinstance(value, Tensor)
+        if isinstance(value, Tensor):
+            self._outer[value._trace] = value
         return Taped(self, value, next(self._slots))
 
     def watch_where(self, values: Sequence[Array], mask: Sequence[bool]) -> list[Array]:
@@ -78,14 +80,19 @@ class Tape(Trace):
             sources = (inputs[0]._slot,)
             ctx = Context(op, (x,), (True,), ((x.shape, x.dtype),))
         else:
-            values, sources, needs_grad, plain = self._unwrap(inputs)
-            if not plain:
-                self._nested = True
+            values, sources, needs_grad, types = self._unwrap(inputs)
+            if len(types) < len(values):
+                self._outer.update((x._trace, x) for x in values if isinstance(x, Tensor))
                 result, ctx = derivatives.record(op, values, needs_grad)
+                self._remark(op, ctx, result)
                 return self._append(ctx, sources, result)
-            ctx = Context(op, values, needs_grad)
+            ctx = Context(op, values, needs_grad, types)
 
         result = run_forward(op, ctx)
+        if settings.traits.selects:
+            self._selects = True
+        elif settings.remarkable:
+            self._remark(op, ctx, result)
         if type(result) is not _ndarray or (dtype := result.dtype).kind not in FLOATING:
             return self._append(ctx, sources, kept_result(ctx, result))
         # The line above, written out for one floating output: the tape's speed is decided here.
@@ -100,13 +107,23 @@ class Tape(Trace):
         self._calls.append((ctx, sources, slot))
         return Taped(self, result, slot)
 
-    def _unwrap(
-        self, inputs: Sequence[Array]
-    ) -> tuple[tuple[Array, ...], list[Slot], tuple[bool, ...], bool]:
-        """The inputs' values, their slots, which have one, and whether all values are arrays."""
-        values, needs_grad = [], []
+    def _remark(self, op: UserFunction, ctx: Context, result: Any) -> None:
+        """Act on the traits of an op that has been called."""
+        traits, inputs = op.__settings__.traits, ctx._inputs
+        self._selects |= traits.selects
+        if traits.multilinear and inputs and sum(ctx.needs_grad) == 1 and not is_traced(ctx):
+            index = ctx.needs_grad.index(True)
+            ctx._inputs = (*inputs[:index], None, *inputs[index + 1 :])
+        elif traits.equality is not None and (found := array_under(result)) is not None:
+            equal = found == traits.equality
+            if equal.any():
+                self._equalities.append(equal.copy())
+
+    def _unwrap(self, inputs: Sequence[Array]) -> tuple[Any, Any, Any, Any]:
+        """The inputs' values, their slots, which have one, and the types of the plain arrays."""
+        values, types = [], []
         sources: list[Slot] = []
-        plain = True
+        needs_grad: list[bool] = []
         for x in inputs:
             if type(x) is Taped and x._trace is self:
                 sources.append(x._slot)
@@ -117,10 +134,10 @@ class Tape(Trace):
                 needs_grad.append(False)
                 if type(x) is _ndarray:
                     x = snapshot(x)
-            if type(x) is not _ndarray:
-                plain = False
+            if type(x) is _ndarray:
+                types.append((x.shape, x.dtype))
             values.append(x)
-        return tuple(values), sources, tuple(needs_grad), plain
+        return tuple(values), tuple(sources), tuple(needs_grad), tuple(types)
 
     def _append(self, ctx: Context, sources: Sequence[Slot], result: Any) -> Any:
         slots = [next(self._slots) if wanted else None for wanted in floating_outputs(ctx)]
@@ -133,54 +150,110 @@ class Tape(Trace):
         return outputs if type(result) is tuple else outputs[0]
 
     def sweep(
-        self, outputs: Sequence[Any], seeds: Derivatives, inputs: Sequence[Any], release: bool
+        self,
+        outputs: Sequence[Any],
+        seeds: Derivatives,
+        inputs: Sequence[Any],
+        release: bool,
+        masks: Derivatives = (),
     ) -> list[Array | None]:
         """The cotangents of `inputs`, given those of `outputs`. None is zero.
 
-        With `release`, each call is dropped once it is passed, and the tape cannot be used again.
+        With `release`, the tape cannot be used again, and each call is dropped once it is passed.
+        `masks` may say which elements of each seed count. Where a NaN would show at once, a first
+        sweep goes without masks, which are rarely needed.
         """
+        tensors = [*self._outer.values(), *(seed for seed in seeds if isinstance(seed, Tensor))]
+        starts = list(itertools.zip_longest(map(self._slot_of, outputs), seeds, masks))
+        ends = list(map(self._slot_of, inputs))
+        if not (self._selects or masks):
+            return self._sweep(starts, ends, release, not tensors, None)
+        if liveness.shows_everything(tensors):
+            with np.errstate(invalid="ignore", divide="ignore"):
+                gradients = self._sweep(starts, ends, False, not tensors, None)
+            if not liveness.has_nan(gradients):
+                if release:
+                    self._calls.clear()
+                return gradients
+        return self._sweep(starts, ends, release, False, Liveness(self._calls, self._equalities))
+
+    def _sweep(
+        self, starts: list[Any], ends: list[Slot], release: bool, plain: bool, live: Liveness | None
+    ) -> list[Array | None]:
         cotangents: dict[Slot, Array] = {}
-        for output, seed in zip(outputs, seeds, strict=True):
-            if seed is not None and (slot := self._slot_of(output)) is not None:
-                cotangents[slot] = cotangents[slot] + seed if slot in cotangents else seed
-        plain = not self._nested and not any(isinstance(seed, Tensor) for seed in seeds)
+        owned: set[Slot] = set()  # the slots whose array nothing else refers to
+
+        def add(slot: Slot, g: Array, mask: Array | None) -> None:
+            if live is not None:
+                live.note(slot, mask, slot not in cotangents)
+            cotangents[slot] = cotangents[slot] + g if slot in cotangents else g
+
+        for slot, seed, mask in starts:
+            if seed is not None and slot is not None:
+                add(slot, seed, mask)
 
         calls = self._calls if release else self._calls.copy()
         while calls:
-            ctx, sources, slots = calls.pop()
+            ctx, sources, slots = call = calls.pop()
             op = ctx._op
-            if type(slots) is int and plain and op.__settings__.plain_backward:
-                # `derivatives.pull`, written out for one output and plain arrays. With its twin
-                # in `process`, this halves the time of a chain of small ops.
-                g = cotangents.pop(slots, None)
+            if type(slots) is not int or not plain or not op.__settings__.plain_backward:
+                given = [_as_array(cotangents.pop(slot, None)) for slot in liveness.slots_of(slots)]
+                if any(g is not None for g in given):
+                    found, masks = (
+                        live.pull(call, given) if live else (derivatives.pull(op, ctx, given), ())
+                    )
+                    for slot, g, mask in itertools.zip_longest(sources, found, masks):
+                        if g is not None:
+                            add(slot, g, mask)
+                continue
+
+            # The lines above, written out for one output and plain arrays. With their twin in
+            # `process`, they halve the time of a chain of small ops.
+            g = cotangents.pop(slots, None)
+            if g is None:
+                continue
+            overwrites = op.__settings__.traits.overwrites
+            if lent := overwrites and slots in owned and id(g):
+                spare.add(lent)
+            g = g.view() if type(g) is _ndarray else _as_array(g)
+            g.setflags(False)
+            try:
+                gradients = op.backward(ctx, g)
+            except Exception as error:
+                locate(error, op, "backward")
+                raise
+            finally:
+                if lent:
+                    spare.discard(lent)
+            if type(gradients) is _ndarray and ctx._input_types == (
+                (gradients.shape, gradients.dtype),
+            ):
+                slot = sources[0]
+                cotangents[slot] = cotangents[slot] + gradients if slot in cotangents else gradients
+                continue
+            if type(gradients) is Patch and len(sources) == 1:
+                gradients = (gradients,)
+            else:
+                gradients = rules.checked_gradients(op, ctx, gradients, True)
+            for index, g in enumerate(gradients):
                 if g is None:
                     continue
-                g = g.view() if type(g) is _ndarray else _as_array(g)
-                g.setflags(False)
-                try:
-                    gradients = op.backward(ctx, g)
-                except Exception as error:
-                    locate(error, op, "backward")
-                    raise
-                if type(gradients) is _ndarray and ctx._input_types == (
-                    (gradients.shape, gradients.dtype),
-                ):
-                    slot = sources[0]
-                    cotangents[slot] = (
-                        cotangents[slot] + gradients if slot in cotangents else gradients
-                    )
-                    continue
-                gradients = rules.checked_gradients(op, ctx, gradients)
-            else:
-                each: Sequence[Slot] = (slots,) if isinstance(slots, int) else slots
-                given = [_as_array(cotangents.pop(slot, None)) for slot in each]
-                if all(g is None for g in given):
-                    continue
-                gradients = derivatives.pull(op, ctx, given)
-            for slot, g in zip(sources, gradients, strict=True):
-                if g is not None:
-                    cotangents[slot] = cotangents[slot] + g if slot in cotangents else g
-        return [_as_array(cotangents.get(self._slot_of(x))) for x in inputs]
+                slot = sources[index]
+                total = cotangents.get(slot)
+                if type(g) is Patch:
+                    if total is None:
+                        total = np.zeros(*ctx._input_types[index])
+                    elif slot not in owned or type(total) is not _ndarray:
+                        total = np.array(total, order="C")
+                    cotangents[slot] = g.add_to(total)
+                elif total is not None:
+                    cotangents[slot] = total + g
+                else:
+                    cotangents[slot] = g
+                    if index or not overwrites:
+                        continue
+                owned.add(slot)
+        return [_as_array(cotangents.get(slot)) for slot in ends]
 
     def handed_over(self, value: Array) -> Array:
         """A result, made writable if no recorded call can read its memory. That saves a copy."""
@@ -189,7 +262,10 @@ class Tape(Trace):
         memory = memory_of(value)
         if not (memory.flags.writeable and memory.flags.owndata) or any(
             ctx._state is not None
-            or any(memory_of(x) is memory for x in (*(ctx._inputs or ()), *(ctx._outputs or ())))
+            or any(
+                x is not None and memory_of(x) is memory
+                for x in (*(ctx._inputs or ()), *(ctx._outputs or ()))
+            )
             for ctx, _, _ in self._calls
         ):
             return value

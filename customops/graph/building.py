@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from ..core import dims
@@ -15,7 +15,7 @@ from ..core.op.settings import settings_of
 from ..core.spec import Spec
 from ..core.tracing.tensor import Tensor, as_value
 from ..core.tracing.traces import Trace
-from ..core.trees import Tree
+from ..core.trees import Tree, is_container
 from ..grad import boundary
 from .graph import Graph
 from .ir import nodes
@@ -38,9 +38,9 @@ def parameter(shape: Any, dtype: Any = "float64", name: str = "") -> Symbolic:
 def constant(value: Any, dtype: Any = None, name: str = "") -> Symbolic:
     """A copy of an array, as part of a graph. With a name, a floating one is a weight."""
     _check_text("constant", "name", name, required=False)
-    if isinstance(value, Tensor):
-        raise TracingError("constant: expected an array, got a Tensor. Use the Tensor as it is.")
     array = as_value(value, "constant: the value")
+    if isinstance(array, Tensor):
+        raise TracingError("constant: expected an array, got a Tensor. Use the Tensor as it is.")
     if dtype is not None:
         array = array.astype(Spec((), dtype).dtype, copy=False)
     return handle(nodes.constant(freeze(array), name))
@@ -60,7 +60,7 @@ def named(x: Any, name: str) -> Any:
     if not node.sealed and (node.soft_names or not inner.name):
         node.names, node.soft_names = (*node.names[:port], name, *node.names[port + 1 :]), False
         return x
-    if x is not inner:
+    if not isinstance(x, Symbolic):
         return x
     return symbolic.recorder().wrap(
         nodes.passing("named", symbolic.recorder().value_of(x), name=name)
@@ -81,7 +81,7 @@ def assign(value: Any, id: str) -> Symbolic:
 
 def _state_node(kind: str, x: Any, id: str) -> Value:
     _check_text(kind, "id", id)
-    x = as_value(x, f"{kind}: the value")
+    (x,) = boundary.values([x], lambda _: f"{kind}: the value")
     if symbolic.recorder() is not GRAPHS or (isinstance(x, Tensor) and not isinstance(x, Symbolic)):
         raise TracingError(
             f"{kind}({id!r}) cannot be used inside a cond, a scan or a transform, since neither a "
@@ -104,7 +104,7 @@ def trace(f: Callable[..., Any], *specs: Any, name: str | None = None) -> Graph:
     """
     boundary.check_callable(f, "trace")
     arguments = Tree(specs)
-    labels = _labels(dict(zip(_parameter_names(f, len(specs)), specs, strict=True)))
+    labels = Tree(dict(zip(_parameter_names(f, len(specs)), specs, strict=True))).labels()
     inputs = []
     for leaf, label in zip(arguments.leaves, labels, strict=True):
         if not (hasattr(leaf, "shape") and hasattr(leaf, "dtype")) and type(leaf) is not float:
@@ -119,7 +119,8 @@ def trace(f: Callable[..., Any], *specs: Any, name: str | None = None) -> Graph:
     sinks: list[Value] = []
     token = _assigned.set(sinks)
     try:
-        with symbolic.recording(GRAPHS), Trace():  # a Trace makes NumPy's errors clear
+        with symbolic.recording(GRAPHS), Trace() as session:
+            session.fence = None  # the function runs once, whatever is around it
             result = f(*arguments.rebuild(map(handle, inputs)))
             outputs = _outputs(result)
     finally:
@@ -128,8 +129,8 @@ def trace(f: Callable[..., Any], *specs: Any, name: str | None = None) -> Graph:
         name = getattr(f, "__name__", "")
         name = name if isinstance(name, str) and name.isidentifier() else ""
     graph = Graph(outputs, inputs, sinks, name)
-    if any(isinstance(spec, tuple | list | dict | None) for spec in specs):
-        graph.__dict__["nesting"] = _outline(arguments.rebuild(range(len(inputs))))
+    if any(spec is None or is_container(spec) for spec in specs):
+        graph.__dict__["nesting"] = arguments.outline()
     return graph
 
 
@@ -144,7 +145,7 @@ def _outputs(result: Any) -> list[Value]:
         for y in boundary.values(leaves, describe)
     ]
     if isinstance(result, dict):
-        for (node, port), label in zip(outputs, _labels(result), strict=True):
+        for (node, port), label in zip(outputs, tree.labels(), strict=True):
             if not node.sealed and node.kind == "op" and (node.soft_names or not node.name):
                 node.names = (*node.names[:port], label, *node.names[port + 1 :])
                 node.soft_names = True
@@ -162,21 +163,3 @@ def _parameter_names(f: Callable[..., Any], count: int) -> list[str]:
     elif isinstance(f, UserFunction):
         names = list(settings_of(f).names[:count])
     return names + [f"input_{i}" for i in range(len(names), count)]
-
-
-def _labels(tree: Any, prefix: str = "") -> Iterator[str]:
-    """A dotted path for each leaf."""
-    if isinstance(tree, dict | tuple | list):
-        keys = tree if isinstance(tree, dict) else getattr(tree, "_fields", range(len(tree)))
-        items = tree.values() if isinstance(tree, dict) else tree
-        for key, item in zip(keys, items, strict=True):
-            yield from _labels(item, f"{prefix}.{key}" if prefix else str(key))
-    elif tree is not None:
-        yield prefix
-
-
-def _outline(tree: Any) -> Any:
-    """The containers as plain lists and dicts, which can be stored."""
-    if isinstance(tree, dict):
-        return {key: _outline(item) for key, item in tree.items()}
-    return [_outline(item) for item in tree] if isinstance(tree, tuple | list) else tree

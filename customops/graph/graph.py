@@ -15,7 +15,7 @@ from .ir.dataflow import Dataflow
 from .ir.nodes import Node, Value
 from .passes import editing
 from .runtime import compiled
-from .tracing.symbolic import Symbolic, handle, value_of
+from .tracing.symbolic import Symbolic, handle, input_of, value_of
 
 if TYPE_CHECKING:
     from .control.calls import Call
@@ -39,7 +39,17 @@ class Graph(Dataflow):
         for i, sink in enumerate(ends):
             if sink.node.kind != "assign":
                 raise InputError(f"Graph: sink {i} is {sink.node!r}, expected a co.assign.")
-        super().__init__(results, _values(inputs, "input"), ends, name)
+        super().__init__(
+            results,
+            _values(
+                list(map(input_of, inputs))
+                if isinstance(inputs, tuple | list)
+                else input_of(inputs),
+                "input",
+            ),
+            ends,
+            name,
+        )
 
     # Looking at it.
 

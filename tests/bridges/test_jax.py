@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.linalg
+import scipy.ndimage
 from jax import grad, jit, lax, vmap
 
 import customops as co
@@ -121,8 +122,8 @@ def test_native_reads_the_triangle_that_numpy_reads():
 def test_native_names_the_call_that_stopped_it():
     with pytest.raises(co.TracingError, match=r"Solve\.forward.*csc_array"):
         co.to_jax(zoo.Solve(), native=True)(X32, B)
-    op = Lambda(lambda ctx, x: x, lambda ctx, g: scipy.linalg.solve(np.eye(3), g))
-    with pytest.raises(co.TracingError, match=r"Lambda\.backward.*scipy\.linalg\.solve"):
+    op = Lambda(lambda ctx, x: x, lambda ctx, g: scipy.ndimage.laplace(g))
+    with pytest.raises(co.TracingError, match=r"Lambda\.backward.*scipy\.ndimage"):
         grad(lambda x: co.to_jax(op, native=True)(x).sum())(X32)
 
 

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 import scipy.linalg
+import scipy.ndimage
 import scipy.special
 
 import customops as co
@@ -46,7 +47,7 @@ def seen_under_two_names(x):
     return z
 
 
-def stale_view(x):
+def through_a_view(x):
     y = x * 2
     row = y[0]
     y[0] = 1.0
@@ -74,6 +75,9 @@ def into_a_buffer(x):
         masked_write,
         through_out,
         seen_under_two_names,
+        through_a_view,
+        into_a_buffer,
+        lambda x: x.astype(float) * math.sin(x[0, 0]),
     ],
 )
 def test_values_and_dtypes_are_numpys(jax64, rng, function):
@@ -92,13 +96,11 @@ def test_leading_axes_are_mapped_and_jax_differentiates_the_result(jax64, rng):
 @pytest.mark.parametrize(
     ("function", "words"),
     [
-        (lambda x: scipy.linalg.expm(x), r"scipy\.linalg\.expm\(x\).*real NumPy array"),
+        (lambda x: scipy.ndimage.laplace(x), r"scipy\.ndimage\.laplace\(x\).*real NumPy array"),
         (lambda x: scipy.special.airy(x), r"no counterpart of scipy\.special\.airy"),
         (lambda x: x if x.sum() > 0 else -x, "control flow"),
-        (lambda x: math.sin(x[0, 0]), r"math\.sin.*Python number"),
+        (lambda x: np.float64(x[0, 0]).hex(), "hex"),
         (lambda x: x[5], "IndexError"),
-        (into_a_buffer, r"out\[0\] = x\[0\]"),
-        (stale_view, "view"),
     ],
 )
 def test_the_call_that_stopped_it_is_named(jax64, function, words):

@@ -75,17 +75,21 @@ class StatefulNoSignature(Stateful):
     signature = None
 
 
+def compiled_solve(a, b):
+    return scipy.linalg.solve(a, np.frombuffer(b.tobytes()))
+
+
 class Opaque(co.UserFunction):
     """Both hooks call compiled code, which takes no Tensors."""
 
     signature = "(n),(n)->(n)"
 
     def forward(self, ctx, x, y):
-        return scipy.linalg.solve(np.diag(2 + np.sin(x)), y)
+        return compiled_solve(np.diag(2 + np.sin(x)), y)
 
     def backward(self, ctx, g):
         (x, _), (z,) = ctx.inputs, ctx.outputs
-        adjoint = scipy.linalg.solve(np.diag(2 + np.sin(x)), g)
+        adjoint = compiled_solve(np.diag(2 + np.sin(x)), g)
         return -adjoint * z * np.cos(x), adjoint
 
 

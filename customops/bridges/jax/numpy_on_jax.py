@@ -24,83 +24,40 @@ from ...core.dispatch import dispatch, function_name
 from ...core.errors import NotDifferentiableError, TracingError, UnsupportedError, locate, op_error
 from ...core.op.function import UserFunction
 from ...core.op.settings import settings_of
-from ...core.tracing import aliases
-from ...core.tracing.tensor import At, Tensor
+from ...core.tracing.constants import Constant
+from ...core.tracing.tensor import Tensor
 from ...core.tracing.traces import Trace
+from ...core.tracing.updates import tensors_in
+from ...core.tracing.views import PERMUTED
 from .functions import cast, counterpart
 
 __all__ = ["run_on_jax"]
 
-_WRITERS = frozenset({np.fill_diagonal, np.put, np.put_along_axis})
-
 
 class OnJax(Tensor):
-    """A JAX value that looks like a NumPy array.
-
-    Writing to it replaces the value, and that of the array it was sliced from. Other views would
-    not see the change, so they raise when they are next used.
-    """
-
-    __slots__ = ("slice_of",)
-    slice_of: tuple[OnJax, Any]
+    """A JAX value that looks like a NumPy array."""
 
     def __init__(self, trace: Trace, value: Array) -> None:
         self._trace, self._value = trace, value
 
-    def _apply(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        tensors = list(_tensors((args, kwargs)))
+    def _compute(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        tensors = list(tensors_in((*args, *kwargs.values())))
         for x in tensors:
             x._trace.check_alive()
-        if not all(isinstance(x, OnJax) for x in tensors):  # a transform inside the hook
+        if not all(isinstance(x, OnJax | Constant) for x in tensors):  # a transform inside the hook
             return dispatch(function, *args, **kwargs)
-        if function == np.add.at:
-            return _writable(args[0]).write(self._apply(At.add, *args))
-        if function in _WRITERS and "inplace" not in kwargs:
-            return _writable(args[0]).write(self._apply(function, *args, **kwargs, inplace=False))
-        out = kwargs.pop("out", None)
-        target = out[0] if isinstance(out, tuple) and len(out) == 1 else out
-        mask = kwargs.pop("where", True) if isinstance(function, np.ufunc) else True
-        if mask is not True and target is None:
+        if isinstance(function, np.ufunc) and kwargs.pop("where", True) is not True:
             raise UnsupportedError(f"{function_name(function)} has where= but no out=.")
-
         implementation = self._trace.counterpart(function)  # type: ignore[attr-defined]
-        result = implementation(*_unwrapped(args), **_unwrapped(kwargs))
-        result = jax.tree.map(self._like, result)
-        if target is not None:
-            _writable(target).write(result if mask is True else np.where(mask, result, target))
-            return target
-        if function is np.astype and not kwargs.get("copy", True) and result.dtype == self.dtype:
-            return self
-        if aliases.gives_views(function, args):
-            for view in _tensors(result):
-                aliases.link(self, view)
-            if function is operator.getitem and result.shape:
-                result.slice_of = self, args[1]
-        return result
+        permuted = any(x._alias and x._alias.permuted for x in tensors)
 
-    def _like(self, value: Any) -> Any:
-        return OnJax(self._trace, value) if isinstance(value, jax.Array) else value
+        def wrapped(value: Any) -> Any:
+            if isinstance(value, jax.Array):
+                value = OnJax(self._trace, value)
+                value._alias = PERMUTED if permuted and value.ndim > 1 else None
+            return value
 
-    def write(self, contents: OnJax) -> None:
-        self._value = jnp.broadcast_to(cast(contents._value, self.dtype), self.shape)
-        current = [part := self]
-        while hasattr(part, "slice_of"):
-            whole, index = part.slice_of
-            whole._value = counterpart(At.set)(whole._value, index, part._value)
-            current.append(part := whole)
-        aliases.retire(self, keep=current)
-
-    def _replaced_by(self, result: Array) -> Array:
-        if not self.shape or not isinstance(result, OnJax):
-            return super()._replaced_by(result)
-        self.write(result)
-        return self
-
-    def __setitem__(self, index: Any, value: Any) -> None:  # type: ignore[override]
-        updated = self._apply(At.set, self, index, value)
-        if not isinstance(updated, OnJax):
-            super().__setitem__(index, value)
-        self.write(updated)
+        return jax.tree.map(wrapped, implementation(*_unwrapped(args), **_unwrapped(kwargs)))
 
     def __index__(self) -> int:  # type: ignore[override]
         return operator.index(self._concrete())
@@ -109,10 +66,7 @@ class OnJax(Tensor):
         return f"Tensor({self._value!r})"
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
-        raise TracingError(
-            "It needs a real NumPy array, as np.asarray, most of SciPy, C code and writing into "
-            "np.zeros(shape) do (np.zeros_like(x) can be written to)."
-        )
+        raise TracingError("It needs a real NumPy array, as C code and much of SciPy do.")
 
     def _not_a_number(self, *_: object) -> NoReturn:
         raise TracingError("It needs a Python number, as float() and math.* do.")
@@ -120,24 +74,10 @@ class OnJax(Tensor):
     __float__ = __int__ = __complex__ = item = tolist = _not_a_number
 
 
-def _writable(value: Any) -> OnJax:
-    if not isinstance(value, OnJax):
-        raise TracingError("It writes into a NumPy array. Make that array with np.zeros_like(x).")
-    return value
-
-
-def _tensors(value: Any) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, tuple | list | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _tensors(item)
-
-
 def _unwrapped(value: Any) -> Any:
-    if isinstance(value, OnJax):
+    if isinstance(value, Tensor):
         value._trace.check_alive()
-        return value._value
+        return value._value.copy() if isinstance(value, Constant) else value._value
     if isinstance(value, tuple | list):
         return (list if isinstance(value, list) else tuple)(map(_unwrapped, value))
     if isinstance(value, dict):
@@ -159,7 +99,7 @@ class JaxTrace(Trace):
 
     def unwrap(self, op: UserFunction, hook: str, value: Any) -> Array:
         """A result of the hook as a JAX value."""
-        if isinstance(value, OnJax):
+        if self.owns(value) or isinstance(value, OnJax):
             return _unwrapped(value)
         constant = hooks.plain_result(op, hook, "a result", value)
         return cast(constant, constant.dtype)

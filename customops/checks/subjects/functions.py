@@ -105,8 +105,6 @@ class FunctionSubject(Subject):
 class _Seen(Tensor):
     """A floating value that depends on the function's arguments."""
 
-    __slots__ = ()
-
     def __init__(self, trace: _Recorder, value: Array) -> None:
         self._trace, self._value = trace, value
 

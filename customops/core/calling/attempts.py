@@ -25,7 +25,8 @@ class Untraceable(NamedTuple):
 
 _failures: weakref.WeakKeyDictionary[Any, dict[Any, Untraceable]] = weakref.WeakKeyDictionary()
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
-_ENGINE = tuple(os.path.join(_PACKAGE, part, "") for part in ("core", "grad", "graph", "bridges"))
+_PARTS = "core", "grad", "graph", "bridges", "numpy", "unedited"
+_ENGINE = tuple(os.path.join(_PACKAGE, part, "") for part in _PARTS)
 
 
 def attempt(

@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .. import dims
-from ..arrays import Array, as_array, read_only, writable
+from ..arrays import Array, as_array, freeze, read_only, writable
 from ..errors import InputError, op_error
 from ..spec import FLOATING
 from ..tracing.tensor import Tensor, as_value, has_data, innermost_trace, symbolic
-from ..tracing.traces import stage
+from ..tracing.traces import CONSTANTS, Trace, scope
+from ..tracing.updates import assembled
+from ..tracing.views import PERMUTED, is_permuted
 from . import hooks
 from .context import Context
 
 if TYPE_CHECKING:
     from ..op.function import UserFunction
 
-_ndarray, _stage = np.ndarray, stage.get
+_ndarray, _scope = np.ndarray, scope.get
 _WEAK = (int, float, complex, dims.Dim)
 
 
@@ -28,23 +31,57 @@ def call(op: UserFunction, /, *inputs: Any, **named: Any) -> Any:
     settings = op.__settings__
     if op._sized and inputs and all(map(has_data, inputs)):
         inputs = (_into_graph(as_value(inputs[0])), *inputs[1:])
-    trace = None
-    ready = not (named or _stage()) and settings.fewest <= len(inputs) <= settings.most
+    trace, running = None, _scope()
+    ready = not named and settings.fewest <= len(inputs) <= settings.most
+    permuted = False
     for x in inputs:
         if isinstance(x, Tensor):
-            if trace is None or x._trace.level > trace.level:
-                trace = x._trace
+            if x._trace is not running:
+                ready = False
+            trace = running
+            if x._alias is not None and x._alias.permuted:
+                permuted = True
         elif type(x) is not _ndarray or x.dtype.kind not in FLOATING:
             ready = False
+        elif x.ndim > 1 and is_permuted(x):
+            permuted = True
     # A differentiated Tensor is floating. Any other may be an integer that needs promoting.
     if not ready or not (trace is None or trace.differentiates):
         inputs = prepare(op, positional(op, inputs, named) if named else inputs)
         trace = innermost_trace(inputs)
+        inputs = _kept_from(trace, inputs)
     if settings.fits_shapes:
-        settings.layout(op, tuple([x.shape for x in inputs]))
+        shapes = (
+            (inputs[0].shape, inputs[1].shape)
+            if len(inputs) == 2
+            else tuple([x.shape for x in inputs])
+        )
+        if shapes not in settings.layouts:
+            settings.layout(op, shapes)
 
     result = evaluate(op, inputs) if trace is None else trace.process(op, inputs)
-    return result if isinstance(result, Tensor) else _released(result)
+    if (
+        isinstance(result, Tensor)
+        and result._trace is running
+        and not (permuted or settings.composite)
+    ):
+        return result
+    if type(result) is tuple:
+        return tuple([_released(y, trace, settings.composite, permuted) for y in result])
+    return _released(result, trace, settings.composite, permuted)
+
+
+def _kept_from(trace: Trace | None, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
+    """The inputs, with twins for the Tensors that `trace` does not unwrap and so may keep."""
+    for x in inputs:
+        if isinstance(x, Tensor) and x._trace is not trace:
+            return tuple(
+                [
+                    x._twin() if isinstance(x, Tensor) and x._trace is not trace else x
+                    for x in inputs
+                ]
+            )
+    return inputs
 
 
 def _into_graph(value: Array) -> Array:
@@ -54,8 +91,17 @@ def _into_graph(value: Array) -> Array:
     return symbolic(value, value.dtype)
 
 
-def _released(result: Any) -> Any:
-    return tuple(map(writable, result)) if type(result) is tuple else writable(result)
+def _released(y: Array, trace: Trace | None, shared: bool, permuted: bool) -> Array:
+    """A result as the caller's own, to write to."""
+    if not isinstance(y, Tensor):
+        return writable(y)
+    if shared or y._trace is not trace or y._alias is not None or y._frozen is not None:
+        y = y._clone()
+    if permuted and y.ndim > 1:
+        y._alias = PERMUTED
+    if (running := _scope()) is not None and running.fence is not None:
+        y._born = running.level
+    return y
 
 
 def bind(op: UserFunction, inputs: Sequence[Array]) -> Any:
@@ -76,7 +122,12 @@ def evaluate(op: UserFunction, inputs: Sequence[Array]) -> Any:
 def prepare(op: UserFunction, inputs: Sequence[Any]) -> tuple[Array, ...]:
     """Check the inputs' count, and make each an array or a Tensor of the dtype the op gets."""
     settings = op.__settings__
-    settings.check_arity(op, len(inputs))
+    if not settings.fewest <= len(inputs) <= settings.most:
+        settings.check_arity(op, len(inputs))
+    if len(inputs) == 2 and not settings.integers:  # a number beside a Tensor, in a third the time
+        x, y = inputs if type(inputs[1]) in (int, float) else inputs[::-1]
+        if type(y) in (int, float) and y and isinstance(x, Tensor) and x._trace.differentiates:
+            return (x, _number(y, x.dtype)) if x is inputs[0] else (_number(y, x.dtype), x)
     values = list(inputs)
     weak, free = [], []  # `free`: the inputs that are not declared to be integers
     for i, x in enumerate(inputs):
@@ -84,7 +135,9 @@ def prepare(op: UserFunction, inputs: Sequence[Any]) -> tuple[Array, ...]:
             free.append(i)
         if type(x) in _WEAK:
             weak.append(i)
-        elif not isinstance(x, Tensor):
+        elif isinstance(x := assembled(x), Tensor):
+            values[i] = x._value if x._trace is CONSTANTS else x
+        else:
             try:
                 values[i] = as_array(x)
             except InputError as error:
@@ -105,6 +158,11 @@ def prepare(op: UserFunction, inputs: Sequence[Any]) -> tuple[Array, ...]:
         for i in free:
             values[i] = values[i].astype(np.float64)
     return tuple(values)
+
+
+@functools.lru_cache(maxsize=256)
+def _number(value: float, dtype: np.dtype[Any]) -> Array:
+    return freeze(np.array(value, dtype))
 
 
 def weak_dtype(kind: type, partners: Sequence[np.dtype[Any]]) -> np.dtype[Any]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from ..arrays import Array
 from ..errors import NotDifferentiableError, hook_error
 from ..spec import FLOATING, Spec
-from ..tracing.tensor import full
+from ..tracing.tensor import broadcast_to, full
 from .rows import Rows, rows_of
 
 if TYPE_CHECKING:
@@ -155,11 +155,29 @@ def held_inputs(ctx: Context) -> tuple[Array, ...]:
 
 def point(ctx: Context) -> tuple[Sequence[Array], Sequence[Array]]:
     """The call's inputs and outputs, with placeholders for what was let go."""
+    inputs = ctx._inputs or [None] * len(ctx._input_types)
     return (
-        ctx._inputs or [full(spec, 0) for spec in ctx.specs],
+        [full(s, 0) if x is None else x for x, s in zip(inputs, ctx.specs, strict=True)],
         ctx._outputs or [full(spec, 0) for spec in output_specs(ctx)],
     )
 
 
 def rows_in(ctx: Context) -> Rows | None:
     return rows_of(ctx._op, [shape for shape, _ in ctx._input_types])
+
+
+def broadcast(ctx: Context) -> Context:
+    """An elementwise call's ctx as if each input had the outputs' shape."""
+    shape = ctx._output_types[0][0]
+    if all(own == shape for own, _ in ctx._input_types):
+        return ctx
+    ctx = ctx._clone()
+    ctx._input_types = [(shape, dtype) for _, dtype in ctx._input_types]
+    ctx._inputs = ctx._inputs and tuple(
+        [x if x is None else broadcast_to(x, shape) for x in ctx._inputs]
+    )
+    return ctx
+
+
+def op_of(ctx: Context) -> UserFunction:
+    return ctx._op

@@ -23,8 +23,6 @@ if TYPE_CHECKING:
 class Guarded(Tensor):
     """A value that comes from a cotangent or a tangent."""
 
-    __slots__ = ()
-
     def __init__(self, trace: Guard, value: Array) -> None:
         self._trace, self._value = trace, value
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import importlib
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,9 +11,12 @@ import numpy as np
 from .. import dims
 from ..arrays import Array, as_array, read_only
 from ..dims import branching
+from ..dispatch import dispatch
 from ..errors import InputError, TracingError, count, hook_error, locate, op_error
 from ..spec import NUMERIC, Spec
-from ..tracing.tensor import Tensor, innermost_trace
+from ..tracing.constants import plain, ready
+from ..tracing.memory import private
+from ..tracing.tensor import Tensor, as_value, innermost_trace
 from .context import REFUSED, Context, Deferred, is_traced, point, rows_in
 from .rows import Rows
 
@@ -36,7 +40,12 @@ def run_forward(op: UserFunction, ctx: Context) -> Any:
     if settings.copies:
         inputs = [np.array(x, order="C") for x in inputs]
     try:  # Python makes a call without a star in half the time
-        result = op.forward(ctx, inputs[0]) if len(inputs) == 1 else op.forward(ctx, *inputs)
+        if len(inputs) == 1:
+            result = op.forward(ctx, inputs[0])
+        elif len(inputs) == 2:
+            result = op.forward(ctx, inputs[0], inputs[1])
+        else:
+            result = op.forward(ctx, *inputs)
     except Exception as error:
         locate(error, op, "forward")
         raise
@@ -63,13 +72,37 @@ def kept_result(ctx: Context, result: Any) -> Any:
     return outputs if type(result) is tuple else outputs[0]
 
 
+def unedited(hook: Any) -> Any:
+    """A hook as `co.traceable` would run it, or None if it is not the user's own code."""
+    importlib.import_module("customops.unedited")  # which routes this
+    return dispatch(unedited, hook)
+
+
+def run_traced(hook: Any, run: Callable[[Any], Any]) -> Any:
+    """`run(hook)` on Tensors. A hook that needs arrays gets a second try under `co.traceable`."""
+    try:
+        with branching.forbidden():
+            return run(hook)
+    except (TypeError, ValueError, AttributeError):
+        if (hook := unedited(hook)) is None:
+            raise
+    with branching.forbidden():
+        return run(hook)
+
+
 def traced_forward(
     op: UserFunction, inputs: Sequence[Array], needs_grad: tuple[bool, ...]
 ) -> tuple[Any, Context]:
     """What one core call of `forward` gives on Tensors, unchecked, and its ctx."""
-    ctx = Context(op, tuple(map(read_only, inputs)), needs_grad)
-    with branching.forbidden():
-        return op.forward(ctx, *(x.copy() for x in inputs)), ctx
+
+    def run(forward: Any) -> tuple[Any, Context]:
+        ctx = Context(op, private(tuple(map(read_only, inputs))), needs_grad)
+        result = forward(
+            ctx, *(private(x) if isinstance(x, Tensor) else ready(x.copy()) for x in inputs)
+        )
+        return plain(result), ctx
+
+    return run_traced(op.forward, run)
 
 
 def restored(
@@ -171,7 +204,7 @@ def check_against_specs(op: UserFunction, outputs: Sequence[Array], specs: Seque
 
 def plain_result(op: UserFunction, hook: str, what: str, value: Any) -> Array:
     """One result of a hook that was given plain arrays, as an array."""
-    if isinstance(value, Tensor):
+    if isinstance(value, Tensor) and isinstance(value := as_value(value), Tensor):
         raise op_error(
             TracingError,
             op,

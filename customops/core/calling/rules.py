@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -9,19 +11,40 @@ import numpy as np
 
 from .. import dims
 from ..arrays import Array, read_only
-from ..dims import branching
 from ..errors import CustomOpsError, NotDifferentiableError, count, hook_error, locate, op_error
 from ..spec import FLOATING, Spec
+from ..tracing.memory import private
 from ..tracing.tensor import Tensor, full, innermost_trace, unbroadcast
+from ..tracing.views import is_basic
 from .context import Context, Types, is_traced, rows_in
 from .guard import Guard, Guarded
-from .hooks import plain_result, row_contexts
+from .hooks import plain_result, row_contexts, run_traced
 
 if TYPE_CHECKING:
     from ..op.function import UserFunction
 
 Derivatives = Sequence[Array | None]
 """One tangent or cotangent for each of several values. None is zero."""
+
+
+@dataclasses.dataclass(slots=True)
+class Patch:
+    """A gradient that is zero except for `values`, which are added at a NumPy index.
+
+    A `backward` that reads a few elements of a large input can return one for it, unless
+    `ctx.higher_order` is set. The tape then adds it at the cost of those elements alone.
+    """
+
+    index: Any
+    values: Array
+
+    def add_to(self, total: Array) -> Array:
+        if is_basic(self.index):
+            total[self.index] += self.values
+        else:
+            np.add.at(total, self.index, self.values)
+        return total
+
 
 _TRACING_HINT = (
     "The hook is being traced, for forward mode or a higher derivative, so it gets Tensors. "
@@ -109,7 +132,9 @@ def check_differentiable(op: UserFunction, needs_grad: Sequence[bool]) -> None:
             )
 
 
-def checked_gradients(op: UserFunction, ctx: Context, result: Any) -> list[Array | None]:
+def checked_gradients(
+    op: UserFunction, ctx: Context, result: Any, patches: bool = False
+) -> list[Array | None]:
     """What `backward` returned, with each needed gradient in its input's shape and dtype."""
     types = ctx._input_types
     if type(result) is not tuple or len(result) != len(types):
@@ -120,6 +145,10 @@ def checked_gradients(op: UserFunction, ctx: Context, result: Any) -> list[Array
             g = None
         elif g is None:
             _check_zero_is_meant(op, len(gradients))
+        elif type(g) is Patch:
+            g = g if patches else g.add_to(np.zeros(shape, dtype))
+        elif type(g) is dtype.type and not shape:
+            g = np.array(g)
         elif type(g) is not np.ndarray or g.shape != shape or g.dtype != dtype:
             g = _cast(_fitted(op, ctx, len(gradients), g), dtype)
         gradients.append(g)
@@ -153,12 +182,7 @@ def _call(op: UserFunction, hook: str, ctx: Context, given: Derivatives, types: 
     try:
         if not ctx.higher_order:
             return getattr(op, hook)(ctx, *arguments)
-        with Guard() as guard, branching.forbidden():
-            hide = getattr(innermost_trace(arguments), "hide", None) or guard.hide
-            result = getattr(op, hook)(ctx, *[x if x is None else hide(x) for x in arguments])
-            if isinstance(result, tuple | list):
-                return tuple([_unguarded(guard, value) for value in result])
-            return _unguarded(guard, result)
+        return run_traced(getattr(op, hook), functools.partial(_guarded, ctx, arguments))
     except Exception as error:
         if ctx.higher_order and _comes_from_tracing(error):
             reason = str(error).replace(Guarded.__name__, "Tensor")
@@ -170,9 +194,22 @@ def _call(op: UserFunction, hook: str, ctx: Context, given: Derivatives, types: 
         raise
 
 
+def _guarded(ctx: Context, arguments: Derivatives, hook: Any) -> Any:
+    """A rule on Tensors of its own, which it may write to, with the directions behind a Guard."""
+    with Guard() as guard:
+        ctx = ctx._clone()
+        ctx._inputs, ctx._outputs = private((ctx._inputs, ctx._outputs))
+        hide = getattr(innermost_trace(arguments), "hide", None) or guard.hide
+        result = hook(ctx, *[x if x is None else private(hide(x)) for x in arguments])
+        if isinstance(result, tuple | list):
+            return tuple([_unguarded(guard, value) for value in result])
+        return _unguarded(guard, result)
+
+
 def _unguarded(guard: Guard, value: Any) -> Any:
     if isinstance(value, Tensor):
         value._trace.check_alive()
+        value = value._held()
     return guard.unwrapped(value)
 
 

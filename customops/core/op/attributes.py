@@ -15,6 +15,7 @@ from ..arrays import freeze
 from ..dims import Dim
 from ..errors import TracingError
 from ..spec import Spec
+from ..tracing.constants import Constant
 from ..tracing.tensor import Tensor
 
 REQUIRED: Any = inspect.Parameter.empty
@@ -61,7 +62,7 @@ def frozen(value: Any) -> Any:
         return kind([frozen(item) for item in value])
     if kind is dict:
         return {key: frozen(item) for key, item in value.items()}
-    if kind is np.ndarray:
+    if kind is np.ndarray or kind is Constant:
         return freeze(value)
     if isinstance(value, Tensor) or getattr(value, "requires_grad", None) is True:
         raise TracingError(

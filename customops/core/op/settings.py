@@ -59,7 +59,7 @@ class Settings:
             raise DefinitionError("forward is missing. Define forward(self, ctx, *inputs).")
         self.names, self.fewest, self.rest = _parameters(cls.forward)
         self.most = math.inf if self.rest else len(self.names)
-        self.traits = traits_of(cls)
+        self.traits = traits = traits_of(cls)
 
         self.signature = None if op.signature is None else Signature.parse(op.signature)
         self.output_count = None
@@ -99,7 +99,9 @@ class Settings:
             self.nondifferentiable or self.copies or self.loops
         )
         """Whether `backward` can be called with nothing arranged beforehand."""
-        self._layouts: dict[tuple[dims.Shape, ...], Layout] = {}
+        self.remarkable = traits.selects or traits.multilinear or traits.equality is not None
+        """Whether the tape has a trait to act on when it records a call."""
+        self.layouts: dict[tuple[dims.Shape, ...], Layout] = {}
 
     def name(self, index: int) -> str:
         """The parameter of `forward` that receives an input."""
@@ -128,7 +130,7 @@ class Settings:
 
     def layout(self, op: UserFunction, shapes: tuple[dims.Shape, ...]) -> Layout:
         """How `shapes` fit the op's signature. Raises if they do not."""
-        layout = self._layouts.get(shapes)
+        layout = self.layouts.get(shapes)
         if layout is None:
             assert self.signature is not None
             try:
@@ -137,9 +139,9 @@ class Settings:
             except CustomOpsError as error:
                 locate(error, op, "")
                 raise
-            if len(self._layouts) >= _CACHED_LAYOUTS:
-                self._layouts.clear()
-            self._layouts[shapes] = layout
+            if len(self.layouts) >= _CACHED_LAYOUTS:
+                self.layouts.clear()
+            self.layouts[shapes] = layout
         return layout
 
     def _arity_text(self) -> str:

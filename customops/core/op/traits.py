@@ -23,6 +23,17 @@ class Traits(NamedTuple):
     """The position of an input of which nothing but the shape is read."""
     converts: bool = False
     """The op changes only the shape or the dtype, and does nothing where both stay."""
+    moves: bool = False
+    """Each gradient element is a sum of cotangent elements, times positive constants at most."""
+    selects: bool = False
+    """As `moves`, but the result does not depend on some input elements, whose gradient is zero."""
+    multilinear: bool = False
+    """No input's gradient reads that input, so the tape frees one that is alone in needing one."""
+    overwrites: bool = False
+    """`forward` takes its first input, and `backward` its cotangent, through `co.overwritable`,
+    and returns that array as the output or as the first gradient."""
+    equality: bool | None = None
+    """For `==` and `!=`, with which code singles out a point: the result for equal inputs."""
     labelled_by: str | None = None
     """The attribute that names the op's node in a graph."""
 

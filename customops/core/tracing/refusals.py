@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..errors import TracingError, UnsupportedError
+
+WAY_OUT = "Run the function under co.traceable, which lets such code work as it is."
 
 
 class _NoSuchAttribute(UnsupportedError, AttributeError):
@@ -22,46 +24,41 @@ def _of_arrays_only(name: str) -> Any:
 
 
 class Refusals:
-    """The part of Tensor that raises, and says what to write instead."""
+    """The part of Tensor that raises, and says what to write instead.
 
-    __slots__ = ()
+    The modules that Tensor is built on know a Tensor by this class.
+    """
+
     _trace: Any
+    _alias: Any
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
 
     base, ctypes, data, flags = map(_of_arrays_only, ("base", "ctypes", "data", "flags"))
-    flat, strides, tobytes, view = map(_of_arrays_only, ("flat", "strides", "tobytes", "view"))
+    strides, tobytes, view = map(_of_arrays_only, ("strides", "tobytes", "view"))
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         self._trace.check_alive()
         raise TracingError(
-            "A Tensor cannot become a NumPy array: that would drop its derivative. In place of "
-            "np.array([a, b]) use np.stack; of np.r_, np.hstack; of array.dot(t), array @ t; of "
-            "table[t], co.at(table)[t].get(); of array[i] = t, co.at(array)[i].set(t); and leave "
-            "out np.asarray. For SciPy's logsumexp, softmax, expm and solve_triangular, see "
-            "co.ops; make other SciPy, sparse or C code an op (co.UserFunction). For a constant, "
-            "use co.stop_gradient(t)."
+            f"A Tensor cannot become a NumPy array: that would drop its derivative. {WAY_OUT} Or "
+            "import customops.numpy and customops.scipy in place of numpy and scipy. By hand: in "
+            "place of np.array([a, b]) use np.stack; of np.r_, np.hstack; of array.dot(t), "
+            "array @ t; of table[t], co.at(table)[t].get(); of array[i] = t, "
+            "co.at(array)[i].set(t); and leave out np.asarray. Make sparse or C code an op "
+            "(co.UserFunction). For a constant, use co.stop_gradient(t)."
         )
 
-    def _not_a_number(self, *_: object) -> NoReturn:
+    def _not_a_number(self, *_: object) -> Any:
         self._trace.check_alive()
         raise TracingError(
-            "A Tensor cannot become a Python number: that would drop its derivative. Use NumPy's "
-            "functions in place of float() and math.*, and np.stack or co.at(array)[i].set(t) in "
-            "place of writing into an array. For the value alone, use co.stop_gradient(t)."
+            f"A Tensor cannot become a Python number: that would drop its derivative. {WAY_OUT} "
+            "By hand: use NumPy's functions in place of float() and math.*, and np.stack, "
+            "co.at(array)[i].set(t) or an array from customops.numpy in place of writing into a "
+            "plain one. For the value alone, use co.stop_gradient(t)."
         )
 
     __float__ = __int__ = __complex__ = __index__ = item = tolist = _not_a_number
 
-    def __setitem__(self, index: Any, value: Any) -> NoReturn:
-        raise TracingError(
-            "A Tensor cannot be written to. x = x.at[i].set(v) and x = x.at[i].add(v) give an "
-            "updated copy with the right derivative."
-        )
-
-    def sort(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise UnsupportedError("A Tensor cannot be sorted in place. Use x = np.sort(x).")
-
-    def fill(self, value: Any) -> NoReturn:
-        raise UnsupportedError("A Tensor cannot be filled in place. Use np.full_like(x, value).")
-
-    def __reduce__(self) -> NoReturn:
+    def __reduce__(self) -> Any:
         raise TracingError("A Tensor cannot be pickled: its derivative cannot follow it.")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import operator
-import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn
 
@@ -12,12 +11,15 @@ import numpy as np
 
 from .. import dims
 from ..arrays import Array, as_array
-from ..dispatch import dispatch
+from ..dispatch import dispatch, may_give_views
 from ..errors import InputError, TracingError
 from ..spec import Spec
-from . import aliases
+from . import memory, writers
 from .refusals import Refusals
-from .traces import Trace, stage
+from .traces import CONSTANTS, Trace, stage
+from .updates import At as At
+from .updates import assembled, tensors_in
+from .views import PERMUTED, Step, View
 
 __all__ = ["Tensor"]
 
@@ -25,31 +27,6 @@ __all__ = ["Tensor"]
 def symbolic(value: dims.Dim | Array, dtype: Any) -> Array:
     """A size, a constant array or a node's value as a graph's Tensor. Graphs route this."""
     return dispatch(symbolic, value, dtype)
-
-
-class At:
-    """Functional updates: `at(x)[i].set(v)` and `.add(v)` return a changed copy of `x`.
-
-    On a Tensor this is also `x.at[i]`. The function form takes plain arrays too, so one hook
-    serves both. `add` accumulates over repeated indices. `co.implements(co.at.set)` routes
-    `(x, index, values)`, and likewise for `add`.
-    """
-
-    def __init__(self, x: Array, index: Any = ...) -> None:
-        self._x, self._index = x, index
-
-    def __getitem__(self, index: Any) -> At:
-        return At(self._x, index)
-
-    def get(self) -> Array:
-        """`x[index]`, also where `x` is a plain array and the index a Tensor."""
-        return dispatch(operator.getitem, as_value(self._x), self._index)
-
-    def set(self, values: Array) -> Array:
-        return dispatch(At.set, self._x, self._index, values)
-
-    def add(self, values: Array) -> Array:
-        return dispatch(At.add, self._x, self._index, values)
 
 
 def _method(function: Callable[..., Any]) -> Any:
@@ -82,7 +59,11 @@ def _operators(ufunc: Callable[..., Any]) -> tuple[Any, Any, Any]:
         return self._apply(ufunc, other, self)
 
     def in_place(self: Tensor, other: Any) -> Any:
-        return self._replaced_by(direct(self, other))
+        result = direct(self, other)
+        if memory.is_scalar(self):  # NumPy's scalars are immutable too
+            return result
+        writers.replace(self, result, "An in-place operator")
+        return self
 
     return direct, reflected, in_place
 
@@ -99,18 +80,31 @@ def _equality(ufunc: np.ufunc) -> Any:
 class Tensor(Refusals):
     """An array inside a transform or a graph. Use it with NumPy's own functions."""
 
-    __slots__ = ("__weakref__", "_aliases", "_trace", "_value")
     __array_priority__ = 1000.0
 
     _trace: Trace
     _value: Any
     """What the Tensor wraps: an array, or a Tensor of an enclosing transform."""
-    _aliases: list[weakref.ref[Tensor]]
-    """The Tensors that would share this one's memory in NumPy. Set by the first view."""
+    _alias: View | None = None
+    """Its part of the memory that it shares with others, once it has a view or is written to."""
+    _frozen: Any = None
+    """Its twin, once it has one. True for a twin."""
+    _born: float = 0
+    """The level of the trace inside which it was made, if that is not its own and matters."""
 
     @property
     def shape(self) -> dims.Shape:
         return self._value.shape
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        self._reshape_in_place(shape)
+
+    def _reshape_in_place(self, shape: Any) -> None:
+        shaped = self.reshape(shape)
+        view = memory.view_of(shaped)
+        self.__class__, self.__dict__ = type(shaped), dict(shaped.__dict__)
+        view.memory.link(self, view)
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -133,26 +127,85 @@ class Tensor(Refusals):
         self._trace.check_alive()
         return self._value._concrete() if isinstance(self._value, Tensor) else self._value
 
+    # What `memory` needs in order to let a Tensor change.
+
+    def _clone(self) -> Any:
+        """Another Tensor for the present value, which no write to this one reaches."""
+        clone = object.__new__(type(self))
+        clone.__dict__.update(self.__dict__)
+        if (view := self._alias) is not None:
+            clone._alias = PERMUTED if view.permuted else None
+        if self._frozen is True:
+            clone._frozen = self
+        return clone
+
+    def _twin(self) -> Any:
+        """A Tensor for the present value that never changes."""
+        if self._frozen is None:
+            self._frozen = self._clone()
+            self._frozen._frozen = True
+        return self if self._frozen is True else self._frozen
+
+    def _held(self) -> Array:
+        """What the engine keeps of it."""
+        return self._twin()
+
+    def _view(self) -> View:
+        return memory.adopt(self)
+
+    def _suspend(self) -> None:
+        known = {"_alias": self._alias, "_shape": self.shape, "_dtype": self.dtype}
+        self.__class__, self.__dict__ = Suspended, known
+
+    def _resume(self) -> None:
+        """Take on the present value, if a write has changed it."""
+
+    def _write(self, key: Any, values: Any) -> None:
+        memory.write(self, key, values)
+
     # NumPy's protocols.
+
+    def _compute(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """The value of a call. Who is a view of whom is `_apply`'s business."""
+        return dispatch(function, *args, **kwargs)
 
     def _apply(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Every operator, method and NumPy function on a Tensor comes through here."""
-        result = dispatch(function, *args, **kwargs)
-        if aliases.gives_views(function, args):
-            for view in result if isinstance(result, list | tuple) else (result,):
-                if isinstance(view, Tensor):
-                    aliases.link(self, view)
-        return result
-
-    def _replaced_by(self, result: Array) -> Array:
-        """What an in-place operator returns."""
-        if not self.shape:  # NumPy's scalars are immutable too
+        is_ufunc = type(function) is np.ufunc
+        if not is_ufunc:
+            if function in writers.WRITERS:
+                writers.target(args[0] if args else self, function)
+                return writers.WRITERS[function](*args, **kwargs)
+            if len(args) - 1 == writers.OUT_POSITIONS.get(function):
+                args, kwargs["out"] = args[:-1], args[-1]
+        if kwargs and (out := kwargs.pop("out", None)) is not None:
+            return writers.with_out(function, args, kwargs, out)
+        result = self._compute(function, *args, **kwargs)
+        if (
+            is_ufunc
+            and type(result) is type(self)
+            and result._alias is None
+            and result is not args[0]
+            and result is not args[-1]
+        ):
             return result
-        result = aliases.fitted(result, self)
-        aliases.retire(self, keep=[result])
-        return result
+        if type(result) is np.ndarray:
+            # An index or a count is a scalar in NumPy, which `+=` does not change for others.
+            immutable = not result.shape and result.dtype.kind in "biu"
+            return result[()] if immutable and not function.__name__.endswith("_like") else result
+        views = may_give_views.get(function)
+        if views is True or (callable(views) and views(*args, **kwargs)):
+            return memory.with_views(function, args, kwargs, result)
+        return result if views == "own" else memory.unlinked(result, args)
+
+    __getitem__ = memory.get_item
+
+    def __setitem__(self, key: Any, values: Any) -> None:
+        self._write(key, values)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        if method == "at":
+            return writers.ufunc_at(ufunc, *args)
         function = ufunc if method == "__call__" else getattr(ufunc, method)
         return self._apply(function, *args, **kwargs)
 
@@ -179,7 +232,6 @@ class Tensor(Refusals):
     __hash__ = object.__hash__
     __neg__, __pos__ = _method(np.negative), _method(np.positive)
     __abs__, __invert__ = _method(np.absolute), _method(np.invert)
-    __getitem__ = _method(operator.getitem)
     __round__ = round = _method(np.round)
 
     all, any, nonzero = _method(np.all), _method(np.any), _method(np.nonzero)
@@ -189,18 +241,55 @@ class Tensor(Refusals):
     cumsum, cumprod = _method(np.cumsum), _method(np.cumprod)
     dot, trace, diagonal = _method(np.dot), _method(np.trace), _method(np.diagonal)
     ravel, squeeze, swapaxes = _method(np.ravel), _method(np.squeeze), _method(np.swapaxes)
-    take, repeat, copy = _method(np.take), _method(np.repeat), _method(np.copy)
+    take, repeat, put = _method(np.take), _method(np.repeat), _method(np.put)
     searchsorted = _method(np.searchsorted)
     T, mT = property(_method(np.transpose)), property(_method(np.matrix_transpose))
-    real, imag = property(_method(np.real)), property(_method(np.imag))
+    real = property(_method(np.real), lambda self, values: self.real._write(..., values))
+    imag = property(_method(np.imag), lambda self, values: self.imag._write(..., values))
+    flat = property(writers.Flat, lambda self, values: self.flat.__setitem__(slice(None), values))
+    choose, argpartition = _method(np.choose), _method(np.argpartition)
 
     @property
     def at(self) -> At:
         """`x.at[i].set(v)` and `x.at[i].add(v)` return an updated copy."""
         return At(self)
 
-    def astype(self, dtype: Any, *, copy: bool = True) -> Any:
-        return self._apply(np.astype, self, dtype, copy=copy)
+    @property
+    def nbytes(self) -> dims.Size:
+        return self.size * self.itemsize
+
+    def astype(self, dtype: Any, order: str = "K", *, copy: bool = True) -> Any:
+        if not copy and self.dtype == dtype:
+            return self
+        result = self._apply(np.astype, self, dtype)
+        return result if order == "K" else result.copy(order)
+
+    def copy(self, order: str = "C") -> Any:
+        result = self._apply(np.copy, self)
+        if order in "CF" and isinstance(result, Tensor):
+            result._alias = PERMUTED if order == "F" and result.ndim > 1 else None
+        return result
+
+    def compress(self, condition: Any, axis: int | None = None) -> Any:
+        return np.compress(condition, self, axis)
+
+    def fill(self, value: Any) -> None:
+        self[...] = value
+
+    def sort(self, axis: int = -1, **options: Any) -> None:
+        self[...] = np.sort(self, axis, **options)
+
+    def partition(self, kth: Any, axis: int = -1) -> None:
+        self[...] = np.partition(self, kth, axis)
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        return dispatch(Tensor.__array_namespace__, api_version)
+
+    device = "cpu"
+
+    def to_device(self, device: Any, /, *, stream: None = None) -> Any:
+        np.empty(0).to_device(device, stream=stream)  # refuses what NumPy refuses
+        return self
 
     def reshape(self, *shape: Any, **options: Any) -> Any:
         return self._apply(np.reshape, self, shape[0] if len(shape) == 1 else shape, **options)
@@ -216,8 +305,8 @@ class Tensor(Refusals):
     def flatten(self, order: str = "C") -> Any:
         return self.copy().ravel(order)
 
-    def clip(self, min: Any = None, max: Any = None) -> Any:
-        return self._apply(np.clip, self, min, max)
+    def clip(self, min: Any = None, max: Any = None, out: Any = None) -> Any:
+        return self._apply(np.clip, self, min, max, out)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -225,7 +314,16 @@ class Tensor(Refusals):
         return operator.index(self.shape[0])
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._apply(np.unstack, self) if len(self) else ())
+        return self._rows(self._compute(np.unstack, self) if len(self) else ())
+
+    def _rows(self, rows: Any) -> Iterator[Any]:
+        """The rows that one call took apart, for as long as the loop does not write to them."""
+        view, value = memory.view_of(self), self._twin()
+        for i, row in enumerate(rows):
+            if self._frozen is not value and self is not value:
+                yield self[i]
+            else:
+                yield memory.linked(row, view, Step.indexing(i)) if row.shape else row
 
     def __copy__(self) -> Any:
         return self.copy()
@@ -244,6 +342,38 @@ class Tensor(Refusals):
             return f"Tensor({np.array2string(self._concrete(), prefix='Tensor(')}, {self.dtype})"
         except TracingError:
             return f"Tensor(shape={self.shape}, {self.dtype})"
+
+
+def _resuming(name: str) -> Any:
+    def method(self: Tensor, /, *args: Any, **kwargs: Any) -> Any:
+        self._resume()
+        return getattr(self, name)(*args, **kwargs)
+
+    return method
+
+
+class Suspended(Tensor):
+    """A Tensor whose memory has been written to. Any use but indexing makes it a Tensor again."""
+
+    _alias: View
+
+    def _resume(self) -> None:
+        view = self._alias
+        value = view.memory.read(view.steps)._twin()
+        self.__class__, self.__dict__ = type(value), value.__dict__ | {"_frozen": value}
+        view.memory.link(self, view)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        self._resume()
+        return getattr(self, name)
+
+    shape: Any = property(operator.attrgetter("_shape"), Tensor._reshape_in_place)
+    dtype: Any = property(operator.attrgetter("_dtype"))
+    _clone, _twin, _compute, _concrete, __repr__ = (
+        _resuming(name) for name in ("_clone", "_twin", "_compute", "_concrete", "__repr__")
+    )
 
 
 def innermost_trace(values: Iterable[object]) -> Trace | None:
@@ -268,7 +398,9 @@ def has_data(value: Any) -> bool:
 def as_value(value: Any, what: str = "The argument") -> Array:
     """A Tensor as it is, and anything else as a numeric array: `np.asarray` for wrappers."""
     if isinstance(value, Tensor):
-        return value
+        return value._value if value._trace is CONSTANTS else value
+    if isinstance(value, list | tuple) and any(True for _ in tensors_in(value)):
+        return as_value(assembled(value))
     try:
         return as_array(value)
     except InputError as error:

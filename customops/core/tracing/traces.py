@@ -26,12 +26,19 @@ class Trace:
     """
 
     differentiates = False
+    fences = False
+    """Whether the code inside runs another number of times than it seems to, as a branch that is
+    only recorded or one call for a whole batch does. It then may not write to outer Tensors."""
     hide: Any = None
     """If Python can never see the values of this trace's Tensors: a method that makes one."""
 
     def __init__(self) -> None:
         self.level: float = next(_levels)
         self.alive = True
+        self.fence: Trace | None = None
+        """The innermost trace around this one, or this one, that fences."""
+        self.eager = self.differentiates
+        """Whether it and the traces around it leave integers and booleans as plain arrays."""
 
     def process(self, op: UserFunction, inputs: Sequence[Array]) -> Any:
         """Apply `op`. Returns one value or a tuple, as `forward` does."""
@@ -52,15 +59,33 @@ class Trace:
                 "or keep co.stop_gradient(x)."
             )
 
+    def outer_write(self, born: float) -> None:
+        """Hears of a write, inside its fence, to a Tensor from outside."""
+        raise TracingError(
+            "A function under vmap, cond or scan writes to a Tensor from outside it. It does not "
+            "run once for each example or step, so the write would not do what it seems to. Write "
+            "to a copy, or pass the Tensor in as an operand or a carry and return the result."
+        )
+
     def __enter__(self) -> Self:
+        if (outer := scope.get()) is not None:
+            self.fence, self.eager = outer.fence, self.eager and outer.eager
+        if self.fences:
+            self.fence = self
+        self._token = scope.set(self)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: Any) -> None:
         self.alive = False
+        scope.reset(self._token)
         # NumPy reports `array[i] = tensor` as a vague ValueError on top of our explanation.
         if type(error) is ValueError and isinstance(error.__cause__, TracingError):
             raise TracingError(*error.__cause__.args).with_traceback(traceback) from None
 
+
+CONSTANTS = Trace()
+"""The trace of the Tensors that hold no derivative yet. No call reaches it: they pass as arrays."""
+CONSTANTS.level = -1
 
 stage: contextvars.ContextVar[Trace | None] = contextvars.ContextVar("stage", default=None)
 """The trace that is recording a function's body, such as a branch of `cond`.
@@ -68,3 +93,6 @@ stage: contextvars.ContextVar[Trace | None] = contextvars.ContextVar("stage", de
 Calls on its own Tensors find it through them, in any thread. This variable sends it the calls on
 Tensors of older traces that the body closes over, which must be recorded and not run.
 """
+
+scope: contextvars.ContextVar[Trace | None] = contextvars.ContextVar("scope", default=None)
+"""The innermost trace whose function is running in this thread."""

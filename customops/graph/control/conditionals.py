@@ -56,7 +56,7 @@ def cond(
         captured = [stage.capture(x) for x in values]
         tree = Tree(then_fn(*arguments.rebuild(map(stage.wrap, captured))))
         other = else_fn(*arguments.rebuild(map(stage.wrap, captured)))
-        results = tree.leaves, tree.match(other, "cond: the else branch's result")
+        results = tree.leaves, tree.match(other, "cond: the else branch's result", same=True)
         if len(Tree(other).leaves) != len(tree.leaves):
             raise InputError("cond: the branches must return containers of the same structure.")
         bodies = [

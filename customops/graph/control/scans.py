@@ -17,6 +17,7 @@ from ...core.errors import InputError, ShapeError
 from ...core.op.traits import traits
 from ...core.spec import Spec
 from ...core.tracing.tensor import Tensor, broadcast_to, full
+from ...core.tracing.traces import Trace, scope
 from ...core.trees import Tree
 from ...grad import boundary, vmap
 from ..building import trace
@@ -56,10 +57,37 @@ def scan(
     return loop.carries.rebuild(results[: len(carry)]), loop.ys.rebuild(results[len(carry) :])
 
 
+class _FirstStep(Trace):
+    """Around the first step of a Python loop, which may turn out to need a second try."""
+
+    fences = True
+    _wrote = False
+
+    def __enter__(self) -> Any:
+        self._around = getattr(scope.get(), "fence", None)
+        self._running = scope.get() is not None
+        self.eager = True
+        return super().__enter__() if self._running else self
+
+    def __exit__(self, *details: Any) -> None:
+        if self._running:
+            super().__exit__(*details)
+
+    def outer_write(self, born: float) -> None:
+        self._wrote = True
+        if self._around is not None and born < self._around.level:
+            self._around.outer_write(born)
+
+    def again(self) -> None:
+        if self._wrote:
+            super().outer_write(0)
+
+
 class _Loop:
     """One call of `scan`, with its containers taken apart."""
 
     ys: Tree
+    _first = _FirstStep()
 
     def __init__(self, step: Any, carries: Tree, slices: Tree, length: Any, reverse: bool) -> None:
         self.step, self.carries, self.slices, self.reverse = step, carries, slices, reverse
@@ -73,18 +101,24 @@ class _Loop:
         columns = [list(x) if isinstance(x, Tensor) else _slices(x) for x in self.xs]
         rows = list(zip(*columns, strict=True)) if columns else [()] * self.length
         first, *rest = rows[::-1] if self.reverse else rows
-        (carry, y), _ = self._settled(lambda: (self._call([x.copy() for x in self.init], first), 0))
+        with _FirstStep() as self._first:
+            (carry, y), _ = self._settled(lambda: (self._eager_step(self.init, first), 0))
         if symbolic.any_symbolic([*carry, *y]):
+            self._first.again()
             return None
         ys = []
         for row in rest:
-            # The step may update its carry in place, which must not reach anything else.
-            ys.append([_apart(value, carry) for value in y])
-            carry, y = self._call([x if isinstance(x, Tensor) else x.copy() for x in carry], row)
+            ys.append([value if isinstance(value, Tensor) else value.copy() for value in y])
+            carry, y = self._eager_step(carry, row)
             self._check_carry(carry)
             _check_same(y, ys[0], lambda i: f"scan: y{self.ys.path(i)}", "the first step gave")
         ys.append(y)
         return carry, [np.stack(c) for c in zip(*(ys[::-1] if self.reverse else ys), strict=True)]
+
+    def _eager_step(self, carry: Sequence[Array], row: Sequence[Array]) -> Any:
+        inside = scope.get() is not None  # without a transform, a row is a read-only view
+        row = [lent(x) if inside or not x.shape else x for x in row]
+        return self._call(list(map(lent, carry)), row)
 
     def staged(self) -> tuple[Sequence[Array], Sequence[Array]]:
         xs = self.xs or [full(Spec((self.length,), bool), 0)]
@@ -137,6 +171,7 @@ class _Loop:
                     self.init[i] = np.array(x, np.result_type(carry[i].dtype, x))
             if not changed:
                 break
+            self._first.again()
         self._check_carry(carry)
         return result
 
@@ -162,7 +197,7 @@ def _length(xs: Sequence[Array], tree: Tree, length: Any) -> dims.Size:
 
 
 def _leaves(tree: Tree, other: Any, what: str) -> list[Any]:
-    leaves = tree.match(other, what)
+    leaves = tree.match(other, what, same=True)
     for i, leaf in enumerate(leaves):
         if isinstance(leaf, tuple | list | dict | None):
             raise InputError(f"{what}{tree.path(i)} is a {type(leaf).__name__}, expected an array.")
@@ -170,12 +205,7 @@ def _leaves(tree: Tree, other: Any, what: str) -> list[Any]:
 
 
 def _slices(x: Array) -> list[Array]:
-    return [lent(x[i, ...]) for i in range(len(x))]
-
-
-def _apart(value: Array, carry: Sequence[Array]) -> Array:
-    shared = not isinstance(value, Tensor) or hasattr(value, "_aliases")
-    return value.copy() if shared or any(value is x for x in carry) else value
+    return [x[i, ...] for i in range(len(x))]
 
 
 def _check_same(

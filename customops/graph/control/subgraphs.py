@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from ...core import dims
-from ...core.arrays import Array, read_only
+from ...core.arrays import Array
 from ...core.calling.rules import Derivatives
 from ...core.dims.solving import unbound
 from ...core.errors import InputError, TracingError, count
 from ...core.spec import FLOATING, Spec
+from ...core.tracing.constants import ready
+from ...core.tracing.memory import private
 from ...core.tracing.tensor import Tensor, as_value, full
 from ...grad import forward, tape
 from ...grad.primitives import StopGradient
@@ -31,6 +33,8 @@ NUMBERS = (int, float, complex)
 
 class Stage(Recorder):
     """Records a function body. Each outer Tensor that it uses becomes one more parameter."""
+
+    fences = True
 
     def __init__(self) -> None:
         super().__init__()
@@ -57,10 +61,11 @@ class Stage(Recorder):
 
     def capture(self, x: Array) -> Value:
         """The value that stands for a Tensor, or for an array that must stay an operand."""
-        if self.owns(x):
-            return x._value
         if isinstance(x, Tensor):
             x._trace.check_alive()
+            x = x._held()
+        if self.owns(x):
+            return x._value
         key = x._value if isinstance(x, Symbolic) else id(x)
         if key not in self._captured:
             self._captured[key] = x, nodes.parameter(Spec.of(x))
@@ -92,14 +97,18 @@ def as_operands(leaves: Sequence[Any], partners: Sequence[Any], what: str) -> li
     return [
         np.array(x, np.result_type(*floating, x))
         if type(x) in (float, complex)
-        else as_value(dims.as_operand(x) if isinstance(x, dims.Dim) else x, what)
+        else _held(as_value(dims.as_operand(x) if isinstance(x, dims.Dim) else x, what))
         for x in leaves
     ]
 
 
+def _held(value: Array) -> Array:
+    return value._held() if isinstance(value, Tensor) else value
+
+
 def lent(value: Array) -> Array:
-    """A value for a user's function: read-only, except that `+=` may rebind a scalar."""
-    return value.copy() if type(value) is np.ndarray and not value.shape else read_only(value)
+    """An operand for a user's function, which may write to it without touching the caller's."""
+    return private(value) if isinstance(value, Tensor) else ready(value.copy("K"))
 
 
 def adapted(graph: Graph, specs: Sequence[Any]) -> Graph:
@@ -134,7 +143,7 @@ def inferred(graph: Graph, specs: Sequence[Spec]) -> tuple[Spec, ...]:
 
 def apply(graph: Graph, values: Sequence[Array]) -> Sequence[Array]:
     """The outputs, for arrays or Tensors."""
-    return runner_of(adapted(graph, values)).apply(values)
+    return runner_of(adapted(graph, values)).apply(list(map(_held, values)))
 
 
 def dependencies(graph: Graph) -> list[set[int]]:
@@ -157,11 +166,11 @@ def pull(
 ) -> list[Array | None]:
     """The gradient of each input that needs one, and None for the others."""
     with tape.Tape() as trace:
-        watched = trace.watch_where(inputs, needs_grad)
+        watched = trace.watch_where(list(map(_held, inputs)), needs_grad)
         outputs = apply(graph, watched)
     seeds = [
         g if g is None or g.shape == y.shape else g.reshape(y.shape)
-        for g, y in zip(cotangents, outputs, strict=True)
+        for g, y in zip(map(_held, cotangents), outputs, strict=True)
     ]
     gradients = trace.sweep(outputs, seeds, watched, release=True)
     return _filled(gradients, inputs, needs_grad)
@@ -172,7 +181,7 @@ def push(
 ) -> tuple[list[Array], list[Array | None]]:
     """The outputs, and the tangent of each that is wanted."""
     with forward.Duals() as trace:
-        duals = apply(graph, list(map(trace.wrap, inputs, tangents)))
+        duals = apply(graph, list(map(trace.wrap, map(_held, inputs), map(_held, tangents))))
     outputs = list(map(trace.unwrapped, duals))
     found = [trace.tangent(y) if want else None for y, want in zip(duals, wanted, strict=True)]
     return outputs, _filled(found, outputs, wanted)

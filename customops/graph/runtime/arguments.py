@@ -11,7 +11,7 @@ from ...core import dims
 from ...core.arrays import Array
 from ...core.errors import InputError, ShapeError, count
 from ...core.tracing.tensor import Tensor, as_value
-from ...core.trees import Tree
+from ...core.trees import Tree, is_container
 from ..ir.dataflow import Dataflow
 from ..ir.nodes import Value, type_text
 from ..ir.sizes import fits, learn
@@ -40,7 +40,7 @@ def positional(graph: Dataflow, inputs: Sequence[Any], named: Mapping[str, Any])
 
 
 def _is_nested(graph: Dataflow, inputs: Sequence[Any]) -> bool:
-    containers = any(isinstance(x, tuple | list | dict | None) for x in inputs)
+    containers = any(x is None or is_container(x) for x in inputs)
     return containers and len(inputs) == len(graph.nesting)
 
 
@@ -79,7 +79,8 @@ def converted(x: Any, declared: Value, what: str) -> Array:
                 raise InputError(f"{what} does not fit in {declared.dtype}: {error}.") from None
     if isinstance(value, Tensor):
         value._trace.check_alive()
-    elif not value.dtype.isnative:
+        return value._held()
+    if not value.dtype.isnative:
         return value.astype(value.dtype.newbyteorder("="))
     return value
 

@@ -17,6 +17,7 @@ from ...core.errors import InputError, TracingError
 from ...core.op.function import UserFunction
 from ...core.op.settings import settings_of
 from ...core.tracing import tensor
+from ...core.tracing.refusals import WAY_OUT
 from ...core.tracing.tensor import Tensor
 from ...core.tracing.traces import Trace, stage
 from ...grad.rule_ops import Rule
@@ -27,7 +28,6 @@ from . import expansion
 class Symbolic(Tensor):
     """A handle on a value of a graph."""
 
-    __slots__ = ()
     _value: nodes.Value
 
     def __init__(self, trace: Recorder, value: nodes.Value) -> None:
@@ -53,7 +53,8 @@ class Symbolic(Tensor):
         self._trace.check_alive()
         raise TracingError(
             f"{self!r} is part of a graph and has no value yet, so it cannot become a NumPy array "
-            "or a Python number. In place of np.array([a, b]) use np.stack; of table[t], "
+            f"or a Python number. {WAY_OUT} By hand: in place of "
+            "np.array([a, b]) use np.stack; of table[t], "
             "co.at(table)[t].get(); and leave out np.asarray. Make SciPy or C code an op."
         )
 
@@ -66,8 +67,6 @@ class Symbolic(Tensor):
 
 class Weak(Symbolic):
     """A Python number that is computed from sizes, such as `1 / n`. It promotes like one."""
-
-    __slots__ = ()
 
     def _apply(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Python's operators on Python numbers give a Python number."""
@@ -119,7 +118,7 @@ def handle(value: nodes.Value) -> Symbolic:
     if node.handles is None:
         node.handles = {}
     found = node.handles[port]() if port in node.handles else None
-    if found is None or found._trace is not GRAPHS:
+    if type(found) is not Symbolic or found._value != value or found._trace is not GRAPHS:
         found = Symbolic(GRAPHS, value)
         node.handles[port] = weakref.ref(found)
     return found
@@ -149,18 +148,28 @@ def value_of(x: Any, what: str) -> nodes.Value:
             f"{what} is of type {type(x).__name__}, expected a symbolic Tensor. Make one with "
             "co.parameter or co.constant."
         )
+    x = x._held()
+    if isinstance(x, np.ndarray):
+        return GRAPHS.value_of(x)
     if not isinstance(x, Symbolic) or (isinstance(x._trace, Recorder) and x._trace.level):
         raise TracingError(
             f"{what} depends on a Tensor of a transform, a cond or a scan, which a graph cannot "
             "hold. Make that Tensor an input of the graph and pass it to the call."
         )
-    if x.node.kind != "parameter":  # `x += 1` does not stop x from naming an input
-        x._trace.check_alive()
     return x._value
+
+
+def input_of(x: Any) -> Any:
+    """A Tensor that is listed as an input. A parameter stays itself after `x += 1`."""
+    view = x._alias if isinstance(x, Tensor) else None
+    first = view.memory.original if view and view.memory and not view.steps else None
+    return first if isinstance(first, Symbolic) and first.node.kind == "parameter" else x
 
 
 def innermost(value: Any) -> Any:
     """The array or symbolic Tensor that lies under the Tensors of any transforms."""
+    if isinstance(value, Tensor):
+        value = value._held() if value._alias else value
     while isinstance(value, Tensor) and not isinstance(value, Symbolic):
         value = value._value
     return value

@@ -59,7 +59,7 @@ class Positions(_OfShape):
 
 
 @co.register("broadcast_like")
-@co.traits(shape_only=1)
+@co.traits(shape_only=1, moves=True)
 class BroadcastLike(co.UserFunction):
     """`value`, broadcast against `like`, of which only the shape matters."""
 

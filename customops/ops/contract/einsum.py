@@ -72,7 +72,11 @@ def contract(a: Term, b: Term, needed: set[Label]) -> Term:
     return Term(_shaped(product, sizes), batch + rows + columns)
 
 
-@co.implements(np.einsum)
+def _has_one_operand(*args: Any, **_: Any) -> bool:
+    return len(args) == 2 or (len(args) == 3 and not isinstance(args[0], str))
+
+
+@co.implements(np.einsum, views=_has_one_operand)
 @ignoring("order")
 def _einsum(
     *operands: Any, optimize: Any = False, dtype: Any = None, casting: Any = "safe"

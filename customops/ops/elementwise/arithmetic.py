@@ -39,6 +39,7 @@ class Subtract(Binary):
 
 
 @numpy_ufunc(np.multiply)
+@co.traits(multilinear=True)
 class Multiply(Binary):
     """x * y."""
 
@@ -144,12 +145,12 @@ class Imag(_Part):
         return (1j * g if ctx.specs[0].dtype.kind == "c" else None,)
 
 
-@co.implements(np.real)
+@co.implements(np.real, views=True)
 def _real(val: Array) -> Array:
     return Real()(val) if val.dtype.kind == "c" else val
 
 
-@co.implements(np.imag)
+@co.implements(np.imag, views=True)
 def _imag(val: Array) -> Array:
     return Imag()(val)
 

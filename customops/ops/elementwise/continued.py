@@ -42,7 +42,7 @@ def _power(x: Array, p: Array) -> Array:
     return np.power(_continued(x), p * 1.0 if negative else p)
 
 
-@co.implements(np.real_if_close)
+@co.implements(np.real_if_close, views="own")
 def _real_if_close(a: Array, tol: float = 100) -> Array:
     if a.dtype.kind != "c":
         return a

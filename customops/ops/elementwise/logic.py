@@ -117,3 +117,7 @@ def _isreal(x: Array) -> Array:
 @co.implements(np.iscomplex)
 def _iscomplex(x: Array) -> Array:
     return np.imag(x) != 0
+
+
+co.traits(equality=True)(co.get("equal"))
+co.traits(equality=False)(co.get("not_equal"))

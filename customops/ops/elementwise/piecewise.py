@@ -73,21 +73,25 @@ class _Choice(Binary):
 
 
 @numpy_ufunc(np.maximum)
+@co.traits(selects=True)
 class Maximum(_Choice):
     """The larger input, or the one that is NaN. At a tie each gets half of the cotangent."""
 
 
 @numpy_ufunc(np.minimum)
+@co.traits(selects=True)
 class Minimum(_Choice):
     """The smaller input, or the one that is NaN. At a tie each gets half of the cotangent."""
 
 
 @numpy_ufunc(np.fmax)
+@co.traits(selects=True)
 class Fmax(_Choice):
     """The larger input, or the one that is not NaN. At a tie each gets half of the cotangent."""
 
 
 @numpy_ufunc(np.fmin)
+@co.traits(selects=True)
 class Fmin(_Choice):
     """The smaller input, or the one that is not NaN. At a tie each gets half of the cotangent."""
 

@@ -15,6 +15,7 @@ from ..common.verifying import checks_on
 
 
 @co.register("where")
+@co.traits(selects=True)
 class Where(co.UserFunction):
     """x where the condition holds and y elsewhere. The cotangent is selected, not multiplied."""
 

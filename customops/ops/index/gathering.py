@@ -77,6 +77,7 @@ def _from_front(index: Array, size: int) -> Array:
 
 
 @co.register("gather")
+@co.traits(selects=True)
 class Gather(_Indexed):
     """`x[indices]`. An entry that is read several times gets the sum of their cotangents."""
 
@@ -93,6 +94,8 @@ class Gather(_Indexed):
 
     def backward(self, ctx: co.Context, g: Array) -> tuple[Array, ...]:
         x, *indices = ctx.inputs
+        if not ctx.higher_order and 8 * g.size < x.size:  # for more, one flat pass is faster
+            return co.Patch(self._complete(x.shape, indices), g), *[None] * len(indices)
         return ScatterAdd(self.paired, x.shape)(g, *indices), *[None] * len(indices)
 
     def batch(self, in_axes: InAxes, x: Array, *indices: Array) -> tuple[Array, int]:
@@ -109,6 +112,7 @@ class Gather(_Indexed):
 
 
 @co.register("scatter_add")
+@co.traits(moves=True)
 class ScatterAdd(_Indexed):
     """Zeros of `shape`, with `values` added at the indices."""
 
@@ -146,6 +150,7 @@ class ScatterAdd(_Indexed):
 
 
 @co.register("scatter")
+@co.traits(selects=True, overwrites=True)
 class Scatter(_Indexed):
     """`x`, with `values` written at the indices. Of several writes to one place the last stays.
 
@@ -159,13 +164,17 @@ class Scatter(_Indexed):
     def forward(self, ctx: co.Context, x: Array, values: Array, *indices: Array) -> Array:
         self._check_fit(x.shape, values, indices)
         rows, (count, width) = self._rows(x.shape, indices)
-        result = x.copy().reshape(count, width)
+        result = np.asarray(co.overwritable(x), order="C")
         # NumPy writes in memory order, which for contiguous 1-D indices is their own order.
-        result[rows.ravel()] = np.ascontiguousarray(values).reshape(rows.size, width)
-        return result.reshape(x.shape)
+        result.reshape(count, width)[rows.ravel()] = np.ascontiguousarray(values).reshape(
+            rows.size, width
+        )
+        return result
 
     def backward(self, ctx: co.Context, g: Array) -> tuple[Array, ...]:
         x, values, *indices = ctx.inputs
+        if not ctx.higher_order:
+            return *self._on_arrays(g, values.shape, indices), *[None] * len(indices)
         grad_x = grad_values = None
         if ctx.needs_grad[0]:
             grad_x = self(g, full(values.shape, 0, g.dtype), *indices)
@@ -177,6 +186,16 @@ class Scatter(_Indexed):
             stays = stays.reshape(writes + (1,) * (x.ndim - len(places)))
             grad_values = np.where(stays, read(g, *indices), 0)
         return grad_x, grad_values, *[None] * len(indices)
+
+    def _on_arrays(self, g: Array, shape: Shape, indices: Sequence[Array]) -> tuple[Array, Array]:
+        """Both gradients, at the cost of the written elements if `g` may be overwritten."""
+        rows, (count, width) = self._rows(g.shape, indices)
+        rest = np.asarray(co.overwritable(g), order="C")
+        matrix, written = rest.reshape(count, width), np.zeros((rows.size, width), g.dtype)
+        places, from_end = np.unique(rows.ravel()[::-1], return_index=True)
+        written[rows.size - 1 - from_end] = matrix[places]
+        matrix[places] = 0
+        return rest, written.reshape(shape)
 
     def batch(self, in_axes: InAxes, x: Array, values: Array, *indices: Array) -> tuple[Array, int]:
         x, values = with_batch_axis(in_axes, x, values, *indices)[:2]

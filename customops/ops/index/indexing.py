@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -16,6 +17,8 @@ from ..common.layout import Shape, moved
 from ..common.values import cast, is_weak
 from .gathering import Gather, Scatter, ScatterAdd
 from .slicing import EVERYTHING, Basic, SetSlice, Slice, Unslice, sliced_shape
+
+_BOUNDS = frozenset({int, type(None)})
 
 
 class _Index(NamedTuple):
@@ -122,8 +125,34 @@ def _unmasked(array: Array, sizes: Shape) -> Sequence[Array]:
     return np.nonzero(array if array.ndim else array.reshape(1))
 
 
+def _plain(key: Any, ndim: int) -> tuple[Any, ...] | None:
+    """An index of ints and slices of ints, in a form that can be hashed. Loops are full of them."""
+    if type(key) is int:
+        return (key,) if ndim else None
+    items = key if type(key) is tuple else (key,)
+    plain: list[Any] = []
+    for item in items:
+        if type(item) is slice:
+            item = item.start, item.stop, item.step
+            if not (
+                type(item[0]) in _BOUNDS and type(item[1]) in _BOUNDS and type(item[2]) in _BOUNDS
+            ):
+                return None
+        elif type(item) is not int:
+            return None
+        plain.append(item)
+    return tuple(plain) if len(plain) <= ndim else None
+
+
+@functools.lru_cache(maxsize=4096)
+def _slicing(kind: Any, plain: tuple[Any, ...]) -> Any:
+    return kind(tuple([item if type(item) is int else slice(*item) for item in plain]))
+
+
 @co.implements(operator.getitem)
 def getitem(x: Array, key: Any) -> Array:
+    if (basic := _plain(key, x.ndim)) is not None:
+        return _slicing(Slice, basic)(x)
     index = _parsed(key, x.shape)
     if not index.arrays:
         return Slice(index.basic)(x)
@@ -158,7 +187,12 @@ def _spread(values: Array, shape: Shape) -> Array:
 
 def _updated(x: Any, key: Any, values: Any, add: bool) -> Array:
     x = co.as_value(x, "at: the array")
-    values = new_values(values, x.dtype)
+    if not (isinstance(values, co.Tensor) and values.dtype == x.dtype):
+        values = new_values(values, x.dtype)
+    if not add and (basic := _plain(key, x.ndim)) is not None:
+        op = _slicing(SetSlice, basic)
+        shape = op.selected(x.shape)
+        return op(x, values if values.shape == shape else _spread(values, shape))
     if _is_array(key) and key.dtype == bool and key.shape == x.shape[: key.ndim]:
         rest = x.shape[key.ndim :]
         if values.ndim <= len(rest):  # no size depends on the mask, so this works under vmap too

@@ -57,7 +57,7 @@ def _intersect1d(
     return (values, *indices) if return_indices else values
 
 
-@co.implements(np.trim_zeros)
+@co.implements(np.trim_zeros, views="own")
 def _trim_zeros(filt: Array, trim: Any = "fb", **options: Any) -> Array:
     kept = known(filt, "trim_zeros: the size of the result") != 0
     numbers = np.where(kept, 1 + np.arange(filt.size).reshape(filt.shape), 0)

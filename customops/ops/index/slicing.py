@@ -6,6 +6,7 @@ symbolic sizes.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -85,8 +86,20 @@ class _Sliced(co.UserFunction):
     checks = COMPLEX
 
     def _check_fit(self, shape: Shape, values: Shape) -> None:
-        expected = sliced_shape(shape, self.index)
-        check_shape("values", values, expected, "that of what the index selects")
+        if values != (expected := self.selected(shape)):
+            check_shape("values", values, expected, "that of what the index selects")
+
+    def selected(self, shape: Shape) -> Shape:
+        """The shape of `x[index]`. A loop asks for the same one again and again."""
+        if not co.dims.is_static(shape):
+            return sliced_shape(shape, self.index)
+        if shape not in self._shapes:
+            self._shapes[shape] = sliced_shape(shape, self.index)
+        return self._shapes[shape]
+
+    @functools.cached_property
+    def _shapes(self) -> dict[Shape, Shape]:
+        return {}
 
     @classmethod
     def variants(cls) -> Iterator[Self]:
@@ -94,6 +107,7 @@ class _Sliced(co.UserFunction):
 
 
 @co.register("slice")
+@co.traits(selects=True)
 class Slice(_Sliced):
     """`x[index]`. The gradient is the cotangent, written into zeros."""
 
@@ -108,6 +122,8 @@ class Slice(_Sliced):
             raise
 
     def backward(self, ctx: co.Context, g: Array) -> Array:
+        if not ctx.higher_order:
+            return co.Patch(self.index, g)
         return Unslice(self.index, ctx.specs[0].shape)(g)
 
     def batch(self, in_axes: InAxes, x: Array) -> tuple[Array, int]:
@@ -119,6 +135,7 @@ class Slice(_Sliced):
 
 
 @co.register("unslice")
+@co.traits(moves=True)
 class Unslice(_Sliced):
     """Zeros of `shape`, with `values` at `index`."""
 
@@ -149,6 +166,7 @@ class Unslice(_Sliced):
 
 
 @co.register("set_slice")
+@co.traits(selects=True, overwrites=True)
 class SetSlice(_Sliced):
     """`x`, with `values` in place of `x[index]`. What was overwritten gets no gradient."""
 
@@ -158,12 +176,16 @@ class SetSlice(_Sliced):
 
     def forward(self, ctx: co.Context, x: Array, values: Array) -> Array:
         self._check_fit(x.shape, values.shape)
-        result = x.copy()
+        result = co.overwritable(x)
         result[self.index] = values
         return result
 
     def backward(self, ctx: co.Context, g: Array) -> tuple[Array, Array]:
-        return co.at(g)[self.index].set(0) if ctx.needs_grad[0] else None, g[self.index]
+        if ctx.higher_order or not ctx.needs_grad[0]:
+            return co.at(g)[self.index].set(0) if ctx.needs_grad[0] else None, g[self.index]
+        written, rest = g[(*self.index, ...)].copy(), co.overwritable(g)
+        rest[self.index] = 0
+        return rest, written
 
     def batch(self, in_axes: InAxes, x: Array, values: Array) -> tuple[Array, int]:
         return SetSlice((EVERYTHING, *self.index))(*with_batch_axis(in_axes, x, values)), 0

@@ -139,7 +139,7 @@ def _ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: 
     return total
 
 
-@co.implements(np.ix_)
+@co.implements(np.ix_, views=True)
 def _ix(*args: Any) -> tuple[Array, ...]:
     vectors = [stacked(x) for x in args]
     if any(x.ndim != 1 for x in vectors):

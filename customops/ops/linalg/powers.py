@@ -81,7 +81,7 @@ class MatrixPower(MatrixOp):
         yield from (cls(5), cls(-2))
 
 
-@co.implements(np.linalg.matrix_power)
+@co.implements(np.linalg.matrix_power, views=lambda a, n: n == 1)
 def matrix_power(a: Array, n: int) -> Array:
     """A square matrix to an integer power."""
     return MatrixPower(n)(matrices(a, "matrix_power", square=True))

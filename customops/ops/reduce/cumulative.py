@@ -37,6 +37,7 @@ class _Running(AxisOp):
 
 
 @co.register("cumsum")
+@co.traits(moves=True)
 class Cumsum(_Running):
     """The running sum. Its transpose is the running sum from the other end."""
 

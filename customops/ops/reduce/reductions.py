@@ -55,6 +55,7 @@ class Reduction(FromFront):
 
 
 @co.register("sum")
+@co.traits(moves=True)
 class Sum(Reduction):
     """The sum. Its gradient is the cotangent, broadcast back."""
 
@@ -67,6 +68,7 @@ class Sum(Reduction):
 
 
 @co.register("mean")
+@co.traits(moves=True)
 class Mean(Reduction):
     """The mean. Its gradient is the cotangent over the number of entries, broadcast back."""
 
@@ -148,6 +150,7 @@ class _Extreme(Reduction):
 
 
 @co.register("max")
+@co.traits(selects=True)
 class Max(_Extreme):
     """The largest entry. Entries that tie share the cotangent equally, and so do NaNs."""
 
@@ -155,6 +158,7 @@ class Max(_Extreme):
 
 
 @co.register("min")
+@co.traits(selects=True)
 class Min(_Extreme):
     """The smallest entry. Entries that tie share the cotangent equally, and so do NaNs."""
 

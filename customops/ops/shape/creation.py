@@ -106,7 +106,7 @@ def _geomspace(
     return cast(np.moveaxis(points, 0, axis), dtype)
 
 
-@co.implements(np.meshgrid)
+@co.implements(np.meshgrid, views=lambda *_, copy=True, **__: not copy)
 def _meshgrid(
     *xi: Array, copy: bool = True, sparse: bool = False, indexing: str = "xy"
 ) -> tuple[Array, ...]:

@@ -47,6 +47,7 @@ def _diagonal_length(rows: Size, columns: Size, k: int) -> Size:
 
 
 @co.register("diagonal")
+@co.traits(selects=True)
 class Diagonal(Rearrangement):
     """A diagonal of the last two axes. The gradient is the cotangent, written into zeros."""
 
@@ -75,14 +76,14 @@ def _on_diagonal(values: Array, shape: Shape, k: int) -> Array:
     return co.at(full(shape, 0, values.dtype))[(..., *index)].add(values)
 
 
-@co.implements(np.diagonal)
+@co.implements(np.diagonal, views=True)
 def _diagonal(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     axes = checked_axes((axis1, axis2), a.ndim, "diagonal")
     a = moved(a, axes, (a.ndim - 2, a.ndim - 1))
     return Diagonal(checked_int(offset, "diagonal: offset"))(a)
 
 
-@co.implements(np.linalg.diagonal)
+@co.implements(np.linalg.diagonal, views=True)
 def _last_diagonal(x: Array, /, *, offset: int = 0) -> Array:
     return _diagonal(x, offset, -2, -1)
 
@@ -97,7 +98,7 @@ def _last_trace(x: Array, /, *, offset: int = 0, dtype: Any = None) -> Array:
     return _trace(x, offset, -2, -1, dtype)
 
 
-@co.implements(np.diag)
+@co.implements(np.diag, views=True)
 def _diag(v: Array, k: int = 0) -> Array:
     if v.ndim not in (1, 2):
         raise co.ShapeError(f"diag: expected one or two axes, got shape {v.shape}.")

@@ -32,6 +32,7 @@ def _entries(arrays: Any, what: str, dtype: Any = None, casting: Any = "same_kin
 
 
 @co.register("stack")
+@co.traits(moves=True)
 class Stack(AxisOp):
     """Inputs of one shape, along a new axis."""
 
@@ -77,6 +78,7 @@ def _stack(
 
 
 @co.register("unstack")
+@co.traits(selects=True)
 class Unstack(AxisOp, Rearrangement):
     """The slices along an axis of known size, one output each."""
 
@@ -91,13 +93,14 @@ class Unstack(AxisOp, Rearrangement):
         return np.stack(gs, self.axis)
 
 
-@co.implements(np.unstack)
+@co.implements(np.unstack, views=True)
 def _unstack(x: Array, /, *, axis: int = 0) -> Any:
     axis = checked_axis(axis, x.ndim, "unstack")
     return () if x.shape[axis] == 0 else Unstack(axis)(x)
 
 
 @co.register("concatenate")
+@co.traits(moves=True)
 class Concatenate(AxisOp):
     """The inputs, one after the other along an axis that they have."""
 
@@ -190,6 +193,7 @@ def _block(arrays: Any) -> Array:
 
 
 @co.register("split")
+@co.traits(selects=True)
 class Split(Rearrangement):
     """Consecutive pieces along an axis, whose `sizes` add up to its length."""
 
@@ -245,28 +249,28 @@ def _pieces(ary: Array, cuts: Any, axis: int, what: str, equal: bool = True) -> 
     return list(Split(tuple(sizes), axis)(ary))
 
 
-@co.implements(np.split)
+@co.implements(np.split, views=True)
 def _split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
     return _pieces(ary, indices_or_sections, axis, "split")
 
 
-@co.implements(np.array_split)
+@co.implements(np.array_split, views=True)
 def _array_split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
     return _pieces(ary, indices_or_sections, axis, "array_split", equal=False)
 
 
-@co.implements(np.hsplit)
+@co.implements(np.hsplit, views=True)
 def _hsplit(ary: Array, indices_or_sections: Any) -> list[Array]:
     return _pieces(ary, indices_or_sections, 1 if ary.ndim > 1 else 0, "hsplit")
 
 
-@co.implements(np.vsplit)
+@co.implements(np.vsplit, views=True)
 def _vsplit(ary: Array, indices_or_sections: Any) -> list[Array]:
     if ary.ndim < 2:
         raise co.ShapeError(f"vsplit: expected at least two axes, got shape {ary.shape}.")
     return _pieces(ary, indices_or_sections, 0, "vsplit")
 
 
-@co.implements(np.dsplit)
+@co.implements(np.dsplit, views=True)
 def _dsplit(ary: Array, indices_or_sections: Any) -> list[Array]:
     return _pieces(ary, indices_or_sections, 2, "dsplit")

@@ -36,6 +36,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 
 
 @co.register("pad")
+@co.traits(moves=True)
 class Pad(Rearrangement):
     """The input between zeros: a number of them before and after each axis."""
 

@@ -10,6 +10,7 @@ from ..common.verifying import REAL, Examples, Rng
 
 
 @co.register("fixed_size")
+@co.traits(moves=True)
 class FixedSize(co.UserFunction):
     """The identity on `x`, provided that `source` has `size` entries along `axis`.
 

@@ -28,23 +28,23 @@ from ..index.taking import take
 from .reshaping import Rearrangement
 
 
-@co.implements(np.flip)
+@co.implements(np.flip, views=True)
 def _flip(m: Array, axis: Any = None) -> Array:
     axes = checked_axes(axis, m.ndim, "flip")
     return m[tuple(slice(None, None, -1 if i in axes else None) for i in range(m.ndim))]
 
 
-@co.implements(np.flipud)
+@co.implements(np.flipud, views=True)
 def _flipud(m: Array) -> Array:
     return _flip(m, 0)
 
 
-@co.implements(np.fliplr)
+@co.implements(np.fliplr, views=True)
 def _fliplr(m: Array) -> Array:
     return _flip(m, 1)
 
 
-@co.implements(np.rot90)
+@co.implements(np.rot90, views=True)
 def _rot90(m: Array, k: int = 1, axes: Any = (0, 1)) -> Array:
     if len(axes) != 2:
         raise co.InputError(f"rot90: expected two axes, got {axes}.")
@@ -74,6 +74,7 @@ def _roll(a: Array, shift: Any, axis: Any = None) -> Array:
 
 
 @co.register("tile")
+@co.traits(moves=True)
 class Tile(Rearrangement):
     """Along each axis, `outer` copies of the whole with `inner` copies of each entry.
 
@@ -164,7 +165,7 @@ def _resize(a: Array, new_shape: Any) -> Array:
     return take(a, arange(math.prod(shape)), mode="wrap").reshape(shape)
 
 
-@co.implements(np.lib.stride_tricks.sliding_window_view)
+@co.implements(np.lib.stride_tricks.sliding_window_view, views=True)
 @ignoring("subok")
 def _sliding_window_view(x: Array, window_shape: Any, axis: Any = None) -> Array:
     what = "sliding_window_view"

@@ -32,7 +32,7 @@ class Rearrangement(FromFront):
 
 
 @co.register("reshape")
-@co.traits(converts=True)
+@co.traits(converts=True, moves=True)
 class Reshape(Rearrangement):
     """The same elements in C order. One size may be -1; with `special_zero`, 0 copies an axis."""
 
@@ -80,7 +80,7 @@ def reshape(x: Array, shape: Any, special_zero: bool = False) -> Array:
     return Reshape(as_shape(shape, "reshape"), bool(special_zero))(x)
 
 
-@co.implements(np.reshape)
+@co.implements(np.reshape, views=True)
 def _reshape(a: Array, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> Array:
     only_default("numpy.reshape", copy=(copy, None))
     if order == "F":
@@ -90,6 +90,7 @@ def _reshape(a: Array, /, shape: Any, order: str = "C", *, copy: bool | None = N
 
 
 @co.register("transpose")
+@co.traits(moves=True)
 class Transpose(Rearrangement):
     """The input's axes in the order `axes`."""
 
@@ -114,7 +115,7 @@ class Transpose(Rearrangement):
         yield cls((1, 2, 0))
 
 
-@co.implements(np.transpose)
+@co.implements(np.transpose, views=True)
 def _transpose(a: Array, axes: Any = None) -> Array:
     order = range(a.ndim)[::-1] if axes is None else checked_axes(axes, a.ndim, "transpose")
     if len(order) != a.ndim:
@@ -122,7 +123,7 @@ def _transpose(a: Array, axes: Any = None) -> Array:
     return Transpose(tuple(order))(a)
 
 
-@co.implements(np.moveaxis)
+@co.implements(np.moveaxis, views=True)
 def _moveaxis(a: Array, source: Any, destination: Any) -> Array:
     sources = checked_axes(source, a.ndim, "moveaxis")
     destinations = checked_axes(destination, a.ndim, "moveaxis")
@@ -134,14 +135,14 @@ def _moveaxis(a: Array, source: Any, destination: Any) -> Array:
     return _transpose(a, order)
 
 
-@co.implements(np.rollaxis)
+@co.implements(np.rollaxis, views=True)
 def _rollaxis(a: Array, axis: int, start: int = 0) -> Array:
     axis = checked_axis(axis, a.ndim, "rollaxis")
     start = a.ndim if start == a.ndim else checked_axis(start, a.ndim, "rollaxis")
     return _moveaxis(a, axis, start - (axis < start))
 
 
-@co.implements(np.swapaxes)
+@co.implements(np.swapaxes, views=True)
 def _swapaxes(a: Array, axis1: int, axis2: int) -> Array:
     order = list(range(a.ndim))
     first, second = (checked_axis(axis, a.ndim, "swapaxes") for axis in (axis1, axis2))
@@ -149,17 +150,17 @@ def _swapaxes(a: Array, axis1: int, axis2: int) -> Array:
     return _transpose(a, order)
 
 
-@co.implements(np.matrix_transpose, np.linalg.matrix_transpose)
+@co.implements(np.matrix_transpose, np.linalg.matrix_transpose, views=True)
 def _matrix_transpose(x: Array, /) -> Array:
     return _swapaxes(x, -1, -2)
 
 
-@co.implements(np.ravel)
+@co.implements(np.ravel, views=True)
 def _ravel(a: Array, order: str = "C") -> Array:
     return _reshape(a, -1, order)
 
 
-@co.implements(np.expand_dims)
+@co.implements(np.expand_dims, views=True)
 def _expand_dims(a: Array, axis: Any) -> Array:
     ndim = a.ndim + (len(axis) if isinstance(axis, tuple | list) else 1)
     axes = checked_axes((axis,) if axis is None else axis, ndim, "expand_dims")
@@ -167,6 +168,7 @@ def _expand_dims(a: Array, axis: Any) -> Array:
 
 
 @co.register("squeeze")
+@co.traits(moves=True)
 class Squeeze(Rearrangement):
     """The input without `axes`, which have size 1."""
 
@@ -193,14 +195,14 @@ class Squeeze(Rearrangement):
         yield (rng.normal(size=(2, 1, 3)),)
 
 
-@co.implements(np.squeeze)
+@co.implements(np.squeeze, views=True)
 def _squeeze(a: Array, axis: Any = None) -> Array:
     axes = reduced_axes(axis, a.ndim, "squeeze")
     return Squeeze(tuple(i for i in axes if axis is not None or a.shape[i] == 1))(a)
 
 
 @co.register("broadcast_to")
-@co.traits(converts=True)
+@co.traits(converts=True, moves=True)
 class BroadcastTo(Rearrangement):
     """The input, repeated along new and size-1 axes. The gradient sums over them."""
 
@@ -234,7 +236,7 @@ class BroadcastTo(Rearrangement):
         yield cls((2, 3, 4))
 
 
-@co.implements(np.broadcast_to)
+@co.implements(np.broadcast_to, views=True)
 def _broadcast_to(array: Array, shape: Any, subok: bool = False) -> Array:
     sizes = as_shape(shape, "broadcast_to")
     return array if array.shape == sizes else BroadcastTo(sizes)(array)
@@ -264,7 +266,7 @@ class Astype(Rearrangement):
         yield from (cls("float64"), cls("complex128"))
 
 
-@co.implements(np.astype)
+@co.implements(np.astype, views="own")
 def _astype(x: Array, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Array:
     target = co.Spec((), dtype).dtype
     return x if x.dtype == target and not copy else Astype(target.name)(x)
@@ -276,7 +278,7 @@ def _copy(a: Array, order: str = "K", subok: bool = False) -> Array:
     return _astype(a, a.dtype)
 
 
-@co.implements(np.broadcast_arrays)
+@co.implements(np.broadcast_arrays, views=True)
 def _broadcast_arrays(*args: Array, subok: bool = False) -> tuple[Array, ...]:
     arrays = [co.as_value(x, "broadcast_arrays: an argument") for x in args]
     whole = functools.reduce(broadcast_like, arrays, np.array(False))
@@ -288,16 +290,16 @@ def _each(function: Callable[[Array], Array], arrays: Sequence[Array]) -> Any:
     return results[0] if len(results) == 1 else results
 
 
-@co.implements(np.atleast_1d)
+@co.implements(np.atleast_1d, views=True)
 def _atleast_1d(*arys: Array) -> Any:
     return _each(lambda x: with_rank(x, 1), arys)
 
 
-@co.implements(np.atleast_2d)
+@co.implements(np.atleast_2d, views=True)
 def _atleast_2d(*arys: Array) -> Any:
     return _each(lambda x: with_rank(x, 2), arys)
 
 
-@co.implements(np.atleast_3d)
+@co.implements(np.atleast_3d, views=True)
 def _atleast_3d(*arys: Array) -> Any:
     return _each(lambda x: x if x.ndim > 2 else with_rank(x, 2)[..., None], arys)

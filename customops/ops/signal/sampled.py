@@ -18,7 +18,7 @@ from ..reduce.quantiles import blend
 from ..shape.padding import zero_padded
 
 
-@co.implements(np.diff)
+@co.implements(np.diff, views=lambda a, n=1, *_, **__: n == 0)
 def _diff(
     a: Array, n: int = 1, axis: int = -1, prepend: Array = None, append: Array = None
 ) -> Array:

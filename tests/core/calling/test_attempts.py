@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-import scipy.linalg
+import scipy.ndimage
 
 import customops as co
 
@@ -32,7 +32,7 @@ def test_a_hook_that_fails_on_arrays_too_raises_when_it_is_traced(backward, kind
 
 
 def needs_arrays(self, ctx, g):
-    return 2 * scipy.linalg.solve(np.eye(g.size), np.asarray(g))
+    return scipy.ndimage.convolve(g, [2.0])
 
 
 def insists_on_arrays(self, ctx, g):
@@ -41,7 +41,7 @@ def insists_on_arrays(self, ctx, g):
 
 
 @pytest.mark.parametrize(
-    ("backward", "line"), [(needs_arrays, "scipy.linalg.solve"), (insists_on_arrays, "assert type")]
+    ("backward", "line"), [(needs_arrays, "ndimage.convolve"), (insists_on_arrays, "assert type")]
 )
 def test_a_hook_that_needs_arrays_runs_on_them_and_says_why(backward, line):
     op = op_with(backward)
@@ -57,8 +57,19 @@ def test_a_failed_attempt_is_not_repeated():
 
     def backward(self, ctx, g):
         seen.append(isinstance(g, co.Tensor))
-        return 2 * np.asarray(g)
+        return 2 * np.frombuffer(g.tobytes())
 
     op = op_with(backward)
     co.trace(co.grad(lambda x: np.sum(op(op(op(x))))), co.Spec(3))
-    assert seen == [True]
+    assert seen == [True, True]  # as it stands, and under co.traceable
+
+
+def test_a_hook_that_fails_as_it_stands_is_traced_under_traceable():
+    def backward(self, ctx, g):
+        out = np.zeros(g.shape)
+        out[:] = 2 * np.asarray(g)
+        return out
+
+    op = op_with(backward)
+    assert "runs on arrays" not in co.explain(op, co.Spec(3))
+    np.testing.assert_allclose(co.jvp(op, (np.ones(3),), (np.arange(3.0),))[1], [0, 2, 4])

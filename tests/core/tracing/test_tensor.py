@@ -26,17 +26,12 @@ def accumulate(x):
     total += x
 
 
-def write_tensor(x):
-    x[0] = 1.0
-
-
 @pytest.mark.parametrize(
     ("leak", "advice"),
     [
         (np.asarray, "stop_gradient"),
         (lambda x: np.array([x[0], x[1]]), "np.stack"),
         (lambda x: np.sum([x[0], x[1]]), "np.stack"),
-        (lambda x: np.add(x, [x[0], 1.0, 2.0]), "np.stack"),
         (lambda x: np.eye(3).dot(x), "array @ t"),
         (lambda x: scipy.sparse.eye_array(3).tocsr() @ x, "sparse"),
         (lambda x: scipy.linalg.solve(np.eye(3), x), "UserFunction"),
@@ -44,13 +39,14 @@ def write_tensor(x):
         (lambda x: math.sin(x[0]), "math"),
         (lambda x: x[0].item(), "stop_gradient"),
         (lambda x: np.float64(x[0]), "stop_gradient"),
-        (np.histogram, "co.implements"),
+        (lambda x: np.busday_count(x, x), "co.implements"),
         (pickle.dumps, "pickled"),
-        (lambda x: x.flat[0], "np.ravel"),
+        (lambda x: x.strides, "np.ravel"),
+        (np.asarray, "co.traceable"),
+        (accumulate, "co.traceable"),
         (write_slice, "co.at"),
         (write_element, "co.at"),
         (accumulate, r"a = a \+ t"),
-        (write_tensor, r"x\.at\[i\]\.set"),
     ],
 )
 def test_dropping_the_derivative_raises_and_says_what_to_do(leak, advice):
@@ -101,7 +97,7 @@ def test_in_place_operators_give_numpys_result():
 
 
 @pytest.mark.parametrize("alias", [lambda x: x, lambda x: x[1:], lambda x: x.reshape(3, 1).T])
-def test_reading_what_numpy_would_have_overwritten_raises(alias):
+def test_a_view_and_its_base_see_each_others_writes(alias):
     def through_alias(x):
         y = alias(x)
         y *= 2
@@ -113,8 +109,7 @@ def test_reading_what_numpy_would_have_overwritten_raises(alias):
         return np.sum(y)
 
     for f in (through_alias, through_original):
-        with pytest.raises(co.TracingError, match=r"y = y \+ z"):
-            co.grad(f)(X)
+        assert co.grad(f)(X).tolist() == [f(unit) for unit in np.eye(3)]
 
 
 @pytest.mark.parametrize("copy", [np.copy, lambda x: x[[0, 1, 2]], lambda x: x.flatten()])
@@ -153,11 +148,7 @@ def test_a_result_is_an_alias_exactly_where_numpy_gives_a_view(view):
         return seen.sum()
 
     x = np.array([[1.0, 2], [3, 4]])
-    if np.shares_memory(view(x), x):
-        with pytest.raises(co.TracingError, match=r"\+="):
-            co.grad(f)(x)
-    else:
-        assert co.value_and_grad(f)(x)[0] == f(x)
+    assert co.value_and_grad(f)(x)[0] == f(x)
 
 
 def test_the_star_of_a_numpy_matrix_is_refused():

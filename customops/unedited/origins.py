@@ -1,0 +1,51 @@
+"""Which code is the user's own, and so is rewritten. Installed libraries run as they are."""
+
+from __future__ import annotations
+
+import functools
+import os
+import site
+import sys
+import sysconfig
+from typing import Any
+
+_STANDARD = tuple(os.path.join(sysconfig.get_path(name), "") for name in ("stdlib", "platstdlib"))
+_PACKAGE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
+_INSTALLED = (*site.getsitepackages(), site.getusersitepackages(), "<frozen", _PACKAGE, *_STANDARD)
+_NEVER = frozenset({"customops", "numpy", "scipy", "jax", "torch", *sys.stdlib_module_names})
+_adopted: set[str] = set()
+
+
+def package_of(value: Any) -> str:
+    """The top-level package that defines a function, a method, a class or an instance's class."""
+    owner = getattr(value, "__self__", None)
+    module = (
+        getattr(value, "__module__", None) or type(value if owner is None else owner).__module__
+    )
+    return str(module).partition(".")[0]
+
+
+def adopt(function: Any) -> None:
+    """Count a function's package as the user's although it is installed, since it was asked for."""
+    package = package_of(function)
+    if package not in _NEVER and not is_users(function):
+        _adopted.add(package)
+        is_users_class.cache_clear()
+
+
+def is_users(function: Any) -> bool:
+    code = getattr(function, "__code__", None)
+    if code is None:
+        return is_users_class(function if isinstance(function, type) else type(function))
+    return _is_users(code.co_filename, function.__globals__.get("__name__"))
+
+
+@functools.lru_cache(maxsize=4096)
+def is_users_class(cls: type) -> bool:
+    package = cls.__module__.partition(".")[0]
+    file = getattr(sys.modules.get(cls.__module__), "__file__", None)
+    return package == "__main__" or (package not in _NEVER and _is_users(file or "", package))
+
+
+def _is_users(file: str, module: str | None) -> bool:
+    return not file.startswith(_INSTALLED) or str(module).partition(".")[0] in _adopted
