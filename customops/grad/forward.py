@@ -27,7 +27,7 @@ Tangent = Array | NotDifferentiableError | None
 """None is zero. An error stands for a tangent that does not exist, and is raised only if it
 reaches the result: as in reverse mode, a value that nothing depends on needs no derivative."""
 
-_TRANSPOSE_AT = 2.0**-14
+TRANSPOSE_AT = 2.0**-14
 """Any cotangent would do for a linear rule. A small one that is not zero also suits the rules that
 mask zero cotangents, and those that clip large ones."""
 
@@ -104,7 +104,7 @@ def push_inline(
     # `backward` is linear in its cotangents, and its transpose is the jvp.
     with tape.Tape() as trace:
         pairs = zip(output_specs(ctx), wanted, strict=True)
-        cotangents = [trace.watch(full(s, _TRANSPOSE_AT)) if want else None for s, want in pairs]
+        cotangents = [trace.watch(full(s, TRANSPOSE_AT)) if want else None for s, want in pairs]
         with np.errstate(all="ignore"):
             gradients = rules.run_backward(op, ctx, cotangents)
     return trace.sweep(gradients, tangents, cotangents, release=True)

@@ -12,13 +12,7 @@ from ..core.calling import hooks
 from ..core.calling.attempts import Untraceable, attempt
 from ..core.calling.call import bind
 from ..core.calling.context import REFUSED, Context, Deferred, is_traced
-from ..core.calling.rules import (
-    Derivatives,
-    check_differentiable,
-    run_backward,
-    select,
-    spread,
-)
+from ..core.calling.rules import Derivatives, check_differentiable, run_backward, select, spread
 from ..core.catalog.registry import create, register
 from ..core.errors import SerializationError, label
 from ..core.op.checks import Checks
@@ -73,8 +67,7 @@ class Rule(Composite):
         while isinstance(op, loops.Mapped):
             op = op.op
         check_differentiable(op, self.needs_grad)
-        serving = {"backward"} if isinstance(self, Pullback) else {"backward", "jvp"}
-        if not serving & settings_of(op).hooks:
+        if "backward" not in settings_of(op).hooks:
             op.backward(Context(op, (), ()))  # the default, which says that the hook is missing
 
     def infer_outputs(self, *specs: Spec) -> tuple[Spec, ...]:

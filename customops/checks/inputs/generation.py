@@ -263,7 +263,7 @@ def _domain(op: UserFunction, index: int, shapes: Sequence[Shape]) -> domains.Do
 
 def _dtypes(op: UserFunction) -> list[np.dtype[Any]]:
     """The op's dtypes with the most precise first, since the others are judged against them."""
-    dtypes = map(np.dtype, dict.fromkeys(op.checks.dtypes))
+    dtypes = map(np.dtype, dict.fromkeys(settings_of(op).checks.dtypes))
     return sorted(dtypes, key=lambda dtype: (ml_dtypes.finfo(dtype).eps, dtype.kind == "c"))  # type: ignore[no-untyped-call]
 
 
@@ -271,7 +271,7 @@ def _cast(op: UserFunction, inputs: Sequence[Array], dtype: np.dtype[Any]) -> tu
     """An example in a dtype. One that mixes real and complex inputs keeps that mixture."""
     real = ml_dtypes.finfo(dtype).dtype  # type: ignore[no-untyped-call]
     has_complex = any(x.dtype.kind == "c" for x in inputs)
-    verifies_complex = any(np.dtype(name).kind == "c" for name in op.checks.dtypes)
+    verifies_complex = any(np.dtype(name).kind == "c" for name in settings_of(op).checks.dtypes)
 
     def cast(x: Array) -> Array:
         if not is_floating(x):

@@ -39,6 +39,8 @@ def check_gradients(trial: Trial, points: Sequence[Point]) -> None:
             )
     if trial.compared:
         trial.checked[WITNESS] = None
+        if trial.subject.made_of_differences:
+            trial.note("backward is made of differences, so differences are no independent witness")
 
     failed = [search for search in searches if search.dispute is not None]
     if all(_may_be_solver_error(trial, search) for search in failed):

@@ -57,7 +57,7 @@ def check_function(
     with quiet():
         calls = subject.calls(subject.inputs)
         subject.symmetric = list(_kept_symmetric(subject, calls))
-        declared = max((call.op.checks.rtol or 0 for call in calls), default=0)
+        declared = max((settings_of(call.op).checks.rtol or 0 for call in calls), default=0)
         trial = Trial(subject, options._replace(rtol=options.rtol or declared or None), case)
         for i in subject.symmetric:
             trial.note(

@@ -30,9 +30,10 @@ class OpSubject(Subject):
     """The op as it was given, if `op` is a twin that gets copies of its arguments."""
 
     def __init__(self, op: UserFunction) -> None:
-        self.op, self.settings, self.checks = op, settings_of(op), op.checks
+        self.op, self.settings, self.checks = op, settings_of(op), settings_of(op).checks
         self.title, self.attributes = describe(op), attributes_of(op)
         self.signature = self.settings.signature
+        self.made_of_differences = self.settings.differences_rtol is not None
         self.holders = [op, *(cls for cls in type(op).__mro__ if cls not in UserFunction.__mro__)]
         written, surrogate = self.settings.hooks, op.checks.surrogate
         self.can = Can.SELECT | Can.NARROW | Can.PUSH | Can.RUN_HOOKS

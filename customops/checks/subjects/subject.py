@@ -84,6 +84,7 @@ class Subject:
     """How findings name the subject."""
     can = Can.BE_DIFFERENCED
     checks = Checks()
+    made_of_differences = False
     reshapes = False
     """Whether it may be tried on inputs of other shapes."""
     holders: Sequence[object] = ()

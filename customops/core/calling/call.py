@@ -32,7 +32,7 @@ def call(op: UserFunction, /, *inputs: Any, **named: Any) -> Any:
     if op._sized and inputs and all(map(has_data, inputs)):
         inputs = (_into_graph(as_value(inputs[0])), *inputs[1:])
     trace, running = None, _scope()
-    ready = not named and settings.fewest <= len(inputs) <= settings.most
+    ready = not (named or settings.input_dtypes) and settings.fewest <= len(inputs) <= settings.most
     permuted = False
     for x in inputs:
         if isinstance(x, Tensor):
@@ -124,7 +124,8 @@ def prepare(op: UserFunction, inputs: Sequence[Any]) -> tuple[Array, ...]:
     settings = op.__settings__
     if not settings.fewest <= len(inputs) <= settings.most:
         settings.check_arity(op, len(inputs))
-    if len(inputs) == 2 and not settings.integers:  # a number beside a Tensor, in a third the time
+    if len(inputs) == 2 and not (settings.integers or settings.input_dtypes):
+        # A number beside a Tensor, in a third of the time.
         x, y = inputs if type(inputs[1]) in (int, float) else inputs[::-1]
         if type(y) in (int, float) and y and isinstance(x, Tensor) and x._trace.differentiates:
             return (x, _number(y, x.dtype)) if x is inputs[0] else (_number(y, x.dtype), x)
@@ -157,12 +158,29 @@ def prepare(op: UserFunction, inputs: Sequence[Any]) -> tuple[Array, ...]:
     if "infer_outputs" not in settings.hooks and all(v.dtype.kind not in FLOATING for v in values):
         for i in free:
             values[i] = values[i].astype(np.float64)
+    for i, x in enumerate(values if settings.input_dtypes else ()):
+        if x.dtype.kind in FLOATING and x.dtype not in settings.input_dtypes:
+            values[i] = x.astype(_listed_dtype(op, i, x.dtype, i in weak))
     return tuple(values)
 
 
 @functools.lru_cache(maxsize=256)
 def _number(value: float, dtype: np.dtype[Any]) -> Array:
     return freeze(np.array(value, dtype))
+
+
+def _listed_dtype(op: UserFunction, index: int, given: np.dtype[Any], weak: bool) -> np.dtype[Any]:
+    """The narrowest of the op's `input_dtypes` that holds every value of the given dtype."""
+    settings = op.__settings__
+    for dtype in settings.input_dtypes:
+        if np.can_cast(given, dtype, "same_kind" if weak else "safe"):
+            return dtype
+    listed = [dtype.name for dtype in settings.input_dtypes]
+    message = (
+        f"{settings.describe(index)} has dtype {given}, which none of input_dtypes = {listed} "
+        "holds without loss. If the loss is acceptable, convert it with astype."
+    )
+    raise op_error(InputError, op, "", message)
 
 
 def weak_dtype(kind: type, partners: Sequence[np.dtype[Any]]) -> np.dtype[Any]:

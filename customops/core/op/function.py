@@ -68,6 +68,7 @@ class UserFunction(Immutable):
     """How to verify the op."""
 
     __unpickle__: ClassVar[Any]
+    __transpose__: ClassVar[Any]
     __rows__: ClassVar[Any] = None
     """For an op that loops by its own rule: a method from the inputs' shapes to its Rows."""
     __settings__ = LazySettings()
@@ -120,8 +121,10 @@ class UserFunction(Immutable):
 
         An unused output's cotangent is zeros, and an integer or boolean output's is None. A bare
         array serves for one input, and None in the tuple means zero. For a real loss a complex
-        gradient is dL/dRe + i dL/dIm.
+        gradient is dL/dRe + i dL/dIm. Default: `jvp`, transposed, if the op has one.
         """
+        if "jvp" in self.__settings__.hooks:
+            return self.__transpose__(ctx, grad_outputs)
         raise op_error(
             NotDifferentiableError,
             self,

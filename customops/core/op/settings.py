@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import inspect
 import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from .. import dims
 from ..errors import CustomOpsError, DefinitionError, InputError, count, locate, op_error
@@ -55,6 +58,8 @@ class Settings:
         loops = cls.__rows__ is not None
         if loops:  # the engine runs the hooks of the op in each row
             self.hooks |= {"forward", "backward"}
+        if "jvp" in self.hooks:  # the default backward transposes it
+            self.hooks |= {"backward"}
         if "forward" not in self.hooks:
             raise DefinitionError("forward is missing. Define forward(self, ctx, *inputs).")
         self.names, self.fewest, self.rest = _parameters(cls.forward)
@@ -87,6 +92,16 @@ class Settings:
         self.nondifferentiable = self._known("nondifferentiable", _names(op.nondifferentiable))
         if not isinstance(op.checks, Checks):
             raise DefinitionError(f"checks must be a co.Checks, got {op.checks!r}.")
+        self.input_dtypes = _input_dtypes(op)
+        self.differences_rtol = getattr(cls.backward, "differences_rtol", None)
+        """The accuracy of a `backward` that is made of differences."""
+        listed = [name for name in op.checks.dtypes if name in self.input_dtypes]
+        self.checks = dataclasses.replace(
+            op.checks,
+            dtypes=listed or self.input_dtypes or op.checks.dtypes,
+            rtol=op.checks.rtol or self.differences_rtol,
+        )
+        """The op's `checks`, completed by what its other settings say."""
         self.domains = op.checks.domain
         self._known("checks.domain", self.domains)
         integers = self.traits.integer_inputs
@@ -173,7 +188,9 @@ class LazySettings:
         except CustomOpsError as error:
             locate(error, op, "")
             raise
-        if any(hasattr(getattr(cls, name), "__get__") for name in SETTINGS):
+        if any(
+            hasattr(getattr(cls, name, None), "__get__") for name in (*SETTINGS, "input_dtypes")
+        ):
             op.__dict__["__settings__"] = settings
         else:
             cls.__settings__ = settings  # type: ignore[assignment]
@@ -182,6 +199,17 @@ class LazySettings:
 
 def settings_of(op: UserFunction) -> Settings:
     return op.__settings__
+
+
+def _input_dtypes(op: UserFunction) -> tuple[np.dtype[Any], ...]:
+    """The setting, narrowest first. A released class may use its name for something else."""
+    listed = None if "input_dtypes" in vars(op) else getattr(op, "input_dtypes", None)
+    try:
+        dtypes = [np.dtype(entry) for entry in _names(listed) if entry is not None]
+    except (TypeError, ValueError):
+        return ()
+    floating = all(dtype.kind in FLOATING for dtype in dtypes)
+    return tuple(sorted(dtypes, key=lambda x: (x.kind == "c", x.itemsize))) if floating else ()
 
 
 def kept(keeps: Any) -> tuple[str, ...]:
