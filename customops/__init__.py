@@ -4,6 +4,7 @@ import importlib as _importlib
 import os as _os
 import typing as _typing
 
+from . import rules
 from .core import dims, errors
 from .core import plugins as _plugins
 from .core.arrays import Array, freeze, overwritable
@@ -36,9 +37,11 @@ from .core.op import domains
 from .core.op.checks import Checks
 from .core.op.function import UserFunction
 from .core.op.traits import traits
+from .core.reusing import reuse
 from .core.spec import Spec
 from .core.tracing.tensor import At as at
 from .core.tracing.tensor import Tensor, as_value, broadcast_to
+from .core.tracing.traces import with_plain_arrays
 from .core.trees import register_container
 from .grad import hessian, jacobian, jvp, stop_gradient, value_and_grad, vjp, vmap
 from .grad.primitives import sum_to
@@ -51,6 +54,7 @@ if _typing.TYPE_CHECKING:
     from .graph import (
         Graph,
         assign,
+        closure,
         cond,
         constant,
         explain,
@@ -71,7 +75,7 @@ _LAZY: dict[str, tuple[str, ...]] = {
     ".ops": ("ops",),
     ".checks": ("Finding", "Report", "check", "check_function", "from_jax", "from_torch", "verify"),
     ".graph": (
-        *("Graph", "assign", "cond", "constant", "explain", "load", "named"),
+        *("Graph", "assign", "closure", "cond", "constant", "explain", "load", "named"),
         *("parameter", "read_value", "save", "scan", "trace"),
     ),
     ".unedited": ("traceable",),
@@ -115,6 +119,7 @@ __all__ = [
     "broadcast_to",
     "check",
     "check_function",
+    "closure",
     "cond",
     "constant",
     "create",
@@ -145,6 +150,8 @@ __all__ = [
     "read_value",
     "register",
     "register_container",
+    "reuse",
+    "rules",
     "save",
     "scan",
     "stop_gradient",
@@ -161,6 +168,7 @@ __all__ = [
     "verify",
     "vjp",
     "vmap",
+    "with_plain_arrays",
 ]
 
 if not _typing.TYPE_CHECKING:

@@ -14,6 +14,8 @@ from customops import cli
 LIST = Path(__file__).with_name("public_surface.txt")
 MODULES = ["", ".grad", ".graph", ".ops", ".ops.linalg", ".ops.special", ".ops.nn", ".ops.rnn"]
 MODULES += [f".scipy.{name}" for name in ("linalg", "special", "stats", "spatial.distance")]
+MODULES += [f".scipy.{name}" for name in ("optimize", "integrate", "sparse", "sparse.linalg")]
+MODULES += [".rules", ".ops.implicit"]
 
 
 def arguments(path, function):

@@ -6,6 +6,7 @@ from ..core.moved import keep_paths
 from . import graph
 from .building import assign, constant, named, parameter, read_value, trace
 from .control.calls import Call
+from .control.closures import closure
 from .control.conditionals import Cond, cond
 from .control.scans import Scan, scan
 from .explaining import explain
@@ -24,6 +25,7 @@ __all__ = [
     "State",
     "Value",
     "assign",
+    "closure",
     "cond",
     "constant",
     "explain",

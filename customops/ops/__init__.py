@@ -7,11 +7,11 @@ import typing as _typing
 import customops as _co
 
 from ..core.moved import keep_paths as _keep_paths
-from . import linalg, nn, rnn, special
+from . import implicit, linalg, nn, rnn, special
 from .contract.matmul import user_matmul
 from .shape.reshaping import reshape
 
-__all__ = ["linalg", "nn", "reshape", "rnn", "special", "user_matmul"]
+__all__ = ["implicit", "linalg", "nn", "reshape", "rnn", "special", "user_matmul"]
 
 
 def _declare(cls: _typing.Any) -> None:
@@ -21,11 +21,15 @@ def _declare(cls: _typing.Any) -> None:
         _co.lowering("jax", cls)(cls.reference)
 
 
+_HOLD_SOLVERS = (f"{__name__}.implicit", f"{__name__}.sparse")
+"""Their ops call SciPy, so a back end calls them back."""
+
 # Every module below is loaded and its ops are declared, so that a new op touches one file.
 _names = [found.name for found in _pkgutil.walk_packages(__path__, f"{__name__}.")]
 for _module in list(map(_importlib.import_module, _names)):
     for _value in list(vars(_module).values()):
-        if isinstance(_value, type) and issubclass(_value, _co.UserFunction):
+        is_op = isinstance(_value, type) and issubclass(_value, _co.UserFunction)
+        if is_op and not _value.__module__.startswith(_HOLD_SOLVERS):
             _declare(_value)
 
 _keep_paths(

@@ -48,4 +48,7 @@ def is_users_class(cls: type) -> bool:
 
 
 def _is_users(file: str, module: str | None) -> bool:
-    return not file.startswith(_INSTALLED) or str(module).partition(".")[0] in _adopted
+    package = str(module).partition(".")[0]
+    if file.startswith("<") and package in ("numpy", "scipy"):  # they generate some functions
+        return False
+    return not file.startswith(_INSTALLED) or package in _adopted

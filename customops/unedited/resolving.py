@@ -25,6 +25,7 @@ from ..core.tracing.tensor import Tensor
 from ..core.tracing.traces import scope
 from ..core.tracing.updates import At, assembled, tensors_in
 from ..numpy.elementwise import called_for_each
+from ..scipy.stored.matrix import Sparse, is_sparse, take_over
 from . import numbers, rewriting
 from .origins import is_users, is_users_class, package_of
 
@@ -100,7 +101,7 @@ def _users_function(f: FunctionType) -> Function:
             return f
         code, namespace = f.__code__, _Globals(namespace)
     new = FunctionType(code, namespace, f.__name__, f.__defaults__, f.__closure__)
-    new.__kwdefaults__ = f.__kwdefaults__
+    new.__kwdefaults__, new.__dict__ = f.__kwdefaults__, f.__dict__
     return new
 
 
@@ -142,6 +143,8 @@ def _method(f: MethodType) -> Any:
         return f
     if is_users(f.__func__):
         return MethodType(resolve(f.__func__), owner)
+    if is_sparse(owner):
+        return _of_ours(f) if isinstance(owner, Sparse) else _method_of_sparse(f)
     if (replacement := _from_scipy(owner)) is not None:
         return _of_ours(getattr(replacement, name))
     return _replacement(f)
@@ -237,6 +240,8 @@ def indexed(owner: Any) -> Any:
         return owner if getattr(scope.get(), "eager", True) else _Indexed(owner, _look_up)
     if owner is np.r_ or owner is np.c_:
         return ours.r_ if owner is np.r_ else ours.c_
+    if is_sparse(owner) and not isinstance(owner, Sparse):
+        return _Indexed(owner, operator.getitem, _set_in_sparse)
     if get := _users_member(type(owner), "__getitem__"):
         return _Indexed(
             owner,
@@ -391,9 +396,27 @@ def _method_of_array(f: Any) -> Function:
     return call
 
 
+def _method_of_sparse(f: Any) -> Function:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        given = (*args, *kwargs.values())
+        if not (has_derivative(given) or any(isinstance(x, Sparse) for x in given)):
+            return _of_library(f)(*args, **kwargs)
+        owner = (take_over if f.__name__ == "setdiag" else Sparse.of)(f.__self__)
+        return own(getattr(owner, f.__name__)(*args, **kwargs))
+
+    return call
+
+
+def _set_in_sparse(matrix: Any, key: Any, value: Any) -> None:
+    needed = has_derivative(value) or isinstance(value, Sparse)
+    (take_over(matrix) if needed else matrix)[_exported(key)] = _exported(value)
+
+
 def _exported(x: Any) -> Any:
     if type(x) is Constant:
         return np.asarray(x)
+    if type(x) is Sparse and not has_derivative(x.values):
+        return x.to_scipy()
     return (
         type(x)(map(_exported, x))
         if type(x) in (tuple, list) and any(True for _ in tensors_in(x))

@@ -15,7 +15,7 @@ from ..dispatch import dispatch, may_give_views
 from ..errors import InputError, TracingError
 from ..spec import Spec
 from . import memory, writers
-from .refusals import Refusals
+from .refusals import Refusals, beside_sparse
 from .traces import CONSTANTS, Trace, stage
 from .updates import At as At
 from .updates import assembled, tensors_in
@@ -51,12 +51,22 @@ def _operators(ufunc: Callable[..., Any]) -> tuple[Any, Any, Any]:
     def direct(self: Tensor, other: Any) -> Any:
         if is_star and isinstance(other, np.matrix):
             _refuse_matrix()
-        return self._apply(ufunc, self, other)
+        try:
+            return self._apply(ufunc, self, other)
+        except InputError:
+            if not hasattr(other, "tocsr"):
+                raise
+        return beside_sparse(ufunc, self, other)
 
     def reflected(self: Tensor, other: Any) -> Any:
         if is_star and isinstance(other, np.matrix):
             _refuse_matrix()
-        return self._apply(ufunc, other, self)
+        try:
+            return self._apply(ufunc, other, self)
+        except InputError:
+            if not hasattr(other, "tocsr"):
+                raise
+        return beside_sparse(ufunc, other, self)
 
     def in_place(self: Tensor, other: Any) -> Any:
         result = direct(self, other)

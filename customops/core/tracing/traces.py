@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from ..arrays import Array
@@ -96,3 +96,17 @@ Tensors of older traces that the body closes over, which must be recorded and no
 
 scope: contextvars.ContextVar[Trace | None] = contextvars.ContextVar("scope", default=None)
 """The innermost trace whose function is running in this thread."""
+
+
+def with_plain_arrays(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """`f(*args, **kwargs)`, in which `customops.numpy` and `co.traceable` make plain arrays.
+
+    That is faster for code that gets no Tensor, such as a solver's callback. Inside `vmap`, `cond`
+    and `scan`, which must hear of every write, it changes nothing.
+    """
+    running = scope.get()
+    token = scope.set(running if running and running.fence else None)
+    try:
+        return f(*args, **kwargs)
+    finally:
+        scope.reset(token)

@@ -7,6 +7,7 @@ can become code.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -156,6 +157,8 @@ class Program:
             function, dying = ufuncs[node], self._dying(node)
             args = [self._slots[arg] for arg in node.args]
             out = self._slots[Value(node)]
+            if function is None and _only_reshapes(node):
+                function = operator.methodcaller("reshape", node.specs[0].shape)
             if function is None:
                 types = types_of(node.args), types_of(node.specs)
                 function = Specialized(node.op, *types, (False,) * len(args)).unchecked()
@@ -197,6 +200,12 @@ def _call_of(node: Node, rule: Rule) -> Node | None:
     source = outputs[0].node
     same = source.op == rule.op and source.args == inputs and source.values == list(outputs)
     return source if same and rule.held is None else None
+
+
+def _only_reshapes(node: Node) -> bool:
+    (y,) = node.specs
+    same = [(x.dtype, x.spec.size) for x in node.args] == [(y.dtype, y.size)]
+    return same and bool(y.shape and node.op and settings_of(node.op).traits.converts)
 
 
 def _in_place(ufunc: Callable[..., Any], index: int) -> Callable[..., Any]:

@@ -58,7 +58,7 @@ class Symbolic(Tensor):
             "co.at(table)[t].get(); and leave out np.asarray. Make SciPy or C code an op."
         )
 
-    __array__ = __float__ = __int__ = __complex__ = __index__ = item = tolist = _no_value
+    _not_an_array = __float__ = __int__ = __complex__ = __index__ = item = tolist = _no_value
 
     def __repr__(self) -> str:
         name = f", name={self.name!r}" if self.name else ""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -78,12 +79,24 @@ def widened(dtype: np.dtype[Any], *arrays: Array) -> list[Array]:
 
 
 def holds_tensor(value: Any) -> bool:
-    """Whether `value` is a Tensor, or a container with one somewhere inside."""
+    """Whether `value` is a Tensor that is no plain array yet, or a container with one inside."""
     if isinstance(value, list | tuple):
         return any(map(holds_tensor, value))
     if isinstance(value, dict):
         return any(map(holds_tensor, value.values()))
-    return isinstance(value, co.Tensor)
+    return isinstance(value, co.Tensor) and isinstance(co.as_value(value), co.Tensor)
+
+
+def unwrapped(value: Any) -> Any:
+    """Arguments, with a plain copy of each array that was only ready to take a derivative."""
+    if type(value) is dict:
+        return {key: unwrapped(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        items = list(map(unwrapped, value))
+        return value if all(map(operator.is_, items, value)) else type(value)(items)
+    if isinstance(value, co.Tensor) and not holds_tensor(value):
+        return co.as_value(value).copy("K")
+    return value
 
 
 def stacked(value: Any) -> Array:

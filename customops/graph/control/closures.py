@@ -1,0 +1,166 @@
+"""A callback as a pure function: its graph, and the outer Tensors that it uses."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...core.arrays import Array, read_only
+from ...core.errors import NotDifferentiableError, TracingError, label, registered_name
+from ...core.op.immutable import attributes_of
+from ...core.spec import FLOATING, Spec
+from ...core.tracing.memory import private
+from ...core.tracing.tensor import Tensor, as_value
+from ...grad import boundary, stop_gradient
+from ..graph import Graph
+from ..ir import nodes
+from ..ir.nodes import Node, Value
+from ..runtime.compiled import runner_of
+from ..runtime.scalars import on_floats
+from ..tracing import symbolic
+from ..tracing.symbolic import Symbolic, handle
+from .subgraphs import Stage, apply
+
+__all__ = ["closure"]
+
+_STEPS: dict[str | None, Callable[..., Array]] = {
+    **{
+        name: getattr(np, name)
+        for name in ("floor", "ceil", "trunc", "rint", "sign", "floor_divide")
+    },
+    "heaviside": lambda x, y: np.sign(x),
+    "remainder": np.floor_divide,
+    "fmod": lambda x, y: np.trunc(x / y),
+    "modf": np.trunc,
+    "copysign": lambda x, y: np.signbit(y),
+    "arctan2": lambda x, y: np.signbit(x),
+}
+"""For each op whose floating result can jump: a function of its inputs that changes there."""
+
+
+class Recorded:
+    """A pure function of a callback's arguments and then of the Tensors that it closed over."""
+
+    def __init__(self, graph: Graph, outcomes: Sequence[Array]) -> None:
+        self._graph, self.outcomes = graph, outcomes
+        """What each `if` and `int()` of the callback got from a Tensor when it was recorded."""
+
+    def __call__(self, *inputs: Array) -> Array:
+        return self.checked(*inputs)[0]
+
+    def checked(self, *inputs: Array) -> tuple[Array, Array]:
+        """The result, and whether the callback would take the recorded path for these inputs."""
+        result, *found = apply(self._graph, [read_only(as_value(x)) for x in inputs])
+        same: Array = True
+        for value, outcome in zip(found, self.outcomes, strict=True):
+            same = same & np.all(value == outcome)
+        return boundary.results([result])[0], same
+
+    def repeated(self, *likes: Array | Spec) -> Callable[..., Array]:
+        """The same function for plain arrays of these types, unchecked, to be called very often."""
+        lowered = runner_of(self._graph).lowered(list(map(Spec.of, likes)))
+
+        def on_arrays(*inputs: Array) -> Array:
+            return np.array(lowered.run(*map(read_only, inputs))[0])
+
+        fastest = on_floats(lowered.graph, on_arrays)
+        return lambda *inputs: fastest(*map(np.asarray, inputs))
+
+    def switches(self, moving: Sequence[bool]) -> Callable[..., Sequence[Array]] | None:
+        """A function of the same inputs, whose results change wherever this one can jump.
+
+        It covers the comparisons and roundings that depend on the `moving` inputs. If there are
+        none, it is None.
+        """
+        pairs = zip(self._graph.input_values, moving, strict=True)
+        found = list(_switches(self._graph, {value for value, flag in pairs if flag}))
+        graph = Graph(found, self._graph.inputs) if found else None
+        return graph and (lambda *inputs: apply(graph, [read_only(np.asarray(x)) for x in inputs]))
+
+
+def _switches(graph: Graph, moving: set[Value]) -> Iterator[Symbolic]:
+    for node in graph.nodes:
+        if not moving.intersection(node.args):
+            continue
+        moving.update(value for value in node.values if value.dtype.kind in FLOATING)
+        yield from (handle(value) for value in node.values if value not in moving)
+        name = registered_name(node.op) if node.op else None
+        if name in _STEPS:
+            yield _STEPS[name](*map(handle, node.args))
+        elif name == "round":
+            yield handle(Value(node))
+        _check_inside(node)
+
+
+def _check_inside(node: Node) -> None:
+    for inner in attributes_of(node.op).values() if node.op else ():
+        if isinstance(inner, Graph) and any(True for _ in _switches(inner, {*inner.input_values})):
+            raise NotDifferentiableError(
+                f"{label(node.op)} compares or rounds values inside, where a jump would go unseen. "
+                "Write that part of the callback with np.where."
+            )
+
+
+class _Followed(Symbolic):
+    """A value of a callback that is being recorded at known inputs, so Python can branch on it."""
+
+    __slots__ = ()
+    _trace: _Following
+
+    def __bool__(self) -> bool:
+        return bool(self._trace.outcome(self != 0 if self.dtype != bool else self))
+
+    def __int__(self) -> int:  # type: ignore[override]
+        return int(self._trace.outcome(self.astype(np.intp)))
+
+    def __index__(self) -> int:  # type: ignore[override]
+        return self._trace.outcome(self).__index__()
+
+
+class _Following(Stage):
+    def __init__(self, args: Sequence[Any]) -> None:
+        super().__init__()
+        self.args, self.parameters = args, [nodes.parameter(Spec.of(x)) for x in args]
+        self.conditions: list[Value] = []
+        self.outcomes: list[Array] = []
+
+    def wrap(self, value: Value) -> Symbolic:
+        return _Followed(self, value)
+
+    def outer_write(self, born: float) -> None:
+        raise TracingError(
+            "A solver's callback writes to an array from outside it. The callback is recorded once "
+            "for its derivative, so the write would not do what it seems to. Make that array "
+            "inside the callback, or write to a copy."
+        )
+
+    def outcome(self, condition: Symbolic) -> Array:
+        (graph,), captured = self.close([[self.value_of(condition)]], self.parameters)
+        with symbolic.recording(symbolic.GRAPHS):
+            inputs = [*self.args, *stop_gradient(captured)]
+        if any(isinstance(x, Spec | Tensor) for x in inputs):
+            raise TracingError(
+                "Python control flow (if, while, int) in a solver's callback needs values, which "
+                "vmap, a graph and an enclosing solver do not have yet. Use np.where."
+            )
+        self.conditions.append(self.value_of(condition))
+        self.outcomes.append(apply(graph, [read_only(as_value(x)) for x in inputs])[0])
+        return self.outcomes[-1]
+
+
+def closure(f: Callable[..., Array], *args: Array | Spec) -> tuple[Recorded, list[Array]]:
+    """Record `f`, which returns one array, as `(function, captured)`.
+
+    `function(*args, *captured)` is `f(*args)`. It is pure and holds no Tensor, so an op can keep
+    it as an attribute and take `captured`, the outer Tensors that `f` uses, as inputs. Where
+    `args` are arrays and not Specs, `f` may branch on values, and its path there is recorded.
+    """
+    stage = _Following(args)
+    with stage.active():
+        result = stage.value_of(
+            as_value(f(*private(tuple(map(stage.wrap, stage.parameters)))), "The result")
+        )
+    (graph,), captured = stage.close([[result, *stage.conditions]], stage.parameters)
+    return Recorded(graph, stage.outcomes), captured

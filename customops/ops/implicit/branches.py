@@ -1,0 +1,104 @@
+"""Callbacks that are integrated: Python's branches along the way, and jumps that would move."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import customops as co
+from customops import Array
+
+from .callbacks import Function, SolverError, plain, real_parameters
+
+_MOST_PATHS = 200
+_BISECTIONS = 60
+_JUMP = 1e-7
+"""The change across a switch, relative to the function's size, from which it counts as a jump."""
+
+
+def recorded(f: Function, first: Sequence[Any], visit: Function) -> tuple[Any, list[Array]]:
+    """`co.closure` of `f` at the arguments `first`, with all the paths through `f` that matter.
+
+    If `f` branches in Python, `visit` gets a plain stand-in for it, to call wherever the solver
+    does. The result is NaN for arguments that take any other path.
+    """
+    paths, specs = [co.closure(f, *first)], [co.Spec.of(x) for x in first]
+    if not any(isinstance(x, co.Spec) for x in first):
+        _check_repeats(plain(f(*map(np.array, first))), paths[0][0](*first, *plain(paths[0][1])))
+    if not paths[0][0].outcomes:
+        return real_parameters(*paths[0], *specs)
+    points, values = [first], [plain(paths[0][1])]
+
+    def stand_in(*args: Any) -> Array:
+        for (function, _), parameters in zip(paths[::-1], values[::-1], strict=True):
+            with np.errstate(all="ignore"):
+                result, applies = function.checked(*args, *parameters)
+            if applies:
+                return result
+        if len(paths) == _MOST_PATHS:
+            raise co.UnsupportedError(
+                f"a solver's callback takes over {_MOST_PATHS} paths through its Python branches. "
+                "Write them with np.where or np.interp."
+            )
+        points.append(list(map(np.array, args)))
+        paths.append(co.closure(f, *points[-1]))
+        values.append(plain(paths[-1][1]))
+        return paths[-1][0](*args, *values[-1])
+
+    def merged(*args: Array) -> Array:
+        total: Array = np.nan
+        for (function, captured), point in zip(paths, points, strict=True):
+            # Where a path does not apply, it is evaluated at a point where it does.
+            applies = function.checked(*co.stop_gradient((*args, *captured)))[1]
+            safe = [np.where(applies, *pair) for pair in zip(args, point, strict=True)]
+            total = np.where(applies, function(*safe, *captured), total)
+        return total
+
+    visit(stand_in)
+    return real_parameters(*co.closure(merged, *specs), *specs)
+
+
+def _check_repeats(again: Array, recording: Array) -> None:
+    size = np.abs(again).max(initial=0, where=np.isfinite(again))
+    if np.any(np.abs(again - recording) > 1e-5 * size + 1e-12):
+        raise SolverError(
+            "the callback gives another result when it is called again with the same arguments, "
+            "so the solution has no derivative. Draw random numbers before the solve, and make "
+            "anything that the callback remembers a part of the state."
+        )
+
+
+def check_for_jumps(
+    function: Any, moving: Sequence[bool], visited: Function, parameters: Sequence[Array]
+) -> None:
+    """Raise if `function(*point, *parameters)` jumps at a place that depends on `moving` inputs.
+
+    `visited()` gives the points of the solver's path in order. Such a jump would add a term to the
+    derivative that differentiating under the integral sign does not see.
+    """
+    switches = function.switches(moving)
+    if switches is None:
+        return
+    points = visited()
+
+    def state(point: Sequence[Array]) -> list[bytes]:
+        return [x.tobytes() for x in map(np.asarray, switches(*point, *parameters))]
+
+    size = np.max([np.abs(function(*point, *parameters)) for point in points], 0)
+    for low, end in itertools.pairwise(points):
+        while (before := state(low)) != state(end):
+            high = end
+            for _ in range(_BISECTIONS):
+                middle = [(a + b) / 2 for a, b in zip(low, high, strict=True)]
+                low, high = (middle, high) if state(middle) == before else (low, middle)
+            change = np.abs(function(*high, *parameters) - function(*low, *parameters))
+            if not np.all(change <= _JUMP * size):
+                raise SolverError(
+                    f"the integrated function, or a derivative of it, jumps at {low[0]:.6g}, "
+                    "and that place depends on what is being differentiated. Split the interval "
+                    "there, and make the place a limit or an event."
+                )
+            low = high

@@ -1,0 +1,275 @@
+"""The solution of y' = f(t, y, p) at given times, differentiated as the exact solution.
+
+A change of y(t0) and p changes y by the s that solves s' = f_y s + f_p dp. Solving for y and s
+together is a flow again, so there are derivatives of every order. A gradient by many parameters
+takes the adjoint l' = -f_y^T l backward in time, and adds up f_p^T l on the way. A change of a
+time t moves y(t) along f. SciPy's solvers control the error of all these equations.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import customops as co
+from customops import Array
+
+from .branches import check_for_jumps
+from .callbacks import (
+    Function,
+    Solution,
+    SolverError,
+    computed,
+    joined,
+    partly,
+    pieces,
+    placed,
+    repeated,
+)
+
+_SCALAR = co.Spec(())
+_FEW = 256
+"""Up to so many sensitivities cost little more than y alone."""
+_EXPLICIT = ("RK23", "RK45", "DOP853")
+_POWERS = np.arange(9.0)
+_NODES = np.cos(np.pi * _POWERS / 8)
+_FIT = np.linalg.inv(_NODES[:, None] ** _POWERS)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Method:
+    """How a flow of the recorded `field`, and any flow that is derived from it, is solved."""
+
+    field: Any
+    size: int
+    count: int
+    """The number of the field's parameters, which come first among a derived field's."""
+    name: Any
+    rtol: float
+    atol: Array
+    max_step: float
+
+    def solve(
+        self,
+        f: Function,
+        span: Any,
+        start: Array,
+        atol: Array,
+        block: Function,
+        copies: int,
+        **options: Any,
+    ) -> Any:
+        """`block(t, z)` is the Jacobian of each of the first `copies` parts of z by itself."""
+        import scipy.integrate
+        import scipy.sparse
+
+        name = "BDF" if self.name == "LSODA" and start.size > _FEW else self.name
+
+        def jac(t: float, z: Array) -> Any:
+            """The parts' coupling is left out, which costs Newton's method an iteration."""
+            rest = scipy.sparse.csc_array((start.size - copies * self.size,) * 2)
+            whole = scipy.sparse.block_diag(
+                [scipy.sparse.csc_array(block(t, z))] * copies + [rest], "csc"
+            )
+            return whole if start.size > _FEW else whole.toarray()
+
+        if name not in _EXPLICIT and start.size > 4 * copies:
+            options["jac"] = jac
+        with np.errstate(all="ignore"):
+            result = scipy.integrate.solve_ivp(
+                f, span, start, name, rtol=self.rtol, atol=atol, max_step=self.max_step, **options
+            )
+        if not (result.success and np.isfinite(result.y).all()):
+            raise SolverError(
+                f"the equations for the derivative cannot be solved: {result.message}"
+            )
+        return result
+
+    def jacobian(self, parameters: Sequence[Array]) -> Function:
+        """f_y as a plain function of t and y. It is recorded when it is first needed."""
+        by_y = co.jacobian(lambda t, y: self.field(t, y, *parameters[: self.count]), 1)
+        graph = functools.cache(lambda: repeated(by_y, _SCALAR, co.Spec((self.size,))))
+        return lambda t, y: graph()(t, y[: self.size])
+
+    def run(
+        self, field: Any, span: Any, y0: Array, parameters: Sequence[Array], **options: Any
+    ) -> Any:
+        """Solve for the flow of the field itself, or of one that is derived from it."""
+        f, copies = (
+            repeated(lambda t, y: field(t, y, *parameters), _SCALAR, y0),
+            y0.size // self.size,
+        )
+        return self.solve(
+            f, span, y0, np.tile(self.atol, copies), self.jacobian(parameters), copies, **options
+        )
+
+    def states(self, field: Any, y0: Array, times: Array, *parameters: Array) -> Array:
+        """y at each of `times`, which may come in any order and start with t0."""
+        span, order = _span(times)
+        if span[0] == span[1]:
+            return np.tile(y0, (len(times), 1))
+        return self.run(field, span, y0, parameters, t_eval=order[0]).y.T[order[1]]
+
+
+def _interpolating(solution: Any) -> Function:
+    """SciPy's dense output, five times as fast for calls that mostly stay within one step."""
+    ends, low, high, coefficients = np.sort(solution.ts), np.inf, np.inf, np.empty(0)
+
+    def at(t: float) -> Array:
+        nonlocal low, high, coefficients
+        if not low <= t <= high:
+            i = min(max(int(ends.searchsorted(t)), 1), len(ends) - 1)
+            low, high = ends[i - 1 : i + 1].tolist()
+            piece = solution.interpolants[i - 1 if solution.ascending else -i]
+            coefficients = _FIT @ piece((low + high + _NODES * (high - low)) / 2).T
+        return (((2 * t - low - high) / (high - low)) ** _POWERS).dot(coefficients)
+
+    return at
+
+
+def _span(times: Array) -> tuple[tuple[float, float], tuple[Array, Array]]:
+    """From t0 to the furthest time; the distinct times in that direction; and each one's place."""
+    if times.min() < times[0] < times.max():
+        raise SolverError("a solution has no derivative before its initial time.")
+    sign = 1 if times.max() > times[0] else -1
+    distinct, places = np.unique(sign * times, return_inverse=True)
+    return (times[0], sign * distinct[-1]), (sign * distinct, places)
+
+
+class Flow(Solution):
+    """Inputs: y at each time, y(t0), the times, and the parameters of the recorded `field`."""
+
+    field: Any
+    method: Method
+
+    def jvp(self, ctx: co.Context, _: Array, dy0: Array, dt: Array, *tangents: Array) -> Array:
+        needs = ctx.needs_grad[3:]
+        directions = list(itertools.compress(tangents, needs))
+        slopes = self._slopes(ctx) if ctx.needs_grad[2] else None
+        start = dy0 if slopes is None else dy0 - slopes[0] * dt[0]
+        # The tolerances suit changes of the size of y and p.
+        pairs = zip(
+            (start, *directions),
+            (ctx.inputs[1], *itertools.compress(ctx.inputs[3:], needs)),
+            strict=True,
+        )
+        size = np.max(joined([np.abs(co.stop_gradient(d)) / _scale(x) for d, x in pairs]))
+        size = np.where(size == 0, 1, size)
+        change = (
+            size * self._sensitivities(ctx, *(d[None] / size for d in (start, *directions)))[:, 0]
+        )
+        return change if slopes is None else change + slopes * dt[:, None]
+
+    def backward(self, ctx: co.Context, g: Array) -> tuple[Array, ...]:
+        (y0, _, *parameters), needs = ctx.inputs[1:], ctx.needs_grad[3:]
+        likes = [y0, *itertools.compress(parameters, needs)]
+        skipped = 0 if any(ctx.needs_grad[1:3]) else y0.size
+        count = sum(x.size for x in likes) - skipped
+        if ctx.higher_order or count * y0.size <= _FEW:
+            scale = joined(list(map(_scale, likes)))
+            basis = np.eye(count, count + skipped, skipped) * scale
+            s = self._sensitivities(ctx, *co.vmap(lambda v: pieces(v, likes))(basis))
+            total = np.concatenate([np.zeros(skipped), np.einsum("tkn,tn->k", s, g)]) / scale
+        else:
+            total = self._adjoint(ctx, g)
+        gy0, *gradients = pieces(total, likes)
+        gt = None
+        if ctx.needs_grad[2]:
+            slopes = self._slopes(ctx)
+            gt = co.at(np.sum(slopes * g, 1))[0].add(-slopes[0] @ gy0)
+        return None, gy0, gt, *placed(gradients, needs)
+
+    def _slopes(self, ctx: co.Context) -> Array:
+        return co.vmap(lambda t, y: self.field(t, y, *ctx.inputs[3:]))(
+            ctx.inputs[2], ctx.outputs[0]
+        )
+
+    def _check(
+        self, needs: Sequence[bool], y0: Array, times: Array, parameters: Sequence[Array]
+    ) -> None:
+        def visited() -> list[tuple[Array, Array]]:
+            path = self.method.run(self.field, _span(times)[0], y0, parameters)
+            return list(zip(path.t, path.y.T, strict=True))
+
+        with np.errstate(all="ignore"):
+            check_for_jumps(self.field, (False, True, *needs), visited, parameters)
+
+    def _sensitivities(self, ctx: co.Context, starts: Array, *directions: Array) -> Array:
+        """s at each time, for several directions of y(t0) and the parameters, along axis 0."""
+        (y0, times, *parameters), needs = ctx.inputs[1:], ctx.needs_grad[3:]
+        (count, size), arguments = starts.shape, [*parameters, *directions]
+
+        def both(t: Array, z: Array, *values: Array) -> Array:
+            f, point = partly(
+                functools.partial(self.field, t), (z[:size], *values[: len(needs)]), (True, *needs)
+            )
+            changes = co.vmap(lambda *d: co.jvp(f, point, d)[1])(
+                z[size:].reshape(count, size), *values[len(needs) :]
+            )
+            return np.concatenate([f(*point), changes.ravel()])
+
+        z0 = joined([y0, starts])
+        field, _ = co.closure(both, _SCALAR, *map(co.Spec.of, (z0, *arguments)))
+
+        def compute(z0: Array, times: Array, *values: Array) -> Array:
+            self._check(needs, z0[:size], times, values[: len(needs)])
+            return self.method.states(field, z0, times, *values)
+
+        z = computed(compute, (*times.shape, *z0.shape), z0, times, *arguments)
+        z = Flow(field, self.method)(z, z0, times, *arguments)
+        return z[:, size:].reshape(*times.shape, count, size)
+
+    def _adjoint(self, ctx: co.Context, g: Array) -> Array:
+        """The gradient by y(t0) and the parameters, for plain arrays."""
+        (y0, times, *parameters), needs, method = ctx.inputs[1:], ctx.needs_grad[3:], self.method
+        self._check(needs, y0, times, parameters)
+        span, (stops, places) = _span(times)
+        size, copies, largest = y0.size, y0.size // method.size, np.abs(g).max()
+        scale = joined([_scale(x) for x in (y0, *itertools.compress(parameters, needs))])
+        if not 0 < largest < np.inf:
+            return 0 * largest * scale
+        kicks = co.at(np.zeros((len(stops), size)))[places].add(g / largest)
+
+        def pulled(t: Array, y: Array, z: Array) -> Array:
+            f, point = partly(functools.partial(self.field, t), (y, *parameters), (True, *needs))
+            return joined(co.vjp(f, *point)[1](-z[:size]))
+
+        rates, jacobian = repeated(pulled, _SCALAR, y0, scale), method.jacobian(parameters)
+        path = _interpolating(method.run(self.field, span, y0, parameters, dense_output=True).sol)
+        atol = np.concatenate([np.full(size, method.rtol / 1000), method.atol.min() / scale[size:]])
+        z, step = np.zeros(scale.size), np.inf
+
+        def rate(t: float, z: Array) -> Array:
+            return rates(t, path(t), z)
+
+        def block(t: float, z: Array) -> Array:
+            return -jacobian(t, path(t)).T
+
+        for i in range(len(stops) - 1, 0, -1):
+            z[:size] += kicks[i]
+            if not z[:size].any():
+                continue
+            # A part of the gradient that passes through zero need not hold the steps back.
+            usual = np.concatenate([_typical(x) for x in (z[:size], (z * scale)[size:])])
+            usual[size:] /= scale[size:]
+            ends = stops[i], stops[i - 1]
+            first = {"first_step": min(step, abs(ends[0] - ends[1]))} if step < np.inf else {}
+            tolerance = np.maximum(atol, method.rtol * usual)
+            leg = method.solve(rate, ends, z, tolerance, block, copies, **first)
+            z = leg.y[:, -1].copy()
+            step = np.abs(np.diff(leg.t)).max() if method.name in _EXPLICIT else np.inf
+        z[:size] += kicks[0]
+        return largest * z
+
+
+def _typical(x: Array) -> Array:
+    return np.full(x.size, np.median(np.abs(x)) if x.size else 0.0)
+
+
+def _scale(x: Array) -> Array:
+    return np.maximum(np.abs(co.stop_gradient(x)), 1)

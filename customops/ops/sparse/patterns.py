@@ -1,0 +1,164 @@
+"""Where a sparse matrix stores values, and the ops that take those values as an input."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+import customops as co
+from customops import Array
+
+from ..common.batching import InAxes
+from ..common.values import conj
+from ..implicit.callbacks import SolverError
+from ..linalg.common.matrices import common_dtype, is_complex, side_by_side
+
+
+class Pattern:
+    """The row and the column of each stored value. Values at the same place add up."""
+
+    def __init__(self, rows: Array, columns: Array, shape: Sequence[int]) -> None:
+        self.rows, self.columns = (np.asarray(x, np.intp) for x in (rows, columns))
+        self.shape = (operator.index(shape[0]), operator.index(shape[1]))
+
+    @functools.cached_property
+    def transposed(self) -> Pattern:
+        return Pattern(self.columns, self.rows, self.shape[::-1])
+
+    @functools.cached_property
+    def merged(self) -> tuple[Pattern, Array]:
+        """The distinct places, row by row, and the one to which each stored value goes."""
+        keys, targets = np.unique(self.keys, return_inverse=True)
+        return Pattern(*np.divmod(keys, max(self.shape[1], 1)), self.shape), targets
+
+    @functools.cached_property
+    def factor(self) -> Callable[[Array], Any]:
+        """The factorization that all solves with the same values share."""
+        return factorization(Pattern(self.rows, self.columns, self.shape))  # no circle, to be freed
+
+    @property
+    def keys(self) -> Array:
+        return self.rows * self.shape[1] + self.columns
+
+    def filled(self, values: Array) -> Any:
+        """SciPy's matrix of plain values."""
+        from scipy.sparse import coo_array
+
+        return coo_array((values, (self.rows, self.columns)), self.shape)
+
+    def sampled(self, left: Array, right: Array) -> Array:
+        """The entries of left @ right^H at the stored places."""
+        return np.sum(co.at(left)[self.rows].get() * conj(co.at(right)[self.columns].get()), -1)
+
+    def pairs(self, other: Pattern) -> tuple[Array, Array]:
+        """Which stored values of this matrix and the other meet in their product."""
+        order = np.argsort(other.rows, stable=True)
+        counts = np.bincount(other.rows, minlength=other.shape[0])
+        starts, each = (np.cumsum(counts) - counts)[self.columns], counts[self.columns]
+        own = np.repeat(np.arange(len(each)), each)
+        return own, order[np.arange(len(own)) + (starts - np.cumsum(each) + each)[own]]
+
+
+class _OnColumns(co.UserFunction):
+    """An op on stored values and a dense matrix, which treats each column of that alike."""
+
+    def batch(self, in_axes: InAxes, values: Array, b: Array) -> Any:
+        if in_axes[0] is not None:
+            return NotImplemented
+        y = self(values, side_by_side(b))
+        return y.reshape(y.shape[0], b.shape[0], b.shape[2]), 1
+
+
+class Product(_OnColumns):
+    """Y = A X. Backward: gX = A^H G, and the stored values get their entries of G X^H."""
+
+    pattern: Pattern
+
+    keeps = ("inputs",)
+
+    def infer_outputs(self, values: co.Spec, x: co.Spec) -> co.Spec:
+        return co.Spec((self.pattern.shape[0], x.shape[1]), np.result_type(values.dtype, x.dtype))
+
+    def forward(self, ctx: co.Context, values: Array, x: Array) -> Array:
+        return self.pattern.filled(values) @ x
+
+    def backward(self, ctx: co.Context, g: Array) -> tuple[Array, Array]:
+        (values, x), (needs_values, needs_x) = ctx.inputs, ctx.needs_grad
+        return (
+            self.pattern.sampled(g, x) if needs_values else None,
+            Product(self.pattern.transposed)(conj(values), g) if needs_x else None,
+        )
+
+
+class Solve(_OnColumns):
+    """X with A X = B, or with `adjoint` A^H X = B.
+
+    Backward: gB solves the other system for G, and the values get their entries of -gB X^H
+    """
+
+    pattern: Pattern
+    factor: Any
+    """From plain values to `solve(b, adjoint)`. It is shared by all the ops of one matrix."""
+    adjoint: bool = False
+
+    def infer_outputs(self, values: co.Spec, b: co.Spec) -> co.Spec:
+        return co.Spec(b.shape, common_dtype(values, b))
+
+    def forward(self, ctx: co.Context, values: Array, b: Array) -> Array:
+        factors = self.factor(values)
+        if factors.is_singular:
+            raise SolverError("the sparse matrix is singular to working precision.")
+        return factors(b, self.adjoint).astype(common_dtype(values, b), copy=False)
+
+    def backward(self, ctx: co.Context, g: Array) -> tuple[Array, Array]:
+        values, (x,) = ctx.inputs[0], ctx.outputs
+        gb = Solve(self.pattern, self.factor, not self.adjoint)(values, g)
+        if not ctx.needs_grad[0]:
+            return None, gb
+        return self.pattern.sampled(*((-x, gb) if self.adjoint else (-gb, x))), gb
+
+    def jvp(self, ctx: co.Context, change: Array, db: Array) -> Array:
+        if ctx.needs_grad[0]:
+            pattern = self.pattern.transposed if self.adjoint else self.pattern
+            db = db - Product(pattern)(conj(change) if self.adjoint else change, ctx.outputs[0])
+        return self(ctx.inputs[0], db)
+
+
+def factorization(pattern: Pattern, **options: Any) -> Callable[[Array], Any]:
+    """A `factor` for `Solve`, by SuperLU, which keeps the factors of the latest values."""
+
+    @co.reuse
+    def factor(values: Array) -> Any:
+        import scipy.sparse.linalg
+
+        matrix = pattern.filled(values.astype(common_dtype(values), copy=False)).tocsc()
+        try:
+            return Factors(scipy.sparse.linalg.splu(matrix, **options), matrix)
+        except RuntimeError as error:
+            raise SolverError(f"the sparse matrix cannot be factored: {error}.") from None
+
+    return factor
+
+
+class Factors:
+    """SuperLU's factors of `matrix`, for a right-hand side of any dtype."""
+
+    def __init__(self, lu: Any, matrix: Any) -> None:
+        self.lu, self._matrix = lu, matrix
+
+    def __call__(self, b: Array, adjoint: bool) -> Array:
+        dtype = self._matrix.dtype
+        if is_complex(b) and dtype.kind != "c":
+            return self(b.real, adjoint) + 1j * self(b.imag, adjoint)
+        return self.lu.solve(b.astype(dtype), "H" if adjoint else "N")
+
+    @functools.cached_property
+    def is_singular(self) -> bool:
+        """Whether only rounding kept a pivot from zero. A generic system then has no solution."""
+        b = np.cos(np.arange(self._matrix.shape[0]) ** 2.0) + 0.5
+        b = b * (abs(self._matrix) @ np.ones(len(b)))
+        return not np.linalg.norm(self._matrix @ self(b, False) - b) <= 1e-3 * np.linalg.norm(b)
