@@ -12,6 +12,7 @@ nav:
       - writing-ops.md
       - extending.md
       - verification.md
+      - guided-inputs.md
       - command-line.md
       - migrating.md
   - Differentiating:

@@ -35,7 +35,7 @@ def median_op() -> Measurement:
         _op("()->()", lambda x: np.maximum(x, 0), lambda g, x, y: g * (x > 0)),
         _op("()->()", np.tanh, lambda g, x, y: g * (1 - y * y)),
         _op("(n)->(n)", _softmax, lambda g, x, y: y * (g - g @ y)),
-        _op("(n)->()", np.linalg.norm, lambda g, x, y: g * x / y),
+        _op("(n)->()", np.linalg.norm, lambda g, x, y: g * x / (y + (y == 0))),
         _op("(n)->(n)", np.cumsum, lambda g, x, y: np.cumsum(g[::-1])[::-1]),
         _op("(m,n)->(m,m)", lambda x: x @ x.T, lambda g, x, y: (g + g.T) @ x),
     ]

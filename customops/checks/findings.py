@@ -83,10 +83,14 @@ class Comparison(NamedTuple):
 
     def __str__(self) -> str:
         at = self.worst
+        with np.errstate(all="ignore"):  # digits beyond the tolerance are the witness's rounding
+            known = np.log10(abs(self.expected[at]) / self.tolerance[at])
+        digits = int(np.clip(np.nan_to_num(known + 2, nan=9), 4, 9))
+        what = f"{self.what} at {list(at)}" if at else self.what.rstrip(",")
         return (
-            f"Worst element of {self.what}{f' at {list(at)}' if at else ''}: got "
-            f"{self.got[at]:.9g}, expected {self.expected[at]:.9g} from {self.witness} "
-            f"(tolerance {self.tolerance[at]:.2g})."
+            f"Worst element of {what}: got "
+            f"{self.got[at]:.{digits}g}, expected {self.expected[at]:.{digits}g} from "
+            f"{self.witness} (tolerance {self.tolerance[at]:.2g})."
         )
 
 

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from .diagnosis import shrinking
 from .findings import CAUSES, Finding, Premise
+from .guidance.guide import Guide
+from .guidance.lines import Line
+from .guidance.source import Source
 from .inputs.cases import Case
 from .inputs.points import Point
 from .numerics.accuracy import Accuracy
 from .subjects.failures import Failure
+from .subjects.ops import op_of
 from .subjects.subject import Subject
 
 PointCheck = Callable[["Trial", Point], Iterable[Finding]]
@@ -73,7 +78,21 @@ class Trial:
         """Findings in a rough form. The first stands if the run is cut short without others."""
         self.glanced: tuple[set[int], set[int]] = set(), set()
         """The inputs that a first look found to have a gradient, and those that it agreed with."""
+        self.leads = True
+        """Whether it is among the few variants of a class that get costly guided inputs."""
+        self.guide: Guide | None = None
+        self.guided = 0
+        """The number of guided cases."""
+        self.inaccurate: set[int] = set()
+        """The inputs whose gradient was seen to lose its relative accuracy."""
+        self.reached: set[Line] = set()
+        self.unreached: dict[tuple[str, int], str] = {}
+        """A note for each line of the hooks that no input reached, by file and number."""
         self._accuracies: dict[tuple[object, ...], Accuracy] = {}
+
+    @functools.cached_property
+    def source(self) -> Source:
+        return Source(op_of(self.subject))
 
     @property
     def is_unsettled(self) -> bool:
@@ -171,7 +190,10 @@ class Trial:
 
         case, smallest = shrinking.shrunk(point, finding, again)
         return dataclasses.replace(
-            finding, inputs=case.inputs, comparison=smallest.comparison, overview=finding.comparison
+            finding,
+            inputs=case.inputs,
+            comparison=smallest.comparison,
+            overview=finding.overview or finding.comparison,
         )
 
 

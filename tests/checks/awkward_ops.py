@@ -27,7 +27,6 @@ from tests.checks.faulty_ops import (
     clipped_log,
     in_place,
     in_units,
-    norm_vjp,
     weighted,
 )
 from tests.checks.zoo import (
@@ -45,6 +44,10 @@ from tests.checks.zoo import (
 )
 
 FLOAT64 = ("float64",)
+
+
+def nonzero(x):
+    return np.where(x == 0, 1, x)
 
 
 def single(f):
@@ -287,8 +290,12 @@ AWKWARD = {
     "simplex projection": make("(n)->(n)", simplex, simplex_vjp),
     "pairwise distances": make("(n,d)->(n,n)", distances, distances_vjp, checks=co.Checks(order=1)),
     # Singularities.
-    "norm": make("(n)->()", lambda x: np.linalg.norm(x), norm_vjp),
-    "std": make("(n)->()", lambda x: x.std(), lambda g, x: g * (x - x.mean()) / len(x) / x.std()),
+    "norm": make(
+        "(n)->()", lambda x: np.linalg.norm(x), lambda g, x: g * x / nonzero(np.linalg.norm(x))
+    ),
+    "std": make(
+        "(n)->()", lambda x: x.std(), lambda g, x: g * (x - x.mean()) / len(x) / nonzero(x.std())
+    ),
     "cube root": unary(np.cbrt, lambda x: 1 / (3 * np.cbrt(x) ** 2)),
     "root of abs": unary(lambda x: np.sqrt(abs(x)), lambda x: np.sign(x) / 2 / np.sqrt(abs(x))),
     "entropy": unary(lambda x: scipy.special.xlogy(x, abs(x)), lambda x: np.log(abs(x)) + 1),

@@ -18,6 +18,7 @@ from ..measures import inner, is_floating, is_square, replaced, widened
 from ..subjects.failures import Failure
 from ..subjects.subject import Arrays, Cotangents
 from ..tolerances import Precision
+from .entries import as_entries
 
 Hypothesis = tuple[str, str, Callable[[], Array | None]]
 """A cause, what it would mean, and the gradient with that mistake undone."""
@@ -25,6 +26,13 @@ Hypothesis = tuple[str, str, Callable[[], Array | None]]
 
 def diagnose(point: Point, index: int, pull: int, comparison: Comparison) -> Finding:
     """The finding for an input's gradient that differs from a witness's."""
+    finding = _named(point, index, pull, comparison)
+    finding.overview = finding.comparison
+    finding.comparison = as_entries(point, index, pull, finding.comparison or comparison)
+    return finding
+
+
+def _named(point: Point, index: int, pull: int, comparison: Comparison) -> Finding:
     cotangents, gradients = point.pulls[pull]
     what = comparison.what
     live = [j for j, g in enumerate(cotangents) if g is not None]

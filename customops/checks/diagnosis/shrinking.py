@@ -49,12 +49,7 @@ def _worst_row(point: Point, finding: Finding) -> Case | None:
         return None
     if comparison.got.shape[: len(layout.leading)] != layout.leading:
         return None
-    row = comparison.worst[: len(layout.leading)]
-    inputs = tuple(
-        np.array(np.broadcast_to(x, layout.leading + x.shape[x.ndim - rank :])[row])
-        for x, rank in zip(point.inputs, layout.input_ranks, strict=True)
-    )
-    return point.case._replace(inputs=inputs)
+    return point.case._replace(inputs=point.row(comparison.worst[: len(layout.leading)]))
 
 
 def _smaller(subject: Subject, inputs: Arrays) -> Iterator[tuple[np.ndarray, ...]]:

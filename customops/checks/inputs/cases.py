@@ -15,9 +15,10 @@ from ...core.op.settings import settings_of
 from ...core.tracing.tensor import Tensor
 from ..measures import widened
 
-Kind = Literal["ordinary", "edge", "special", "extreme", "end"]
+Kind = Literal["ordinary", "edge", "special", "extreme", "minute", "end", "closed"]
 """An edge case has an unusual shape, a special one has zeros or ties, an extreme one has unusual
-magnitudes, and an end case all but leaves a domain. Only on an ordinary one must `forward` work."""
+magnitudes, and a minute one is all but zero. An end case all but leaves a domain, and a closed one
+is on its end. Only on an ordinary one must `forward` work."""
 _LARGE = 20_000
 
 
@@ -34,6 +35,8 @@ class Case(NamedTuple):
     """Whether the values are ordinary and so many that the other cases are measured by them."""
     second_order: bool = False
     """Whether it is one of the few unusual cases at which second derivatives are tried."""
+    guided: bool = False
+    """Whether it was chosen to be hard for this op, so that only a gross error counts."""
 
     @property
     def size(self) -> int:

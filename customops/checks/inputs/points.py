@@ -7,6 +7,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -53,6 +54,14 @@ class Point:
             other.pulls  # noqa: B018
             return other
         return None
+
+    def row(self, place: tuple[Any, ...]) -> tuple[Array, ...]:
+        """The inputs at an index into their leading axes, once those are broadcast together."""
+        assert self.layout is not None
+        return tuple(
+            np.array(np.broadcast_to(x, self.layout.leading + x.shape[x.ndim - rank :])[place])
+            for x, rank in zip(self.inputs, self.layout.input_ranks, strict=True)
+        )
 
     def fits(self, outputs: Arrays) -> bool:
         """Whether other outputs have the shapes of these."""
@@ -105,19 +114,25 @@ class Point:
         steps = sampling.step_sizes(domain, x)
         if self.case.is_large or sampling.is_symmetric(domain, x):
             return steps
+        if domain.kind == "real" and 0 < largest(steps) < 1:
+            is_near_zero = largest(x) < _MINUTE and not self._responds(index, x)
+            if is_near_zero or self.case.kind == "minute":
+                return np.ones_like(steps)
         for k in np.flatnonzero((x != 0) & (abs(x) < _MINUTE * steps))[:_MOST_MINUTE]:
             v = np.zeros_like(x)
             v.flat[k] = x.flat[k]
-            with contextlib.suppress(Failure):
-                pairs = zip(
-                    self.subject.value(self.moved({index: v}, 0.1)), self.outputs, strict=False
-                )
-                if any(
-                    is_floating(y) and y.shape == z.shape and largest(z - y) > 1e-5 * largest(y)
-                    for z, y in pairs
-                ):
-                    steps.flat[k] = abs(x.flat[k])
+            if self.case.kind != "minute" and self._responds(index, v):
+                steps.flat[k] = abs(x.flat[k])
         return steps
+
+    def _responds(self, index: int, v: Array) -> bool:
+        with contextlib.suppress(Failure):
+            pairs = zip(self.subject.value(self.moved({index: v}, 0.1)), self.outputs, strict=False)
+            return any(
+                is_floating(y) and y.shape == z.shape and largest(z - y) > 1e-5 * largest(y)
+                for z, y in pairs
+            )
+        return False
 
     def random_cotangents(self, rng: sampling.Rng) -> list[Array | None]:
         """A cotangent for every output that has a derivative."""

@@ -54,6 +54,14 @@ class Accuracy(NamedTuple):
             own = point.steps[i]
             gradients[i], effects[i], steps[i] = least(i, 1.0), least(i, own), largest(own)
         outputs = [typical(y) for y in point.outputs]
+        flat = [i for i in point.wanted if effects[i] <= 1e-9 * max(outputs) and not rtol]
+        if flat and not point.case.generated and not point.case.is_large:
+            # At a stationary point, the scale of the gradient shows only further away.
+            away = point.moved(point.random_direction(point.rng("scale")), 0.1)
+            other = point.beside(point.case._replace(inputs=away))
+            for i in flat if other and other.pulls else ():
+                gradients[i] = max(gradients[i], *(typical(g[i]) for _, g in other.pulls))  # type: ignore[union-attr]
+                effects[i] = max(effects[i], gradients[i] * typical(point.steps[i]))
         noise = np.clip(_measured_noise(point), point.unit, max(point.unit, 1e-6))
         declared, rtol = rtol is not None, rtol or point.precision.rtol
         return cls(rtol, declared, noise, outputs, gradients, effects, steps)
@@ -75,7 +83,15 @@ def _measured_noise(point: Point) -> float:
     if point.precision.narrow:
         return point.unit
     direction = point.random_direction(point.rng("noise"))
-    found = relative_noise(
-        lambda step: point.subject.value(point.moved(direction, step)), 1.7e-6, 0.8
+
+    def around(centre: float) -> float:
+        found = relative_noise(
+            lambda step: point.subject.value(point.moved(direction, centre + step)), 1.7e-6, 0.8
+        )
+        return found or point.unit
+
+    found = around(0.0)
+    # A kink under the point itself, as at a tie, looks like noise.
+    return (
+        found if found < 1e3 * point.unit or point.case.generated else min(found, 3 * around(1e-3))
     )
-    return found or point.unit

@@ -31,6 +31,8 @@ _FEW = 64
 """Up to this many parts of a direction are all tried alone."""
 _GROSS = 0.1
 """The relative error that no tolerance excuses."""
+_PLAIN = 1e-3
+"""The relative error that counts at a guided point."""
 _FAINT = 1e-3
 """An element is faint if its effect is below this share of the typical one."""
 
@@ -57,8 +59,6 @@ class Dispute(NamedTuple):
 
     probe: Probe
     cell: int
-    at_kink: bool = False
-    """Whether the function has two slopes here, and the gradient is not between them."""
 
     @property
     def pull(self) -> int:
@@ -183,7 +183,8 @@ class Search:
             yield from point.rng("parts").choice(basis.parts, 8, replace=False)
 
     def _count(self, probe: Probe) -> None:
-        if np.any(probe.resolved & np.isfinite(probe.claim)):
+        is_flat = (SAFETY * probe.error < 1e-6 * probe.usual) & ~probe.rows.blind
+        if np.any((probe.resolved | is_flat) & np.isfinite(probe.claim)):
             self.compared.update(i for i, v in probe.direction.items() if v.any())
 
     def _judge(self, probe: Probe) -> Iterator[Dispute]:
@@ -191,6 +192,8 @@ class Search:
         excess = probe.excess
         if self.point.case.kind != "ordinary":
             excess = np.where(probe.rows.tainted, 0, excess)
+        if self.point.case.guided:
+            excess = np.where(np.isfinite(probe.claim) & ~self._is_plain_to_see(probe), 0, excess)
         # Smoothness along ties is no derivative, and neither is that of an axis too short to vary.
         degenerate = (self.point.case.kind == "edge") & (probe.slope == 0)
         excess = np.where(
@@ -212,7 +215,6 @@ class Search:
                 self.marginal = Dispute(probe, cell)
         if np.any(~np.isfinite(probe.claim) & ~probe.rows.tainted):
             self.singular.update(probe.direction)
-        yield from self._outside_kink(probe)
 
     def _holds(self, dispute: Dispute) -> bool:
         """Whether a dispute survives other steps, and the function is smooth where it arose."""
@@ -240,6 +242,8 @@ class Search:
             draw = functools.partial(_preserving_direction, point, self.accuracy)
             return not point.unsteadiness(cotangents, claim, gap / 4, draw, usual=usual)
         index = rows.index
+        if point.case.kind == "minute":  # the neighbours must be clear of the cancellation
+            return not point.unsteadiness(cotangents, claim, gap / 4, step=1e-4, usual=usual)
         if point.case.kind != "special" and not _has_ties(point):
             # No kink is within reach of the differences, so only rounding is left to rule out. A
             # longer step would let the mere curvature of a fast function excuse a small error.
@@ -263,18 +267,14 @@ class Search:
         length = largest(probe.direction[index].reshape(rows.count, -1)[row])
         return not point.unsteadiness(cotangents, whole_row, gap / length / 4, usual=usual / length)
 
-    def _outside_kink(self, probe: Probe) -> Iterator[Dispute]:
-        """For a function of one real number, the valid choices at a kink are known exactly."""
-        point = self.point
-        if not _is_of_one_number(probe) or point.inputs[0].dtype.kind == "c":
-            return
-        margin = 0.01 * (abs(probe.left) + abs(probe.right)) + 1e-3 * probe.usual
-        low = np.minimum(np.minimum(probe.left, probe.right), 0) - margin
-        high = np.maximum(np.maximum(probe.left, probe.right), 0) + margin
-        kink = np.isinf(probe.error) & (abs(probe.left - probe.right) > 10 * margin)
-        outside = kink & np.isfinite(probe.claim) & ((probe.claim < low) | (probe.claim > high))
-        if point.case.kind not in ("extreme", "end"):
-            yield from (Dispute(probe, cell, True) for cell in np.flatnonzero(outside)[:1])
+    def _is_plain_to_see(self, probe: Probe) -> Array:
+        """At a guided point, a series that ends early or a tail that is cut off is no fault."""
+        gap, slope = abs(probe.claim - probe.slope), abs(probe.slope)
+        if self.point.case.kind == "edge":  # along a long axis, a gradient may shrink
+            return gap > _PLAIN * (slope + probe.size)
+        is_small = any(0 < largest(self.point.inputs[i]) < 1e-2 for i in probe.direction)
+        is_off = (gap > _GROSS * slope) & (gap > 1e-6 * probe.usual) & (not is_small)
+        return is_off | (gap > _PLAIN * (slope + probe.usual))
 
 
 def coordinates(point: Point, accuracy: Accuracy, index: int) -> Iterator[Basis]:

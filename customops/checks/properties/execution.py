@@ -47,7 +47,7 @@ def survey(trial: Trial, cases: Sequence[Case]) -> tuple[list[Point], list[Point
             if _is_excused(point, failure):
                 trial.note(failure.headline, point.case)
             elif failure.cause not in trial.findings:
-                trial.apply(_backward_runs, [point])
+                trial.apply(backward_runs, [point])
         for j, refusal in point.refusals.items() if point in sound[-1:] else ():
             trial.note(f"output {j} has no derivative: {refusal.headline}", point.case)
     return points, sound
@@ -111,7 +111,7 @@ def _is_outside_domain(case: Case, failure: Failure, points: Sequence[Point]) ->
     return remedies.is_bad_matrix(failure) or all(p.case.kind != "ordinary" for p in points)
 
 
-def _backward_runs(trial: Trial, point: Point) -> Iterator[Finding]:
+def backward_runs(trial: Trial, point: Point) -> Iterator[Finding]:
     try:
         point.pulls  # noqa: B018
     except Failure as failure:

@@ -115,7 +115,7 @@ class _Slope:
 def _finding(trial: Trial, slope: _Slope, index: int) -> Finding | None:
     point, rows = slope.point, slope.rows
     expected, tolerance = slope.contradiction()
-    what = f"along a random direction, {point.subject.gradient_name(index)}"
+    what = f"for a random direction and cotangent, {point.subject.gradient_name(index)}"
     comparison = Comparison(what, WITNESS, slope.claim, expected, tolerance)
     if not np.any(comparison.excess > 1):
         return None

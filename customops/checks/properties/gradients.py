@@ -32,7 +32,7 @@ def check_gradients(trial: Trial, points: Sequence[Point]) -> None:
             break
     for search in searches:
         trial.compared |= search.compared
-        for i in search.singular if search.dispute is None else ():
+        for i in search.singular if not (search.dispute or search.point.case.guided) else ():
             name = trial.subject.gradient_name(i)
             trial.note(
                 f"{name} is not finite where the function has no derivative", search.point.case
@@ -112,26 +112,17 @@ def _in_brief(point: Point, dispute: Dispute) -> Finding:
     probe, cell = dispute.probe, dispute.cell
     if probe.rows.index is None:
         return _at_ties(point, dispute)
-    what = f"along one element, {point.subject.gradient_name(probe.rows.index)}"
+    name = point.subject.gradient_name(probe.rows.index)
+    what = f"along one element and for a random cotangent, {name}"
     values = (np.asarray(a[cell]) for a in (probe.claim, probe.slope, probe.tolerance))
     return by_values(Comparison(what, WITNESS, *values))
 
 
 def _finding(trial: Trial, point: Point, dispute: Dispute) -> Finding:
-    probe, cell = dispute.probe, dispute.cell
+    probe = dispute.probe
     index = probe.rows.index
     if index is None:
         return _at_ties(point, dispute)
-    what = point.subject.gradient_name(index)
-    if dispute.at_kink:
-        v = probe.direction[index].flat[dispute.row]
-        low, high = sorted([probe.left[cell] / v, probe.right[cell] / v])
-        message = (
-            f"{what} is {probe.claim[cell] / v:.6g} at a kink, at "
-            f"{point.inputs[index].flat[dispute.row]:.6g}, where the slopes on the two sides "
-            f"allow {low:.6g} to {high:.6g}."
-        )
-        return Finding("mismatch", message)
     comparison = gradient_by_differences(point, trial.accuracy(point), index, dispute.pull, probe)
     finding = diagnose(point, index, dispute.pull, comparison)
     # One slip may spoil several gradients and be plain in only one, as in a solve with A for A.T.
@@ -155,7 +146,9 @@ def _at_ties(point: Point, dispute: Dispute) -> Finding:
     if total > 1:
         what += f" summed over {total} tied elements"
     values = (np.asarray(a[cell] / speed) for a in (probe.claim, probe.slope, probe.tolerance))
-    finding = by_values(Comparison(what, WITNESS, *values))
+    comparison = Comparison(what, WITNESS, *values)
+    finding = by_values(comparison)
+    finding.comparison = comparison._replace(what=f"{what}, for a random cotangent,")
     if total > 1:
         finding.message += (
             " Tied elements may share a gradient in any way, but not gain or lose any."

@@ -23,12 +23,16 @@ from .table import TABLE, Check
 from .verdict import summarized
 
 _CALLS_OF_A_FULL_RUN = 3000
+_LEADING_VARIANTS = 3
 _STATUS_SECONDS = 0.25
 
 
 def run(trials: Mapping[Trial, Sequence[Case]], start: float | None = None) -> None:
     """Any budget counts from `start`, a reading of the performance counter, or else from now."""
     remembered = [outside_state.snapshot(trial.subject) for trial in trials]
+    leading = np.linspace(0, len(trials) - 1, _LEADING_VARIANTS).round()
+    for number, trial in enumerate(trials):
+        trial.leads = number in leading
     _Run(trials, start or time.perf_counter()).finish()
     for trial, before in zip(trials, remembered, strict=True):
         outside_state.blame(trial.subject, before, trial.findings)
@@ -39,7 +43,7 @@ def run(trials: Mapping[Trial, Sequence[Case]], start: float | None = None) -> N
         if any(CAUSES[cause].explains for cause in [*trial.findings, *trial.excused]):
             trial.findings.pop("mismatch", None)
         for finding in trial.findings.values():
-            finding.op = trial.subject.title
+            finding.op = finding.op or trial.subject.title
 
 
 class _Run:
@@ -79,6 +83,7 @@ class _Run:
     def _round(self, count: int | None) -> None:
         for trial, cases in self._trials.items():
             self._doing = f"{trial.subject.title}: first calls"
+            trial.guide = None
             trial.points, trial.sound = survey(trial, _telling(cases)[:count] if count else cases)
         urgent = count or self._clock.remaining < _CALLS_OF_A_FULL_RUN * self._clock.longest
         for check in sorted(TABLE, key=lambda row: row.urgency) if urgent else TABLE:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..findings import Premise
-from ..inputs.ends import near_ends
+from ..guidance.guide import Guide
 from ..inputs.points import Point, of_kind
 from ..properties.execution import choose_judged, note_allowed_writes
 from ..properties.forward_mode import check_jvp
@@ -21,8 +21,21 @@ from ..properties.gradients import check_gradients
 from ..properties.hooks.attributes import advise_on_attributes
 from ..properties.hooks.batching import check_batch_hook, check_rows, check_stacked
 from ..properties.hooks.bridges import check_bridges
+from ..properties.hooks.guided import (
+    check_ends,
+    check_long_axes,
+    check_special_points,
+    check_thresholds,
+    guided,
+    note_unreached_lines,
+)
 from ..properties.hooks.inference import advise_on_mixed_dtypes, check_inference
+from ..properties.hooks.magnitudes import check_given_magnitudes, check_magnitudes
+from ..properties.hooks.masks import check_masked, check_masks
 from ..properties.hooks.serialization import check_serialization
+from ..properties.hooks.symmetry import check_symmetry
+from ..properties.hooks.threads import check_threads
+from ..properties.kinks import check_kinks
 from ..properties.large_steps import check_large_steps
 from ..properties.layouts import check_layouts
 from ..properties.linearity import check_linearity
@@ -71,6 +84,14 @@ def _ordinary(count: int) -> Callable[[Trial], list[Point]]:
     return lambda trial: _several(of_kind(trial.judged, "ordinary"), count)
 
 
+def _sound(trial: Trial) -> list[Point]:
+    return trial.sound
+
+
+def _judged(trial: Trial) -> list[Point]:
+    return trial.judged
+
+
 def _first(trial: Trial) -> list[Point]:
     return of_kind(trial.judged, "ordinary")[:1]
 
@@ -98,11 +119,11 @@ def _every_shape(trial: Trial) -> list[Point]:
     return _distinct(of_kind(trial.judged + forward_only, "ordinary", "edge"))
 
 
-def _with_ends(trial: Trial) -> list[Point]:
-    starts = [point for point in _first(trial) if point.case.generated and not trial.rtol]
-    points = trial.judged + [end for start in starts for end in near_ends(start)]
+def _for_differences(trial: Trial) -> list[Point]:
     return [
-        p for p in points if not p.precision.half and not trial.referenced >= {*p.wanted} > set()
+        p
+        for p in trial.judged
+        if not p.precision.half and not trial.referenced >= {*p.wanted} > set()
     ]
 
 
@@ -118,6 +139,41 @@ def _for_large_steps(trial: Trial) -> list[Point]:
 
 def _has_reference(trial: Trial) -> bool:
     return native(trial.subject).reference is not None
+
+
+def _starts(trial: Trial) -> list[Point]:
+    """Where guided inputs may start: at ordinary values, or at an example with several elements."""
+    ordinary = of_kind(trial.judged, "ordinary")
+    return sorted(ordinary, key=lambda p: (not p.case.sets_scale, not p.is_finite, p.case.size < 6))
+
+
+def _for_kinks(trial: Trial) -> list[Point]:
+    """Generated values meet a kink only by design, as ties or along an axis too short to vary."""
+    return [
+        point
+        for point in trial.judged
+        if point.case.kind == "special" or not (point.case.generated and point.has_finite_gradients)
+    ]
+
+
+def _for_threads(trial: Trial) -> list[Point]:
+    return [point for point in _first(trial) if not point.case.is_large]
+
+
+def _is_given(trial: Trial) -> bool:
+    return trial.given is not None
+
+
+def _guided(name: str, check: Callable[[Trial, Guide], None]) -> Check:
+    return Check(
+        name,
+        guided(check),
+        _starts,
+        _WATCH,
+        _GRADIENTS,
+        thorough=True,
+        is_asked=lambda trial: not trial.given,
+    )
 
 
 def _for_second_order(trial: Trial) -> list[Point]:
@@ -163,6 +219,7 @@ def _several(points: Sequence[Point], count: int) -> list[Point]:
 
 _NOTHING, _, _VALUES, _GRADIENTS, _FLAWLESS = Premise
 _NATIVE = Can.RUN_NATIVELY
+_WATCH = Can.GUIDE | Can.BE_DIFFERENCED
 _LAST: dict[str, Any] = {"thorough": True, "overhead": _jax_seconds}
 
 # Frameworks come last, since a hook may keep one of their tracers.
@@ -189,11 +246,21 @@ TABLE = (
     Check("serialization", _each(check_serialization), _ordinary(1), Can.RUN_HOOKS),
     Check("batching", check_rows, _every_shape, Can.TAKE_BATCHES, _VALUES, 1),
     Check("stacked examples", check_stacked, _ordinary(2), Can.TAKE_BATCHES, _FLAWLESS),
-    Check("finite differences", check_gradients, _with_ends, Can.BE_DIFFERENCED, _VALUES, 1),
+    Check("finite differences", check_gradients, _for_differences, Can.BE_DIFFERENCED, _VALUES, 1),
     Check(
         "large steps", _each(check_large_steps), _for_large_steps, Can.BE_DIFFERENCED, _GRADIENTS, 1
     ),
     Check("narrow dtypes", _each(check_against_twin), lambda t: list(t.twins), _NATIVE, _GRADIENTS),
+    Check("kinks", _each(check_kinks), _for_kinks, Can.BE_DIFFERENCED, _GRADIENTS),
+    Check("both triangles", _each(check_symmetry), _first, _WATCH, _GRADIENTS),
+    _guided("domain ends", check_ends),
+    _guided("special points", check_special_points),
+    _guided("thresholds", check_thresholds),
+    _guided("masks", check_masks),
+    Check("masks", _each(check_masked), _judged, _WATCH, _GRADIENTS, is_asked=_is_given),
+    _guided("magnitudes", check_magnitudes),
+    Check("magnitudes", check_given_magnitudes, _sound, _WATCH, _GRADIENTS, is_asked=_is_given),
+    _guided("long axes", check_long_axes),
     Check("narrow dtypes", _each(check_precision), lambda t: t.narrow, Can.NARROW, _GRADIENTS),
     Check("batch", _each(check_batch_hook), _ordinary(3), Can.BATCH_BY_RULE, _GRADIENTS),
     Check("jvp", _each(check_jvp), lambda t: t.judged, Can.PUSH_BY_RULE, _GRADIENTS),
@@ -210,6 +277,8 @@ TABLE = (
     ),
     Check("mixed dtypes", advise_on_mixed_dtypes, _first, Can.RUN_HOOKS, _GRADIENTS),
     Check("attributes", advise_on_attributes, _first, Can.VARY_ATTRIBUTES, _FLAWLESS),
+    Check("threads", _each(check_threads), _for_threads, Can.TAKE_THREADS, _FLAWLESS),
+    Check("lines", note_unreached_lines, _sound, Can.GUIDE, _FLAWLESS, thorough=True),
     Check(
         "reference",
         _against_jax,

@@ -17,7 +17,7 @@ def summarized(name: str, trials: Sequence[Trial], start: float) -> Report:
     findings = ranked(finding for trial in trials for finding in _findings(trial))
     gaps = [None if _findings(trial) else _not_compared(trial) for trial in trials]
     left_out = list(dict.fromkeys(check for trial in trials for check in trial.left_out))
-    notes = _notes(trials, gaps)
+    notes = _notes(trials, gaps) + _unreached(trials)
     if left_out and (budget := trials[0].options.budget):
         text = f"the budget of {budget:g} s left out or cut short: {', '.join(left_out)}"
         notes.insert(min(sum(map(bool, gaps)), 1), text)
@@ -28,7 +28,7 @@ def summarized(name: str, trials: Sequence[Trial], start: float) -> Report:
         notes,
         trials[0].options.seed,
         list(dict.fromkeys(check for trial in trials for check in _checked(trial))),
-        cases=sum(len(trial.points) or bool(trial.glanced[1]) for trial in trials),
+        cases=sum(len(trial.points) + trial.guided or bool(trial.glanced[1]) for trial in trials),
         seconds=time.perf_counter() - start,
         left_out=left_out,
     )
@@ -74,6 +74,13 @@ def _not_compared(trial: Trial) -> str | None:
     elif Can.RUN_HOOKS in subject.can:
         reason = "neither finite differences nor JAX could judge it"
     return f"the gradient for {missing or 'an empty input'} was not compared: {reason}"
+
+
+def _unreached(trials: Sequence[Trial]) -> list[str]:
+    """The lines that no variant reached."""
+    first = trials[0].unreached
+    places = sorted(place for place in first if all(place in t.unreached for t in trials))
+    return [first[place] for place in places]
 
 
 def _notes(trials: Sequence[Trial], gaps: Sequence[str | None]) -> list[str]:

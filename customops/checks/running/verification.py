@@ -86,11 +86,15 @@ def check(
     start = time.perf_counter()
     with quiet():
         trials = dict(_trial(op, inputs, options) for op in ops)
+        for trial in trials:
+            trial.subject.stands_for_class = isinstance(found, type) and not inputs  # type: ignore[attr-defined]
         run(trials, start)
     for number, (op, trial) in enumerate(zip(ops, trials, strict=True)):
         for finding in trial.findings.values():
             variant = None if op is found else number
-            finding.snippet = snippet(op, finding.inputs, options.arguments(), variant)
+            finding.snippet = finding.snippet or snippet(
+                op, finding.inputs, options.arguments(), variant
+            )
     return summarized(name, list(trials), start)
 
 

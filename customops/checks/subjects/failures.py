@@ -16,7 +16,7 @@ from ..findings import Finding
 from ..measures import same_bits
 from .clock import current_clock
 
-_MACHINERY = (
+MACHINERY = (
     *(f"{Path(__file__).parents[2] / part}{os.sep}" for part in ("core", "grad", "checks")),
     *(contextlib.__file__, str(Path(importlib.__file__).parent), "<frozen"),
 )
@@ -58,7 +58,7 @@ def user_line(error: BaseException) -> str:
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)
-        if not frame.filename.startswith(_MACHINERY)
+        if not frame.filename.startswith(MACHINERY)
     ]
     # If the op itself is installed, every line is a library's, and the first is the hook's.
     own = [frame for frame in frames if "site-packages" not in frame.filename] or frames[:1]

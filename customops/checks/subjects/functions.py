@@ -35,7 +35,7 @@ class CalledOp(OpSubject):
     def __init__(self, call: Recorded, thorough: bool) -> None:
         super().__init__(call.op)
         self._needs = call.needs
-        self.can &= ~(Can.VARY_ATTRIBUTES | Can.RUN_ON_JAX | Can.RUN_REFERENCE)
+        self.can &= ~(Can.VARY_ATTRIBUTES | Can.RUN_ON_JAX | Can.RUN_REFERENCE | Can.GUIDE)
         if not thorough:
             self.can &= Can.BE_DIFFERENCED | Can.NARROW
 

@@ -26,6 +26,8 @@ class OpSubject(Subject):
     """An op, with its hooks run as the engine runs them, on arrays in the layout given."""
 
     reshapes = True
+    stands_for_class = False
+    """Whether the caller asked about the op's class, and so about any attributes that it takes."""
     in_place: UserFunction | None = None
     """The op as it was given, if `op` is a twin that gets copies of its arguments."""
 
@@ -36,7 +38,7 @@ class OpSubject(Subject):
         self.made_of_differences = self.settings.differences_rtol is not None
         self.holders = [op, *(cls for cls in type(op).__mro__ if cls not in UserFunction.__mro__)]
         written, surrogate = self.settings.hooks, op.checks.surrogate
-        self.can = Can.SELECT | Can.NARROW | Can.PUSH | Can.RUN_HOOKS
+        self.can = Can.SELECT | Can.NARROW | Can.PUSH | Can.RUN_HOOKS | Can.GUIDE | Can.TAKE_THREADS
         self.can |= Can.of(
             BE_DIFFERENCED=not surrogate,
             TAKE_VIEWS=not op.copy_arguments,

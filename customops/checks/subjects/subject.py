@@ -47,6 +47,9 @@ class Can(enum.Flag):
     VARY_ATTRIBUTES = enum.auto()
     RUN_ON_JAX = enum.auto()
     RUN_REFERENCE = enum.auto()
+    GUIDE = enum.auto()
+    """Its hooks are worth reading and watching, and may be tried on any values."""
+    TAKE_THREADS = enum.auto()
 
     @classmethod
     def of(cls, **abilities: object) -> Can:

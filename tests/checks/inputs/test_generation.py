@@ -1,25 +1,24 @@
 """The inputs that hooks get."""
 
-import time
-
 import numpy as np
 
 import customops as co
 from tests.checks.zoo import make, unary, within
 
 
-def test_an_end_is_not_approached_once_the_op_slows_down():
-    nearest = []
+def test_an_end_is_not_approached_once_the_work_explodes(monkeypatch):
+    monkeypatch.setattr("customops.checks.guidance.guide._SPARE_LINES", 5000)
+    finished = []
 
     def forward(x):
-        nearest.append(np.min(np.asarray(x), initial=1))
-        deadline = time.thread_time() + 0.1 * (nearest[-1] < 1e-4)
-        while time.thread_time() < deadline:
+        nearest = np.min(np.asarray(x), initial=1)
+        while nearest < 1e-4:
             pass
+        finished.append(nearest)
         return np.log(x)
 
     co.verify(unary(forward, np.reciprocal, checks=within(x=co.domains.interval(0, 1))))
-    assert 1e-5 < min(nearest) < 1e-4
+    assert min(finished) < 7e-4
 
 
 def test_hooks_get_only_the_declared_dtypes_and_domain():

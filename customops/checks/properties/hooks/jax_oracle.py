@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import collections
 import copy
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from ....bridges.jax.numpy_on_jax import by_reference, run_on_jax
 from ....core.arrays import Array
 from ...diagnosis.mistakes import diagnose
 from ...findings import Comparison, Finding
+from ...guidance.precise import precise_call
 from ...inputs import sampling
 from ...inputs.points import Point
 from ...measures import compare, finite_part, is_floating, largest, replaced, typical
@@ -149,6 +151,7 @@ class _Oracle:
                     f"the JAX oracle is wrong about {what}: finite differences side with the op",
                     point.case,
                 )
+                trial.compared.add(index)
                 return None
             # Of a long input they try only a sample, but their screening covered every element.
             sampled = np.isnan(true.expected[wrong]).all() and np.any(
@@ -157,8 +160,43 @@ class _Oracle:
             screened = sampled or (point.case.is_large and index in trial.compared)
             if screened or point.case.kind not in ("ordinary", "edge"):
                 return None
+            if self._is_outranked(point, pull, index, comparison):
+                trial.note(
+                    f"the JAX oracle is wrong about {what}: differences in higher precision "
+                    "side with the op",
+                    point.case,
+                )
+                trial.compared.add(index)
+                return None
         trial.compared.add(index)
         return diagnose(point, index, pull, comparison)
+
+    def _is_outranked(self, point: Point, pull: int, index: int, comparison: Comparison) -> bool:
+        """Whether `forward` in higher precision gives the op's slope for the worst element."""
+        at, x = comparison.worst, point.inputs[index]
+        if x.dtype.kind == "c" or sampling.is_symmetric(point.subject.domain(index), x):
+            return False
+
+        def central(step: float) -> float:
+            sides = []
+            for sign in (1, -1):
+                moved = x.copy()
+                moved[at] += sign * step * point.steps[index][at]
+                call = precise_call(
+                    point.subject, self._trial.source, replaced(point.inputs, [index], [moved])
+                )
+                if call is None or not point.fits(call.outputs):
+                    return np.nan
+                sides.append((moved[at], call.outputs))
+            (high, ahead), (low, behind) = sides
+            triples = zip(ahead, behind, point.pulls[pull][0], strict=True)
+            return float(
+                sum(np.sum((a - b) * g) for a, b, g in triples if g is not None) / (high - low)
+            )
+
+        got, gap = comparison.got[at], abs(comparison.got[at] - comparison.expected[at])
+        agrees = [abs(central(step) - got) < gap / 10 for step in 0.1 ** np.arange(1, 8)]
+        return any(a and b for a, b in itertools.pairwise(agrees))
 
     def _evaluate(
         self, point: Point, with_gradients: bool
