@@ -20,10 +20,13 @@ from .core.errors import (
     DefinitionError,
     HookError,
     ImmutableError,
+    IndependenceWarning,
     IndexingError,
     InputError,
     LinAlgError,
     MissingExtraError,
+    NonFiniteError,
+    NonFiniteWarning,
     NotDifferentiableError,
     PluginError,
     SerializationError,
@@ -43,7 +46,7 @@ from .core.tracing.tensor import At as at
 from .core.tracing.tensor import Tensor, as_value, broadcast_to
 from .core.tracing.traces import with_plain_arrays
 from .core.trees import register_container
-from .grad import hessian, jacobian, jvp, stop_gradient, value_and_grad, vjp, vmap
+from .grad import debug, hessian, hvp, jacobian, jvp, linearize, stop_gradient, value_and_grad, vjp, vmap
 from .grad.primitives import sum_to
 
 if _typing.TYPE_CHECKING:
@@ -96,10 +99,13 @@ __all__ = [
     "Graph",
     "HookError",
     "ImmutableError",
+    "IndependenceWarning",
     "IndexingError",
     "InputError",
     "LinAlgError",
     "MissingExtraError",
+    "NonFiniteError",
+    "NonFiniteWarning",
     "NotDifferentiableError",
     "Patch",
     "PluginError",
@@ -123,6 +129,7 @@ __all__ = [
     "cond",
     "constant",
     "create",
+    "debug",
     "dims",
     "domains",
     "errors",
@@ -136,9 +143,11 @@ __all__ = [
     "get",
     "grad",
     "hessian",
+    "hvp",
     "implements",
     "jacobian",
     "jvp",
+    "linearize",
     "list_ops",
     "load",
     "lowering",

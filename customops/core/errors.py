@@ -11,10 +11,13 @@ __all__ = [
     "DefinitionError",
     "HookError",
     "ImmutableError",
+    "IndependenceWarning",
     "IndexingError",
     "InputError",
     "LinAlgError",
     "MissingExtraError",
+    "NonFiniteError",
+    "NonFiniteWarning",
     "NotDifferentiableError",
     "PluginError",
     "SerializationError",
@@ -77,6 +80,18 @@ class TracingError(NotDifferentiableError, TypeError):
 
 class UnsupportedError(TracingError, NotImplementedError):
     """A function, or one of its arguments, has no implementation for Tensors."""
+
+
+class NonFiniteError(CustomOpsError, FloatingPointError):
+    """Under `co.debug()`, a derivative came out NaN or infinite from finite inputs."""
+
+
+class NonFiniteWarning(RuntimeWarning):
+    """A derivative came out NaN or infinite from finite inputs."""
+
+
+class IndependenceWarning(UserWarning):
+    """An argument reaches the result through comparisons, which have no derivative."""
 
 
 class UnknownOpError(CustomOpsError, LookupError):

@@ -7,16 +7,21 @@ from typing import Any
 
 from . import rule_ops as _rule_ops  # noqa: F401
 from .batching import vmap
+from .debugging import debug
 from .forward import jvp
 from .jacobians import hessian, jacobian
+from .linearizing import hvp, linearize
 from .primitives import stop_gradient
 from .reverse import grad, value_and_grad, vjp
 
 __all__ = [
+    "debug",
     "grad",
     "hessian",
+    "hvp",
     "jacobian",
     "jvp",
+    "linearize",
     "stop_gradient",
     "value_and_grad",
     "vjp",

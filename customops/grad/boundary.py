@@ -67,6 +67,17 @@ def directions(leaves: list[Any], specs: list[Spec], describe: Describe) -> list
     return checked
 
 
+def tangents(leaves: list[Any], specs: list[Spec], describe: Describe) -> list[Array | None]:
+    """`directions` for the arguments, of which an integer one cannot move."""
+    for index, (spec, leaf) in enumerate(zip(specs, leaves, strict=True)):
+        if spec.dtype.kind not in FLOATING and (isinstance(leaf, Tensor) or np.any(leaf)):
+            raise InputError(
+                f"{describe(index)} is not zero, but its primal has dtype {spec.dtype}, which has "
+                "no derivative. Convert the primal (3.0 for 3), or give None as its tangent."
+            )
+    return directions(leaves, specs, describe)
+
+
 def results(computed: Iterable[Array | None]) -> list[Array | None]:
     """Ordinary writable arrays that share memory with nothing, nor with each other."""
     seen = set()

@@ -15,11 +15,13 @@ from ..core.calling.rules import Derivatives
 from ..core.errors import InputError, NotDifferentiableError
 from ..core.op.function import UserFunction
 from ..core.op.settings import settings_of
-from ..core.spec import FLOATING, Spec
+from ..core.spec import Spec
 from ..core.tracing.tensor import Tensor, full
 from ..core.tracing.traces import Trace
 from ..core.trees import Tree
-from . import boundary, derivatives, tape
+from . import boundary, comparisons, derivatives, tape
+from .debugging import Fault, Site, first_not_finite, is_finite, is_on
+from .liveness import shows_everything
 
 __all__ = ["jvp"]
 
@@ -35,6 +37,9 @@ mask zero cotangents, and those that clip large ones."""
 class Dual(Tensor):
     """A floating value and its tangent."""
 
+    fault: Fault | None = None
+    """Where it began that the tangent is not finite."""
+
     def __init__(self, trace: Duals, value: Array, tangent: Tangent) -> None:
         self._trace, self._value, self.tangent = trace, value, tangent
 
@@ -43,6 +48,9 @@ class Duals(Trace):
     """Pushes tangents through each call as it is made."""
 
     differentiates = True
+    watches = False
+    """Whether it follows tangents that are not finite, for a warning."""
+    compared = False
 
     def wrap(self, value: Array, tangent: Tangent) -> Array:
         return value if tangent is None else Dual(self, value, read_only(tangent))
@@ -63,7 +71,23 @@ class Duals(Trace):
         result, ctx = derivatives.record(op, values, tuple([t is not None for t in given]))
         tangents = _tangents(op, ctx, given, floating_outputs(ctx))
         outputs = tuple(map(self.wrap, as_tuple(result), tangents))
+        if self.watches and not any(floating_outputs(ctx)):
+            self.compared |= comparisons.decides(self, inputs, result)
+        elif self.watches:
+            self._follow(op, inputs, outputs)
         return outputs if type(result) is tuple else outputs[0]
+
+    def _follow(self, op: UserFunction, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+        for y in filter(self.owns, outputs):
+            value, tangent = first_not_finite([y._value]), first_not_finite([y.tangent])
+            if value is None and tangent is None:
+                continue
+            y.fault = next((x.fault for x in inputs if self.owns(x) and x.fault), None)
+            given = [*inputs, *(x.tangent for x in inputs if self.owns(x))]
+            if y.fault is None and first_not_finite(given) is None:
+                site = Site.here(inputs) if is_on() else None
+                what, found = ("derivative", tangent) if value is None else ("value", value)
+                y.fault = Fault(op, what, found, site)
 
 
 def _tangents(
@@ -100,14 +124,20 @@ def push_inline(
         return [rows.join([row[i] for row in each]) for i in range(len(wanted))]
     if "jvp" in settings_of(op).hooks:
         return rules.run_jvp(op, ctx, tangents, wanted)
+    return transposed(op, ctx, wanted, release=True)(tangents)
 
-    # `backward` is linear in its cotangents, and its transpose is the jvp.
+
+def transposed(
+    op: UserFunction, ctx: Context, wanted: tuple[bool, ...], release: bool
+) -> Callable[[Derivatives], Derivatives]:
+    """The jvp as the transpose of `backward`, which is linear. With `release` it serves once."""
     with tape.Tape() as trace:
         pairs = zip(output_specs(ctx), wanted, strict=True)
         cotangents = [trace.watch(full(s, TRANSPOSE_AT)) if want else None for s, want in pairs]
         with np.errstate(all="ignore"):
             gradients = rules.run_backward(op, ctx, cotangents)
-    return trace.sweep(gradients, tangents, cotangents, release=True)
+    ends = [g.marker() if trace.owns(g) else None for g in gradients]  # type: ignore[union-attr]
+    return lambda tangents: trace.sweep(ends, tangents, cotangents, release)
 
 
 def jvp(
@@ -127,20 +157,20 @@ def jvp(
     values = boundary.values(arguments.leaves, boundary.describing("jvp: primals", arguments))
     describe = boundary.describing("jvp: tangents", arguments)
     leaves = arguments.match(tangents, "jvp: tangents")
-    for index, (value, leaf) in enumerate(zip(values, leaves, strict=True)):
-        if value.dtype.kind not in FLOATING and (isinstance(leaf, Tensor) or np.any(leaf)):
-            raise InputError(
-                f"{describe(index)} is not zero, but its primal has dtype {value.dtype}, which has "
-                "no derivative. Convert the primal (3.0 for 3), or give None as its tangent."
-            )
-    directions = boundary.directions(leaves, [Spec.of(value) for value in values], describe)
+    directions = boundary.tangents(leaves, [Spec.of(value) for value in values], describe)
 
     with Duals() as trace:
+        trace.watches = shows_everything([*values, *directions])
         result = f(*boundary.lent(arguments, map(trace.wrap, values, directions)))
         if has_aux:
             result, aux = boundary.split_aux(trace, result, "jvp")
         tree = Tree(result)
         outputs = boundary.values(tree.leaves, boundary.describing("jvp: the result", tree))
+    duals = list(filter(trace.owns, outputs))
+    if trace.compared and not duals and not hasattr(trace, "warned"):
+        comparisons.warn("jvp: an argument")
+    if spoilt := [y.fault for y in duals if y.fault and not is_finite(y.tangent)]:
+        spoilt[0].report()
     out = tree.rebuild(boundary.results(trace.unwrapped(y) for y in outputs))
     tangent = tree.rebuild(boundary.derivatives(map(trace.tangent, outputs), map(Spec.of, outputs)))
     return (out, tangent, aux) if has_aux else (out, tangent)

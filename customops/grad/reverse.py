@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,14 +13,17 @@ from ..core.calling.rules import Derivatives
 from ..core.errors import InputError, ShapeError
 from ..core.spec import FLOATING, Spec
 from ..core.tracing.constants import Constant
-from ..core.tracing.memory import private
+from ..core.tracing.memory import array_under, private
 from ..core.tracing.tensor import Tensor
 from ..core.trees import Tree
-from . import boundary, tape
+from . import blame, boundary, comparisons, debugging, tape
+from .liveness import Call, Slot, shows_everything
 
 __all__ = ["grad", "value_and_grad", "vjp"]
 
 ArgNums = int | Sequence[int]
+
+_KEPT_BYTES = 1 << 20
 
 
 class Recording:
@@ -36,7 +40,8 @@ class Recording:
         self.arguments = arguments
         values = boundary.values(arguments.leaves, describe)
         self.input_specs = [Spec.of(value) for value in values]
-        with tape.Tape() as trace:
+        self._describe, self._given = describe, values
+        with (blame.SitedTape if debugging.is_on() else tape.Tape)() as trace:
             inputs = [
                 trace.watch(x if isinstance(x, Tensor) else freeze(x))
                 if x.dtype.kind in FLOATING
@@ -69,8 +74,62 @@ class Recording:
         self, seeds: Derivatives, release: bool = False, masks: Derivatives = ()
     ) -> list[Array | None]:
         """The gradient of each argument leaf, given the cotangent of each result leaf."""
-        gradients = self._tape.sweep(self._outputs, seeds, self._inputs, release, masks)
+        trace, faults = self._tape, None
+        if trace.compared:
+            self.check_dependence()
+        sweep = functools.partial(trace.sweep, self._outputs, seeds, self._inputs)
+        # A NaN is traced by a second sweep. Keeping the tape for it raises the peak of memory by
+        # the gradients' size at most, so only large ones do without.
+        if release and self._is_large() and not (trace.selects or debugging.is_on()):
+            with blame.flagged(trace) as faults:
+                gradients = sweep(True, masks)
+        else:
+            gradients = sweep(False, masks)
+        if debugging.first_not_finite(gradients) is not None and self.is_to_blame(seeds):
+            pairs = zip(self._inputs, gradients, strict=True)
+            ends = [trace.slot_of(x) for x, g in pairs if not debugging.is_finite(g)]
+            faults = (
+                faults
+                if faults is not None
+                else [blame.Blame(trace).fault(ends, functools.partial(sweep, False, masks))]
+            )
+            if faults and faults[0]:
+                faults[0].report()
         return boundary.derivatives(gradients, self.input_specs)
+
+    def _is_large(self) -> bool:
+        arrays = map(array_under, self._given)
+        return sum([_KEPT_BYTES + 1 if x is None else x.nbytes for x in arrays]) > _KEPT_BYTES
+
+    def is_to_blame(self, directions: Derivatives) -> bool:
+        """Whether a derivative that is not finite comes from finite inputs, and is final."""
+        given = [*self._given, *directions]
+        finite = debugging.first_not_finite(given) is None
+        return finite and shows_everything([*given, *self._tape.outer])
+
+    def check_dependence(self) -> None:
+        """Warn, once, of an argument that reaches the result through comparisons alone."""
+        (calls, inputs, outputs), compared = self.calls(), self._tape.compared
+        if compared and not hasattr(self._tape, "warned"):
+            unused = set(inputs) - comparisons.upstream(calls, outputs) - {None}
+            if unused and (found := unused & comparisons.upstream(calls, compared)):
+                comparisons.warn(self._describe(min(map(inputs.index, found))))
+        compared.clear()
+
+    def report(self, call: Call, derivative: Array) -> None:
+        """Tell of a call whose tangent was the first that is not finite."""
+        if fault := blame.Blame(self._tape).traced_back(call, derivative):
+            fault.report()
+
+    def calls(self) -> tuple[Sequence[Call], list[Slot], list[Slot]]:
+        """What was recorded, and the slots of the argument leaves and of the result leaves."""
+        inputs, outputs = (list(map(self._tape.slot_of, x)) for x in (self._inputs, self._outputs))
+        return self._tape.calls, inputs, outputs
+
+    @property
+    def outer(self) -> list[Tensor]:
+        """A Tensor of each enclosing transform that took part."""
+        return self._tape.outer
 
 
 def vjp(f: Callable[..., Any], *args: Any, has_aux: bool = False) -> tuple[Any, ...]:

@@ -19,7 +19,7 @@ from ..core.spec import FLOATING
 from ..core.tracing.memory import array_under
 from ..core.tracing.tensor import Tensor
 from ..core.tracing.traces import Trace
-from . import derivatives, liveness
+from . import comparisons, derivatives, liveness
 from .liveness import Call, Liveness, Slot
 
 _ndarray: Any = np.ndarray
@@ -56,8 +56,23 @@ class Tape(Trace):
         self._outer: dict[Trace, Tensor] = {}
         """A Tensor of each other transform that has been seen."""
         self._selects = False
+        self.compared: set[Slot] = set()
+        """The slots by whose values the function has made a choice."""
         self._equalities: list[Array] = []
         """Where each `==` or `!=` on a differentiated value found it equal, if anywhere."""
+
+    @property
+    def calls(self) -> Sequence[Call]:
+        return self._calls
+
+    @property
+    def outer(self) -> list[Tensor]:
+        return list(self._outer.values())
+
+    @property
+    def selects(self) -> bool:
+        """Whether a sweep may have to be made twice, and so frees nothing as it goes."""
+        return self._selects
 
     def watch(self, value: Array) -> Taped:
         """A Tensor for an argument, which must not change while the tape lives."""
@@ -85,7 +100,7 @@ class Tape(Trace):
                 self._outer.update((x._trace, x) for x in values if isinstance(x, Tensor))
                 result, ctx = derivatives.record(op, values, needs_grad)
                 self._remark(op, ctx, result)
-                return self._append(ctx, sources, result)
+                return self._append(ctx, sources, result, inputs)
             ctx = Context(op, values, needs_grad, types)
 
         result = run_forward(op, ctx)
@@ -94,7 +109,7 @@ class Tape(Trace):
         elif settings.remarkable:
             self._remark(op, ctx, result)
         if type(result) is not _ndarray or (dtype := result.dtype).kind not in FLOATING:
-            return self._append(ctx, sources, kept_result(ctx, result))
+            return self._append(ctx, sources, kept_result(ctx, result), inputs)
         # The line above, written out for one floating output: the tape's speed is decided here.
         result = result.view()
         result.setflags(False)
@@ -139,10 +154,12 @@ class Tape(Trace):
             values.append(x)
         return tuple(values), tuple(sources), tuple(needs_grad), tuple(types)
 
-    def _append(self, ctx: Context, sources: Sequence[Slot], result: Any) -> Any:
+    def _append(self, ctx: Context, sources: Sequence[Slot], result: Any, inputs: Any) -> Any:
         slots = [next(self._slots) if wanted else None for wanted in floating_outputs(ctx)]
         if any(slot is not None for slot in slots):
             self._calls.append((ctx, sources, slots))
+        elif comparisons.decides(self, inputs, result):
+            self.compared.update(sources)
         outputs = tuple(
             y if slot is None else Taped(self, y, slot)
             for y, slot in zip(as_tuple(result), slots, strict=True)
@@ -156,16 +173,19 @@ class Tape(Trace):
         inputs: Sequence[Any],
         release: bool,
         masks: Derivatives = (),
+        live: Liveness | None = None,
     ) -> list[Array | None]:
         """The cotangents of `inputs`, given those of `outputs`. None is zero.
 
         With `release`, the tape cannot be used again, and each call is dropped once it is passed.
         `masks` may say which elements of each seed count. Where a NaN would show at once, a first
-        sweep goes without masks, which are rarely needed.
+        sweep goes without masks, which are rarely needed. `live` sees every call, if it is given.
         """
         tensors = [*self._outer.values(), *(seed for seed in seeds if isinstance(seed, Tensor))]
-        starts = list(itertools.zip_longest(map(self._slot_of, outputs), seeds, masks))
-        ends = list(map(self._slot_of, inputs))
+        starts = list(itertools.zip_longest(map(self.slot_of, outputs), seeds, masks))
+        ends = list(map(self.slot_of, inputs))
+        if live is not None:
+            return self._sweep(starts, ends, release, False, live)
         if not (self._selects or masks):
             return self._sweep(starts, ends, release, not tensors, None)
         if liveness.shows_everything(tensors):
@@ -273,7 +293,7 @@ class Tape(Trace):
         value.setflags(True)
         return value
 
-    def _slot_of(self, value: object) -> Slot:
+    def slot_of(self, value: object) -> Slot:
         return value._slot if isinstance(value, Taped) and value._trace is self else None
 
 

@@ -162,6 +162,14 @@ def point(ctx: Context) -> tuple[Sequence[Array], Sequence[Array]]:
     )
 
 
+def completed(ctx: Context) -> Context:
+    """A ctx with a placeholder for an input that the tape let go, since no gradient reads it."""
+    if any(x is None for x in held_inputs(ctx)):
+        ctx = ctx._clone()
+        ctx._inputs = tuple(point(ctx)[0])
+    return ctx
+
+
 def rows_in(ctx: Context) -> Rows | None:
     return rows_of(ctx._op, [shape for shape, _ in ctx._input_types])
 

@@ -246,6 +246,8 @@ def computed(solver: Function, like: Any, *inputs: Array) -> Array:
 class Solution(co.UserFunction):
     """The identity on a solver's result, with the derivative that the other inputs give it."""
 
+    checks = co.Checks(dtypes=("float64",), rtol=1e-6)
+
     def infer_outputs(self, value: co.Spec, *specs: co.Spec) -> co.Spec:
         return value
 

@@ -147,6 +147,10 @@ class Flow(Solution):
     field: Any
     method: Method
 
+    @property
+    def checks(self) -> co.Checks:
+        return co.Checks(dtypes=("float64",), rtol=min(100 * self.method.rtol, 0.1))
+
     def jvp(self, ctx: co.Context, _: Array, dy0: Array, dt: Array, *tangents: Array) -> Array:
         needs = ctx.needs_grad[3:]
         directions = list(itertools.compress(tangents, needs))

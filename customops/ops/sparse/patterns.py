@@ -44,6 +44,13 @@ class Pattern:
     def keys(self) -> Array:
         return self.rows * self.shape[1] + self.columns
 
+    @property
+    def is_diagonal(self) -> bool:
+        """Whether it has the places of a square's diagonal, in order."""
+        steps = np.arange(self.shape[0])
+        same = np.array_equal(self.rows, steps) and np.array_equal(self.columns, steps)
+        return same and self.shape[0] == self.shape[1]
+
     def filled(self, values: Array) -> Any:
         """SciPy's matrix of plain values."""
         from scipy.sparse import coo_array
@@ -109,10 +116,7 @@ class Solve(_OnColumns):
         return co.Spec(b.shape, common_dtype(values, b))
 
     def forward(self, ctx: co.Context, values: Array, b: Array) -> Array:
-        factors = self.factor(values)
-        if factors.is_singular:
-            raise SolverError("the sparse matrix is singular to working precision.")
-        return factors(b, self.adjoint).astype(common_dtype(values, b), copy=False)
+        return self.factor(values)(b, self.adjoint).astype(common_dtype(values, b), copy=False)
 
     def backward(self, ctx: co.Context, g: Array) -> tuple[Array, Array]:
         values, (x,) = ctx.inputs[0], ctx.outputs
@@ -148,17 +152,21 @@ class Factors:
     """SuperLU's factors of `matrix`, for a right-hand side of any dtype."""
 
     def __init__(self, lu: Any, matrix: Any) -> None:
-        self.lu, self._matrix = lu, matrix
+        self.lu, self._matrix, self._checked = lu, matrix, False
 
     def __call__(self, b: Array, adjoint: bool) -> Array:
         dtype = self._matrix.dtype
         if is_complex(b) and dtype.kind != "c":
             return self(b.real, adjoint) + 1j * self(b.imag, adjoint)
-        return self.lu.solve(b.astype(dtype), "H" if adjoint else "N")
-
-    @functools.cached_property
-    def is_singular(self) -> bool:
-        """Whether only rounding kept a pivot from zero. A generic system then has no solution."""
-        b = np.cos(np.arange(self._matrix.shape[0]) ** 2.0) + 0.5
-        b = b * (abs(self._matrix) @ np.ones(len(b)))
-        return not np.linalg.norm(self._matrix @ self(b, False) - b) <= 1e-3 * np.linalg.norm(b)
+        if self._checked:
+            return self.lu.solve(b.astype(dtype), "H" if adjoint else "N")
+        # If only rounding kept a pivot from zero, a generic side has no solution. One goes along.
+        matrix = self._matrix.conj().T if adjoint else self._matrix
+        generic = (np.random.default_rng(0).uniform(-0.5, 1.5, len(b))) * (
+            abs(matrix) @ np.ones(len(b))
+        )
+        x = self.lu.solve(np.column_stack([b, generic]).astype(dtype), "H" if adjoint else "N")
+        if not np.linalg.norm(matrix @ x[:, -1] - generic) <= 1e-3 * np.linalg.norm(generic):
+            raise SolverError("the sparse matrix is singular to working precision.")
+        self._checked = True
+        return x[:, :-1]

@@ -426,6 +426,11 @@ class Sparse:
             raise co.ShapeError(f"cannot multiply a sparse {self.shape} by shape {other.shape}.")
         if not isinstance(other, Sparse):
             return from_columns(Product(self.pattern)(self.values, as_columns(other, other)), other)
+        for diagonal, full, side in ((other, self, "columns"), (self, other, "rows")):
+            if diagonal.pattern.is_diagonal:
+                rows, columns = full.pattern.rows, full.pattern.columns
+                values = full.values * diagonal.values[getattr(full.pattern, side)]
+                return self.like(rows, columns, values, full.shape, full.distinct)
         a, b = (x.merged() if len(x.pattern.rows) > x.distinct else x for x in (self, other))
         i, j = a.pattern.pairs(b.pattern)
         shape, fewest = (a.shape[0], b.shape[1]), max(a.distinct, b.distinct)
