@@ -46,7 +46,18 @@ from .core.tracing.tensor import At as at
 from .core.tracing.tensor import Tensor, as_value, broadcast_to
 from .core.tracing.traces import with_plain_arrays
 from .core.trees import register_container
-from .grad import debug, hessian, hvp, jacobian, jvp, linearize, stop_gradient, value_and_grad, vjp, vmap
+from .grad import (
+    debug,
+    hessian,
+    hvp,
+    jacobian,
+    jvp,
+    linearize,
+    stop_gradient,
+    value_and_grad,
+    vjp,
+    vmap,
+)
 from .grad.primitives import sum_to
 
 if _typing.TYPE_CHECKING:

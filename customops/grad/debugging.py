@@ -93,7 +93,11 @@ class Fault(NamedTuple):
         message += f" at index {tuple(map(int, place))}." if place else "."
         message += f'\n  File "{file}", line {line}\n    {linecache.getline(file, line).strip()}'
         for i, x in enumerate(inputs):
-            there = f", and there {x[place]}" if place and np.shape(x) == bad.shape else ""
+            there = (
+                f", and there {x[place]}"
+                if place and x is not None and x.shape == bad.shape
+                else ""
+            )
             text = "a value of a graph" if x is None else np.array2string(x, threshold=20)
             message += f"\n  Input {i} is {text}{there}."
         raise NonFiniteError(message)

@@ -74,7 +74,8 @@ class Recording:
         self, seeds: Derivatives, release: bool = False, masks: Derivatives = ()
     ) -> list[Array | None]:
         """The gradient of each argument leaf, given the cotangent of each result leaf."""
-        trace, faults = self._tape, None
+        trace = self._tape
+        faults: Sequence[debugging.Fault | None] | None = None
         if trace.compared:
             self.check_dependence()
         sweep = functools.partial(trace.sweep, self._outputs, seeds, self._inputs)

@@ -60,7 +60,7 @@ def test_hessian_products_factorize_once_and_match_the_adjoint_by_hand(monkeypat
     _, gradient, by_hand = problem.by_hand(problem.theta)
     np.testing.assert_allclose(co.grad(co.traceable(problem.loss))(problem.theta), gradient)
     calls, splu = [], scipy.sparse.linalg.splu
-    monkeypatch.setattr(scipy.sparse.linalg, "splu", lambda a: calls.append(1) or splu(a))
+    monkeypatch.setattr(scipy.sparse.linalg, "splu", lambda a, **k: calls.append(1) or splu(a, **k))
     product = co.hvp(co.traceable(problem.loss), problem.theta)
     for v in (problem.v, problem.theta):
         np.testing.assert_allclose(product(v), by_hand(v))

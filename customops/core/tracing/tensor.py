@@ -99,6 +99,9 @@ class Tensor(Refusals):
     """Its part of the memory that it shares with others, once it has a view or is written to."""
     _frozen: Any = None
     """Its twin, once it has one. True for a twin."""
+    note: Any = None
+    """A fact about the present values, which one routed function leaves for another. A write to
+    the Tensor removes it."""
     _born: float = 0
     """The level of the trace inside which it was made, if that is not its own and matters."""
 
@@ -155,6 +158,10 @@ class Tensor(Refusals):
             self._frozen = self._clone()
             self._frozen._frozen = True
         return self if self._frozen is True else self._frozen
+
+    def snapshot(self) -> Any:
+        """A read-only Tensor for the present values. It is the same one until the next write."""
+        return self._twin()
 
     def _held(self) -> Array:
         """What the engine keeps of it."""

@@ -10,6 +10,8 @@ import numpy as np
 import customops as co
 from customops import Array
 
+from .squares import magnitude
+
 
 def is_weak(x: Any) -> bool:
     """Whether `x` is a Python number, which takes its precision from the arrays beside it."""
@@ -47,7 +49,8 @@ def root(total: Array, p: float = 2) -> Array:
     if p == 1:
         return total
     safe = np.where(total == 0, 1, total)
-    return np.where(total == 0, 0, np.sqrt(safe) if p == 2 else safe ** (1 / p))
+    y = np.where(total == 0, 0, np.sqrt(safe) if p == 2 else safe ** (1 / p))
+    return magnitude(y, "root", np.positive, total, is_root=True) if p == 2 else y
 
 
 def conj(x: Array) -> Array:

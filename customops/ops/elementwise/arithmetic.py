@@ -6,6 +6,7 @@ takes the real part for a real input.
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,8 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from ..common.ufuncs import Binary, Unary, numpy_ufunc
+from ..common.squares import scaled, squared
+from ..common.ufuncs import Binary, Unary, numpy_ufunc, route_ufunc
 from ..common.values import conj, part_dtype
 from ..common.verifying import COMPLEX, checks_on
 
@@ -62,6 +64,23 @@ class Divide(Binary):
         return grad_x, -grad_x * conj(z) if ctx.needs_grad[1] else None
 
 
+_MULTIPLY, _DIVIDE = Multiply(), Divide()
+
+
+def _multiply(x: Array, y: Array) -> Array:
+    if getattr(x, "note", None) or getattr(y, "note", None):
+        return scaled(_MULTIPLY, x, y, commutes=True)
+    return _MULTIPLY(x, y)
+
+
+def _divide(x: Array, y: Array) -> Array:
+    return scaled(_DIVIDE, x, y, commutes=False) if getattr(x, "note", None) else _DIVIDE(x, y)
+
+
+route_ufunc(np.multiply, _multiply)
+route_ufunc(np.divide, _divide)
+
+
 @numpy_ufunc(np.negative)
 class Negative(Unary):
     """-x."""
@@ -102,6 +121,9 @@ class Square(Unary):
 
     def backward(self, ctx: co.Context, g: Array) -> Array:
         return 2 * conj(ctx.inputs[0]) * g
+
+
+route_ufunc(np.square, functools.partial(squared, Square()))
 
 
 @numpy_ufunc(np.conjugate)

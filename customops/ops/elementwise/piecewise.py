@@ -5,6 +5,7 @@ At a kink the slope is the mean of the two one-sided slopes. At a jump it is the
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,9 @@ import customops as co
 from customops import Array
 
 from ..common.arguments import checked_int, no_out
-from ..common.ufuncs import Binary, Unary, numpy_ufunc, stepwise
-from ..common.values import cast, conj
+from ..common.squares import magnitude
+from ..common.ufuncs import Binary, Unary, numpy_ufunc, route_ufunc, stepwise
+from ..common.values import cast, conj, floating, squared_magnitude
 from ..common.verifying import COMPLEX, REAL, REAL_DTYPES, checks_on
 
 _DIVISOR = checks_on(REAL_DTYPES, y=co.domains.interval(0.5, 4))
@@ -43,6 +45,14 @@ class Fabs(Absolute):
     """|x| for real x, always floating."""
 
     checks = REAL
+
+
+def _magnitude(op: Absolute, x: Array) -> Array:
+    return magnitude(op(x), "abs", lambda x: squared_magnitude(floating(x)), x)
+
+
+route_ufunc(np.absolute, functools.partial(_magnitude, Absolute()))
+route_ufunc(np.fabs, functools.partial(_magnitude, Fabs()))
 
 
 @numpy_ufunc(np.sign)

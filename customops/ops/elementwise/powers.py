@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import numbers
 
 import numpy as np
 
 import customops as co
 from customops import Array
 
+from ..common.squares import is_magnitude, magnitude
 from ..common.ufuncs import Binary, Smooth, Unary, numpy_ufunc, route_ufunc
 from ..common.values import cast, conj
 from ..common.verifying import REAL, REAL_DTYPES, checks_on
@@ -47,7 +50,12 @@ class Power(Binary):
                 constant = constant & (np.abs(x) < np.finfo(z.dtype).tiny)
             grad_x = g * conj(y * x ** np.where(constant, 0, y - 1))
         if ctx.needs_grad[1]:
-            grad_y = g * conj(z * np.log(np.where((x == 0) & (y.real >= 0), 1, x)))
+            logarithm, overflowed = np.log(np.where((x == 0) & (y.real >= 0), 1, x)), np.isinf(z)
+            if isinstance(overflowed, co.Tensor) or overflowed.any():  # the slope may be smaller
+                overflowed = overflowed & (x.real > 0)
+                half = np.where(overflowed, x, 1) ** np.where(overflowed, y / 2, 0)
+                z, logarithm = np.where(overflowed, half, z), logarithm * half
+            grad_y = g * conj(z * logarithm)
         return grad_x, grad_y
 
 
@@ -59,13 +67,17 @@ class FloatPower(Power):
 _POWER = Power()
 
 
-def _power(x: Array, y: Array) -> Array:
-    if type(y) in (int, float) and y == 2 and x.dtype.kind in "fc":
+def _power(op: Power, x: Array, y: Array) -> Array:
+    if type(y) in (int, float) and y == 2 and x.dtype.kind in "fc" and op is _POWER:
         return np.square(x)
-    return _POWER(x, y)
+    even = is_magnitude(x) and isinstance(y, numbers.Real) and y in (2, 4, 6, 8)
+    if even and op.ufunc(np.empty(0, x.dtype), y).dtype == x.dtype:
+        return np.square(x) if y == 2 else np.square(x) ** int(y // 2)
+    return op(x, y)
 
 
-route_ufunc(np.power, _power)
+route_ufunc(np.power, functools.partial(_power, _POWER))
+route_ufunc(np.float_power, functools.partial(_power, FloatPower()))
 
 
 @numpy_ufunc(np.sqrt)
@@ -100,6 +112,18 @@ class Hypot(Binary):
     def backward(self, ctx: co.Context, g: Array) -> tuple[Array, Array]:
         u, v = Direction()(*ctx.inputs)
         return g * u, g * v
+
+
+_HYPOT = Hypot()
+
+
+def _hypot(x: Array, y: Array) -> Array:
+    r = _HYPOT(x, y)
+    dtype = r.dtype
+    return magnitude(r, "hypot", lambda *xs: sum(np.square(cast(x, dtype)) for x in xs), x, y)
+
+
+route_ufunc(np.hypot, _hypot)
 
 
 @co.register("direction")
@@ -138,14 +162,13 @@ class Exp(Unary):
 
 
 @numpy_ufunc(np.exp2)
-class Exp2(Unary):
-    """y = 2**x, with slope y log(2)."""
+class Exp2(Smooth):
+    """y = 2**x, with slope 2**(x - 1) log(4), which is still finite where y just overflows."""
 
-    keeps = ("outputs",)
     checks = _MODERATE
 
-    def backward(self, ctx: co.Context, g: Array) -> Array:
-        return g * conj(ctx.outputs[0] * _LN2)
+    def slope(self, x: Array) -> Array:
+        return np.exp2(x - 1) * (2 * _LN2)
 
 
 @numpy_ufunc(np.expm1)

@@ -148,7 +148,7 @@ class Flow(Solution):
     method: Method
 
     @property
-    def checks(self) -> co.Checks:
+    def checks(self) -> co.Checks:  # type: ignore[override]
         return co.Checks(dtypes=("float64",), rtol=min(100 * self.method.rtol, 0.1))
 
     def jvp(self, ctx: co.Context, _: Array, dy0: Array, dt: Array, *tangents: Array) -> Array:

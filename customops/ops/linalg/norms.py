@@ -16,6 +16,7 @@ from ..common.arguments import checked_axes
 from ..common.batching import InAxes
 from ..common.layout import reduced_shape
 from ..common.sizes import count
+from ..common.squares import magnitude
 from ..common.values import conj, floating, floating_dtype, part_dtype, squared_magnitude
 from ..common.verifying import COMPLEX, Examples, Rng
 from .common.guards import refuse
@@ -28,7 +29,7 @@ __all__ = ["cond", "matrix_norm", "matrix_rank", "norm", "vector_norm"]
 
 _KINK = (
     "linalg.norm: the norm has a kink at this input, where its gradient is taken as zero and its "
-    "second derivative does not exist. For the squared norm write np.sum(x * np.conj(x)).real."
+    "second derivative does not exist. Its square has one, if it is written norm(x)**2."
 )
 
 
@@ -153,12 +154,17 @@ def _vector_norm(x: Array, ord: Any, axes: tuple[int, ...], keepdims: bool) -> A
         return np.sum(np.abs(x), axes, keepdims=keepdims)
     if math.isinf(ord):
         return _extreme(np.abs(x), axes, ord, keepdims)
-    return Norm(float(ord), axes, keepdims)(x)
+    y = Norm(float(ord), axes, keepdims)(x)
+
+    def square(x: Array) -> Array:
+        return np.sum(squared_magnitude(x), axes, keepdims=keepdims)
+
+    return magnitude(y, ("norm", axes, keepdims), square, x, is_root=True) if ord == 2 else y
 
 
 def _matrix_norm(x: Array, ord: Any, axes: tuple[int, ...], keepdims: bool) -> Array:
     if ord in (None, "fro", "f"):
-        return Norm(2, axes, keepdims)(x)
+        return _vector_norm(x, 2, axes, keepdims)
     x = np.moveaxis(x, axes, (-2, -1))
     if ord == "nuc":
         y = np.sum(svdvals(x), -1)

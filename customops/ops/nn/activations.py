@@ -77,7 +77,8 @@ class _AlongAxis(co.UserFunction):
 class Softmax(_AlongAxis):
     """y = exp(x) / sum(exp(x)) along `axis`.
 
-    Backward: dx = y * (g - sum(g * y))
+    Backward: dx = y * (g - sum(g * y)). That would cancel where y is near 1, so the cotangent of
+              that entry is first taken from all, which changes nothing else.
     Edges:    an entry of -inf gets probability and gradient 0; if all are -inf, the result is NaN
     """
 
@@ -90,6 +91,8 @@ class Softmax(_AlongAxis):
 
     def backward(self, ctx: co.Context, g: Array) -> Array:
         (y,) = ctx.outputs
+        if (peak := _dominant(y)) is not None:
+            g = g - np.sum(np.where(peak, g, 0), axis=self.axis, keepdims=True)
         return y * (g - np.sum(g * y, axis=self.axis, keepdims=True))
 
     def reference(self, x: Array) -> Array:
@@ -102,7 +105,8 @@ class Softmax(_AlongAxis):
 class LogSoftmax(_AlongAxis):
     """y = x - log(sum(exp(x))) along `axis`.
 
-    Backward: dx = g - exp(y) * sum(g)
+    Backward: dx = g - exp(y) * sum(g). Where exp(y) is near 1, that entry's own g (1 - exp(y)) is
+              formed apart, from the sum of the other probabilities.
     Edges:    an entry of -inf stays -inf; if all are -inf, the result is NaN
     """
 
@@ -114,12 +118,23 @@ class LogSoftmax(_AlongAxis):
         return y.astype(dtype, copy=False)
 
     def backward(self, ctx: co.Context, g: Array) -> Array:
-        return g - np.exp(ctx.outputs[0]) * np.sum(g, axis=self.axis, keepdims=True)
+        (y,), total = ctx.outputs, np.sum(g, axis=self.axis, keepdims=True)
+        p = np.exp(y)
+        if (peak := _dominant(p)) is None:
+            return g - p * total
+        rest, others = (np.sum(np.where(peak, 0, x), self.axis, keepdims=True) for x in (p, g))
+        return np.where(peak, g * rest - p * others, g - p * total)
 
     def reference(self, x: Array) -> Array:
         import jax
 
         return jax.nn.log_softmax(x.astype(real_dtype(x)), self.axis)
+
+
+def _dominant(p: Array) -> Array | None:
+    """Where a probability is so near 1 that 1 - p loses digits. None if that is nowhere."""
+    limit = 0.9 if p.itemsize < 4 else 0.99
+    return p > limit if isinstance(p, co.Tensor) or not p.max(initial=0) <= limit else None
 
 
 _RELU = Relu()

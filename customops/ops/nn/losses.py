@@ -68,8 +68,8 @@ class CrossEntropy(co.UserFunction):
             gradient[labelled] = scale * (exponentials[labelled] - 1 - beyond_one)
             return gradient, None
         counted = np.expand_dims(labels != self.ignore_index, -1)
-        probabilities = softmax(np.where(counted, logits, 0))
-        slope = probabilities - OneHot(logits.shape[-1])(labels).astype(logits.dtype)
+        p, hot = softmax(np.where(counted, logits, 0)), OneHot(logits.shape[-1])(labels)
+        slope = np.where(hot, -np.sum(np.where(hot, 0, p), -1, keepdims=True), p)  # p - 1 cancels
         return np.where(counted, np.expand_dims(g, -1), 0) * slope, None
 
     def reference(self, logits: Array, labels: Array) -> Array:

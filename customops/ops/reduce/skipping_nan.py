@@ -12,6 +12,8 @@ import numpy as np
 import customops as co
 from customops import Array
 
+from ..common.values import root
+
 
 def _route_replacing(function: Any, plain: Any, neutral: float) -> None:
     @co.implements(function)
@@ -26,7 +28,7 @@ def _nanmean(a: Array, *args: Any, where: Array = True, **kwargs: Any) -> Array:
     return np.mean(a, *args, where=~np.isnan(a) & where, **kwargs)
 
 
-def _route_spread(function: Any, plain: Any) -> None:
+def _route_spread(function: Any, finish: Any) -> None:
     @co.implements(function)
     def skipping(
         a: Array,
@@ -42,13 +44,13 @@ def _route_spread(function: Any, plain: Any) -> None:
     ) -> Array:
         """Without a degree of freedom the result is NaN, where the plain form may give inf."""
         counted = ~np.isnan(a) & where
-        spread = plain(
+        spread = np.var(
             a, axis, dtype, out, ddof, keepdims, where=counted, mean=mean, correction=correction
         )
         if a.dtype.kind not in "fc":
-            return spread
+            return finish(spread)
         too_few = np.sum(counted, axis, keepdims=keepdims) <= (correction or ddof)
-        return np.where(too_few, np.nan, spread)
+        return finish(np.where(too_few, np.nan, spread))
 
 
 def _route_extreme(function: Any, plain: Any, neutral: float) -> None:
@@ -83,8 +85,8 @@ _route_replacing(np.nansum, np.sum, 0)
 _route_replacing(np.nanprod, np.prod, 1)
 _route_replacing(np.nancumsum, np.cumsum, 0)
 _route_replacing(np.nancumprod, np.cumprod, 1)
-_route_spread(np.nanvar, np.var)
-_route_spread(np.nanstd, np.std)
+_route_spread(np.nanvar, lambda variance: variance)
+_route_spread(np.nanstd, root)
 _route_extreme(np.nanmax, np.max, -np.inf)
 _route_extreme(np.nanmin, np.min, np.inf)
 _route_position(np.nanargmax, np.nanmax)

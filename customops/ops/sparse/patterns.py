@@ -141,11 +141,23 @@ def factorization(pattern: Pattern, **options: Any) -> Callable[[Array], Any]:
 
         matrix = pattern.filled(values.astype(common_dtype(values), copy=False)).tocsc()
         try:
-            return Factors(scipy.sparse.linalg.splu(matrix, **options), matrix)
+            return Factors(
+                scipy.sparse.linalg.splu(matrix, **(options or _ordering(matrix))), matrix
+            )
         except RuntimeError as error:
             raise SolverError(f"the sparse matrix cannot be factored: {error}.") from None
 
     return factor
+
+
+def _ordering(matrix: Any) -> dict[str, Any]:
+    """A matrix whose diagonal dominates needs no row swaps, and so takes a sparser ordering."""
+    lengths = np.diff(matrix.indptr)
+    if not (lengths.size and 0 < lengths.min() <= lengths.max() <= 100):
+        return {}
+    totals = np.add.reduceat(np.abs(matrix.data), matrix.indptr[:-1])
+    dominant = np.all(totals <= 2.000001 * np.abs(matrix.diagonal()))
+    return {"permc_spec": "MMD_AT_PLUS_A", "options": {"SymmetricMode": True}} if dominant else {}
 
 
 class Factors:

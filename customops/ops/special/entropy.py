@@ -98,7 +98,7 @@ tabulate("cosm1", lambda x, y: -np.sin(x), x=REALS)
 tabulate(
     "powm1",
     lambda x, y, z: y * x ** np.where((x == 0) & (y == 0), 0, y - 1),
-    lambda x, y, z: sp.xlogy(x**y, x),
+    lambda x, y, z: sp.xlogy(x ** (y / 2), x) * x ** (y / 2),
     x=POSITIVE,
     y=_POWER,
 )

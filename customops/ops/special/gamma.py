@@ -120,13 +120,24 @@ def _rgamma_slope(x: Array, y: Array) -> Array:
     return np.where(left, sp.gamma(mirror) * turn, -y * digamma(right))
 
 
+def _digamma_gap(x: Array, d: Array) -> Array:
+    """digamma(x + d) - digamma(x). For large x that cancels, and its series does not."""
+    start = 1000 if np.result_type(x.dtype, d.dtype).itemsize > 4 else 20
+    far = (x > start) & (x + d > start)
+    a, step = np.where(far, x, start), np.where(far, d, 0)
+    u, v = 1 / a, 1 / (a + step)
+    series = np.log1p(step * u) + step * u * v * (0.5 + (u + v) * (1 / 12 - (u * u + v * v) / 120))
+    return np.where(far, series, digamma(x + d) - digamma(x))
+
+
 def _binom_by_n(n: Array, k: Array, y: Array) -> Array:
     """With a reciprocal gamma function, so that it holds at the zeros for whole n below k."""
     rest = n - k + 1
     low = rest < 0.5
     n0, k0, rest0 = (np.where(low, x, 1) for x in (n, k, rest))
     edge = sp.gamma(n0 + 1) * sp.rgamma(k0 + 1) * _rgamma_slope(rest0, sp.rgamma(rest0))
-    return y * digamma(n + 1) + np.where(low, edge, -y * digamma(np.where(low, 1, rest)))
+    gap = _digamma_gap(np.where(low, 1, rest), np.where(low, 0, k))
+    return np.where(low, y * digamma(n + 1) + edge, y * gap)
 
 
 def _gamma_density(a: Array, x: Array) -> Array:
@@ -158,7 +169,7 @@ tabulate("rgamma", _rgamma_slope, holomorphic=True, x=REALS)
 tabulate("gammasgn", lambda x, y: np.zeros_like(y), x=POSITIVE)
 tabulate(
     "poch",
-    lambda z, m, y: y * (digamma(z + m) - digamma(z)),
+    lambda z, m, y: y * _digamma_gap(z, m),
     lambda z, m, y: y * digamma(z + m),
     z=POSITIVE,
     m=POSITIVE,
@@ -172,15 +183,15 @@ tabulate(
 )
 tabulate(
     "betaln",
-    lambda a, b, y: digamma(a) - digamma(a + b),
-    lambda a, b, y: digamma(b) - digamma(a + b),
+    lambda a, b, y: -_digamma_gap(a, b),
+    lambda a, b, y: -_digamma_gap(b, a),
     a=POSITIVE,
     b=POSITIVE,
 )
 tabulate(
     "beta",
-    lambda a, b, y: y * (digamma(a) - digamma(a + b)),
-    lambda a, b, y: y * (digamma(b) - digamma(a + b)),
+    lambda a, b, y: -y * _digamma_gap(a, b),
+    lambda a, b, y: -y * _digamma_gap(b, a),
     a=POSITIVE,
     b=POSITIVE,
 )

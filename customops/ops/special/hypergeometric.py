@@ -24,8 +24,14 @@ def _expn_slope(n: Array, x: Array, y: Array) -> Array:
     return -np.where(n < 1, y * (1 + 1 / np.where(n < 1, x, 1)), sp.expn(np.maximum(n, 1) - 1, x))
 
 
-tabulate("expi", lambda x, y: np.exp(x) / x, holomorphic=True, x=POSITIVE)
-tabulate("exp1", lambda x, y: -np.exp(-x) / x, holomorphic=True, x=POSITIVE)
+def _exp_over(x: Array) -> Array:
+    """exp(x) / x, also where only the numerator overflows."""
+    half = np.exp(x / 2)
+    return half / x * half
+
+
+tabulate("expi", lambda x, y: _exp_over(x), holomorphic=True, x=POSITIVE)
+tabulate("exp1", lambda x, y: _exp_over(-x), holomorphic=True, x=POSITIVE)
 tabulate("expn", None, _expn_slope, n=DEGREE, x=POSITIVE)
 tabulate(
     "sici",

@@ -15,6 +15,7 @@ from ..common.arguments import checked_axes, reduced_axes
 from ..common.ufuncs import Binary, Unary
 from ..common.values import cast, conj, floating_dtype, is_weak
 from ..common.verifying import REAL, REAL_DTYPES, checks_on
+from ..nn.activations import softmax
 from ..reduce.reductions import as_rows, filled_outside
 from .from_scipy import scipy_ufunc, sp
 
@@ -110,6 +111,9 @@ class LogSumExp(co.UserFunction):
             shifted = np.where((level == -np.inf) & (np.real(a) > -np.inf), np.inf, shifted)
             huge = np.real(shifted) > math.log(np.finfo(level.dtype).max)
             terms = b * np.exp(np.where(huge & (b == 0), -np.inf, shifted))
+        elif isinstance(a, co.Tensor) and a.dtype.kind == "f":  # its slope does not cancel
+            empty = level == -np.inf
+            return np.expand_dims(g, -1) * np.where(empty, 0, softmax(np.where(empty, 0, shifted)))
         else:
             terms = np.exp(shifted)
         total = np.sum(terms, axis=-1, keepdims=True)
