@@ -1,4 +1,4 @@
-"""An ODE solve whose backward integrates the adjoint equation backward in time."""
+"""Fitting an ODE: first through plain `solve_ivp`, and then an op with its adjoint written out."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -13,6 +13,16 @@ def pendulum(y: co.Array, parameters: co.Array) -> co.Array:
     """The rate of change of a damped pendulum's angle and angular velocity."""
     (angle, velocity), (stiffness, damping) = y, parameters
     return np.stack([velocity, -stiffness * np.sin(angle) - damping * velocity])
+
+
+@co.traceable
+def swing(start: co.Array, parameters: co.Array) -> co.Array:
+    """The short way to the state at time 1."""
+    accuracy = {"rtol": 1e-9, "atol": 1e-9}
+    solution = scipy.integrate.solve_ivp(
+        lambda t, y: pendulum(y, parameters), (0, 1), start, **accuracy
+    )
+    return solution.y[:, -1]
 
 
 @co.register("examples.pendulum")
@@ -59,8 +69,7 @@ class Swing(co.UserFunction):
 
 
 def main() -> None:
-    swing, start = Swing(), np.array([1.0, 0.0])
-    print(co.verify(swing, start, np.array([2.0, 0.3])))
+    start = np.array([1.0, 0.0])
 
     # Recover the parameters from one observed state, by Newton's method.
     truth = np.array([2.0, 0.3])
@@ -70,6 +79,10 @@ def main() -> None:
         estimate -= np.linalg.solve(slopes, swing(start, estimate) - observed)
     print("recovered stiffness and damping:", estimate)
     np.testing.assert_allclose(estimate, truth, rtol=1e-6)
+
+    print(co.verify(Swing(), start, truth))
+    by_hand, short = (co.jacobian(f, (0, 1))(start, truth) for f in (Swing(), swing))
+    np.testing.assert_allclose(short, by_hand, rtol=1e-6)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,6 @@
-"""A root find that is differentiated implicitly: its backward calls `co.vjp` on the equation."""
+"""A root that is differentiated at the solution, in three ways from the shortest to the longest."""
+
+from collections.abc import Callable
 
 import numpy as np
 import scipy.optimize
@@ -11,9 +13,27 @@ def residual(anomaly: co.Array, mean_anomaly: co.Array, eccentricity: co.Array) 
     return anomaly - eccentricity * np.sin(anomaly) - mean_anomaly
 
 
+@co.traceable
+def by_scipy(mean_anomaly: co.Array, eccentricity: co.Array) -> co.Array:
+    """Plain SciPy."""
+    bracket = mean_anomaly - 1, mean_anomaly + 1
+    return scipy.optimize.brentq(residual, *bracket, (mean_anomaly, eccentricity))
+
+
+def by_any_solver(mean_anomaly: co.Array, eccentricity: co.Array) -> co.Array:
+    """The equation, and a solver of your own that sees only plain arrays."""
+
+    def iterate(f: Callable[[co.Array], co.Array], x: co.Array) -> co.Array:
+        for _ in range(100):
+            x = x - f(x)
+        return x
+
+    return co.ops.implicit.root(residual, 0.0, mean_anomaly, eccentricity, solver=iterate)
+
+
 @co.register("examples.kepler")
 class Kepler(co.UserFunction):
-    """The x at which r(x, p) = 0.
+    """The x at which r(x, p) = 0, as an op that can be verified and saved.
 
     Differentiating gives dx = -(dr/dp dp) / (dr/dx), so the gradient for p is the pullback of
     -g / (dr/dx) through r. None of the solver's iterations is differentiated, and since the
@@ -38,15 +58,13 @@ class Kepler(co.UserFunction):
 
 
 def main() -> None:
-    kepler, mean_anomaly, eccentricity = Kepler(), 1.2, 0.6
-    print(co.verify(kepler, mean_anomaly, eccentricity))
-
-    root = kepler(mean_anomaly, eccentricity)
-    first = co.grad(kepler)(mean_anomaly, eccentricity)
-    second = co.hessian(kepler)(mean_anomaly, eccentricity)
-    print(f"root {root:.6f}, first derivative {first:.6f}, second {second:.6f}")
-    np.testing.assert_allclose(first, 1 / (1 - eccentricity * np.cos(root)))
-    np.testing.assert_allclose(second, -eccentricity * np.sin(root) * first**3)
+    point = _, eccentricity = 1.2, 0.6
+    for solve in (by_scipy, by_any_solver, Kepler()):
+        root, first, second = solve(*point), co.grad(solve)(*point), co.hessian(solve)(*point)
+        print(f"root {root:.6f}, first derivative {first:.6f}, second {second:.6f}")
+        np.testing.assert_allclose(first, 1 / (1 - eccentricity * np.cos(root)))
+        np.testing.assert_allclose(second, -eccentricity * np.sin(root) * first**3)
+    print(co.verify(Kepler(), *point))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
-"""A sparse solver whose backward reuses the factorization of its forward.
+"""A sparse solve, first as plain SciPy and then as an op of your own, with one factorization each.
 
-Verify it with `customops verify examples/sparse_solver.py`.
+Write the op when the solver is not SciPy's, or when it must be saved in a graph. Verify it with
+`customops verify examples/sparse_solver.py`.
 """
 
 from collections.abc import Iterator
@@ -17,6 +18,12 @@ import customops as co
 def convection_diffusion(n: int) -> Any:
     """A non-symmetric tridiagonal matrix."""
     return scipy.sparse.diags_array([-1.4, 3.0, -0.6], offsets=[-1, 0, 1], shape=(n, n)).tocsc()
+
+
+def plain_solve(theta: co.Array, b: co.Array) -> co.Array:
+    """The short way: `co.traceable` differentiates this as it is."""
+    system = convection_diffusion(len(b)) + scipy.sparse.diags_array(theta)
+    return scipy.sparse.linalg.spsolve(system, b)
 
 
 @co.register("examples.sparse_solve")
@@ -63,23 +70,19 @@ class SparseSolve(co.UserFunction):
 
 
 def main() -> None:
-    print(co.verify(SparseSolve))
-
     n = 10_000
-    solve = SparseSolve(convection_diffusion(n))
     theta, b = np.full(n, 0.5), np.sin(np.arange(n))
-
-    def loss(theta: co.Array) -> co.Array:
-        return np.sum(solve(theta, b) ** 2)
-
-    with mock.patch("scipy.sparse.linalg.splu", wraps=scipy.sparse.linalg.splu) as splu:
-        value, gradient = co.value_and_grad(loss)(theta)
-    print(f"{n} unknowns: value {value:.3f} and its gradient from {splu.call_count} factorization")
-    assert splu.call_count == 1
-
-    step = 1e-6
-    slope = (loss(theta + step) - loss(theta - step)) / (2 * step)
-    np.testing.assert_allclose(gradient.sum(), slope, rtol=1e-6)
+    ways = {"plain SciPy": co.traceable(plain_solve), "the op": SparseSolve(convection_diffusion(n))}
+    gradients = []
+    for name, solve in ways.items():
+        both = co.value_and_grad(lambda theta, solve=solve: np.sum(solve(theta, b) ** 2))
+        with mock.patch("scipy.sparse.linalg.splu", wraps=scipy.sparse.linalg.splu) as splu:
+            value, gradient = both(theta)
+        print(f"{name}: value {value:.3f} and its gradient from {splu.call_count} factorization")
+        assert splu.call_count == 1
+        gradients.append(gradient)
+    np.testing.assert_allclose(*gradients, atol=1e-12)
+    print(co.verify(SparseSolve))
 
 
 if __name__ == "__main__":

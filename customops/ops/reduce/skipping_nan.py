@@ -29,6 +29,8 @@ def _nanmean(a: Array, *args: Any, where: Array = True, **kwargs: Any) -> Array:
 
 
 def _route_spread(function: Any, finish: Any) -> None:
+    variance: Any = np.var
+
     @co.implements(function)
     def skipping(
         a: Array,
@@ -44,7 +46,7 @@ def _route_spread(function: Any, finish: Any) -> None:
     ) -> Array:
         """Without a degree of freedom the result is NaN, where the plain form may give inf."""
         counted = ~np.isnan(a) & where
-        spread = np.var(
+        spread = variance(
             a, axis, dtype, out, ddof, keepdims, where=counted, mean=mean, correction=correction
         )
         if a.dtype.kind not in "fc":

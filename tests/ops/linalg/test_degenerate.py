@@ -402,7 +402,7 @@ def test_a_norm_has_slope_zero_at_zero(shape, ord, dtype):
 
 
 def test_second_derivatives_of_a_norm_at_zero(rng):
-    for second in second_derivatives(lambda x: np.linalg.norm(x) ** 2, np.zeros(2), np.ones(2)):
+    for second in second_derivatives(np.linalg.norm, np.zeros(2), np.ones(2)):
         with pytest.raises(co.NotDifferentiableError, match="kink"):
             second()
 
