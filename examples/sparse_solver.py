@@ -72,7 +72,10 @@ class SparseSolve(co.UserFunction):
 def main() -> None:
     n = 10_000
     theta, b = np.full(n, 0.5), np.sin(np.arange(n))
-    ways = {"plain SciPy": co.traceable(plain_solve), "the op": SparseSolve(convection_diffusion(n))}
+    ways = {
+        "plain SciPy": co.traceable(plain_solve),
+        "the op": SparseSolve(convection_diffusion(n)),
+    }
     gradients = []
     for name, solve in ways.items():
         both = co.value_and_grad(lambda theta, solve=solve: np.sum(solve(theta, b) ** 2))

@@ -1,4 +1,4 @@
-"""Three programs in plain NumPy and SciPy, from the folder `unedited`, differentiated as they are."""
+"""Three programs in plain NumPy and SciPy, from the folder `unedited`, differentiated unchanged."""
 
 from collections.abc import Callable
 
@@ -14,7 +14,9 @@ def checked_gradient(f: Callable[[co.Array], co.Array], x: co.Array) -> None:
     differences = [(f(x + step) - f(x - step)) / 2e-6 for step in 1e-6 * np.eye(len(x))]
     np.testing.assert_allclose(value, f(x), rtol=1e-10)
     np.testing.assert_allclose(gradient, differences, rtol=1e-5, atol=1e-7 * abs(value))
-    print(f"{f.__name__} is {value:.5g}, with the gradient {np.array2string(gradient, precision=4)}")
+    print(
+        f"{f.__name__} is {value:.5g}, with the gradient {np.array2string(gradient, precision=4)}"
+    )
 
 
 def main() -> None:

@@ -303,7 +303,22 @@ def own(x: Any) -> Any:
             type(base) is _ndarray and base.base is None and sys.getrefcount(base) == 3
         ):
             return ready(x)
+    elif isinstance(x, tuple | list) and 0 < len(x) < 9 and sys.getrefcount(x) == _ALONE:
+        return _own_each(x)
     return x
+
+
+def _own_each(results: Any) -> Any:
+    """Several new results, such as those of `meshgrid`."""
+    kind = type(results)
+    if kind not in (tuple, list) and not hasattr(kind, "_make"):
+        return results
+    alone = [_references(results[i]) == _ALONE + 1 for i in range(len(results))]
+    items = [
+        ready(x) if flag and type(x) is _ndarray and x.base is None and x.flags.writeable else x
+        for x, flag in zip(results, alone, strict=True)
+    ]
+    return getattr(kind, "_make", kind)(items)
 
 
 def _replacement(f: Any) -> Any:

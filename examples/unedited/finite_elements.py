@@ -1,4 +1,4 @@
-"""Plane-stress finite elements: a clamped plate with a load on its tip, in four-node quadrilaterals."""
+"""Plane-stress finite elements: a clamped plate with a load on its tip, in quadrilaterals."""
 
 from dataclasses import dataclass, field
 
