@@ -15,6 +15,7 @@ import numpy as np
 from ...core.arrays import Array
 from ..inputs.points import Point, relative_noise
 from ..measures import replaced
+from ..subjects.subject import Arrays
 from .guide import Guide, inside, is_scalar
 from .special import ROUND
 
@@ -67,9 +68,21 @@ def _on_end(guide: Guide, index: int, end: float, label: str) -> Iterator[Point]
         for row in itertools.product(*values)
         if row
     ]
+    if guide.is_elementwise:
+        rows += _corners(guide, base, index)
     for case in guide.cases(rows[: None if guide.is_elementwise else 3], label):
         if point := guide.point(case.inputs, label, "closed"):
             yield point
+
+
+def _corners(guide: Guide, base: Arrays, index: int) -> Iterator[Arrays]:
+    """A target without a gradient, such as that of a log loss, is often on an end of its own."""
+    for i, needed in enumerate(guide.start.needs):
+        domain = guide.subject.domain(i)
+        ends = domain.low, domain.high - domain.is_integer
+        for end in filter(math.isfinite, () if needed or i == index else ends):
+            if guide.is_generated:
+                yield replaced(base, [i], [np.full_like(base[i], end)])
 
 
 def _is_smooth(point: Point, index: int) -> bool:

@@ -10,13 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...core.arrays import Array
 from ...core.op import domains
 from ..inputs import sampling
 from ..inputs.cases import Case
 from ..numerics.search import Search
 from ..subjects.failures import Failure
 from ..subjects.subject import Arrays
-from .guide import Guide
+from .guide import Guide, is_scalar
 
 Axis = str | int | None
 """A core dimension, or for an op without a signature the size of some axes. None is the batch."""
@@ -96,11 +97,22 @@ def resized(guide: Guide, axis: Axis, size: int) -> Arrays | None:
         if domain.dimension is not None and layout is not None:
             length = sizes.get(domain.dimension, layout.sizes.get(domain.dimension, 1))
             domain = domains.integers(0, length)  # type: ignore[arg-type]
+        if is_scalar(domain) and math.prod(shape) > _LONG[-1]:
+            inputs.append(_spaced(rng, domain, shape, x).astype(x.dtype))
+            continue
         values = sampling.sample(rng, domain, tuple(shape), x.dtype, "ordinary", x)
         if domain.is_integer and values.size:
             values.flat[-1] = domain.high - 1
         inputs.append(values.astype(x.dtype))
     return inputs
+
+
+def _spaced(rng: sampling.Rng, domain: domains.Domain, shape: list[int], like: Array) -> Array:
+    """Values too far apart for a step to change their order. The extremes come last, where an op
+    that selects them needs its widest index."""
+    few = sampling.sample(rng, domain, (32,), np.float64, "ordinary", like)
+    values = np.linspace(few.min(), few.max(), math.prod(shape))
+    return np.r_[rng.permutation(values[1:-1]), values[0], values[-1]].reshape(shape)
 
 
 def _affordable(guide: Guide, axis: Axis) -> float:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Iterator
 
@@ -12,6 +13,7 @@ from ...core.op import domains
 from ..inputs import sampling
 from ..inputs.cases import Case
 from ..measures import replaced
+from ..subjects.failures import Failure
 from .guide import Guide, inside, is_scalar
 from .sizes import resized
 
@@ -119,7 +121,10 @@ def _labels(guide: Guide) -> Iterator[Case]:
         if guide.is_generated:
             low, high = (0, high) if domain.dimension else (domain.low, domain.high)
         valid = {v for v in attributes.values() if low <= v < high}
-        for value in sorted(valid | (compared | expected if guide.source.is_plain else set()))[:6]:
+        if guide.source.is_plain:
+            others = sorted(v for v in {*attributes.values()} - expected if not low <= v < high)
+            valid |= compared | expected | {v for v in others if _is_singled_out(guide, i, v)}
+        for value in sorted(valid)[:6]:
             if not np.iinfo(x.dtype).min <= value <= np.iinfo(x.dtype).max:
                 continue
             label = f"labels equal to {value} in {guide.subject.name(i)}"
@@ -130,3 +135,16 @@ def _labels(guide: Guide) -> Iterator[Case]:
                 labels = base[i].copy()
                 labels.flat[::every] = value
                 yield from guide.cases([replaced(base, [i], [labels])], label)
+
+
+def _is_singled_out(guide: Guide, index: int, label: int) -> bool:
+    """Whether `forward` takes a label, and refuses those on both sides of it."""
+
+    def takes(value: int) -> bool:
+        with contextlib.suppress(Failure, OverflowError), guide.bounded():
+            labels = np.full_like(guide.base[index], value)
+            guide.subject.value(replaced(guide.base, [index], [labels]))
+            return True
+        return False
+
+    return takes(label) and not takes(label - 1) and not takes(label + 1)

@@ -103,7 +103,7 @@ def _repeats(regime: str) -> bool:
 def _reals(rng: Rng, shape: Shape, regime: str, pool: Array) -> Array:
     size = math.prod(shape)
     x: Array = rng.normal(size=size)
-    signs = rng.permutation(np.resize(rng.permutation([-1.0, 1.0]), size))
+    signs = rng.permutation(rng.permutation([-1.0, 1.0])[np.arange(size) % 2])
     if regime in MAGNITUDES:
         lowest = {"tiny": 1.0, "huge": 0.75}.get(regime, 0.2)
         x = signs * MAGNITUDES[regime] * rng.uniform(lowest, 1 + (regime == "tiny"), size)

@@ -68,7 +68,40 @@ class Padded(co.UserFunction):
         return g @ (ids[:, None] == np.arange(len(x))), None
 
 
+class Skipping(co.UserFunction):
+    """Its labels are compared as Python ints, where nothing can watch."""
+
+    absent: int = -100
+    signature = "(n),()->()"
+    checks = co.Checks({"label": index("n")}, order=1)
+
+    def forward(self, ctx, x, label):
+        return 0 * x[0] if int(label) == self.absent else special.logsumexp(x) - x[int(label)]
+
+    def backward(self, ctx, g):
+        x, label = ctx.inputs
+        return g * (softmax(x) - (np.arange(len(x)) == label)), None
+
+
+def by_short_index(g, x, places):
+    return np.bincount(np.ravel(places).astype(np.uint16), np.ravel(g), len(x))
+
+
 FAULTS = {
+    "label that only forward expects": Skipping,
+    "position of a maximum in 16 bits": make(
+        "(n)->()", lambda x: x.max(), lambda g, x: by_short_index(g, x, np.argmax(x))
+    ),
+    "order of a sort in 16 bits": make(
+        "(n)->(n)", lambda x: np.sort(x), lambda g, x: by_short_index(g, x, np.argsort(x))
+    ),
+    "certain prediction of a certain target": make(
+        BINARY,
+        lambda x, y: -special.xlogy(y, x) - special.xlog1py(1 - y, -x),
+        lambda g, x, y: (g * (x - y) / (x * (1 - x)), None),
+        nondifferentiable=("y",),
+        checks=within(x=interval(0, 1), y=interval(0, 1)),
+    ),
     "window": unary(np.sin, lambda x: np.cos(x) * window(x)),
     "window behind asarray": unary(np.sin, lambda x: np.cos(x) * window(np.asarray(x))),
     "window of a derived value": unary(np.sin, lambda x: np.cos(x) * window(np.hypot(x, 2) / 3)),

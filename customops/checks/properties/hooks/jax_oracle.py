@@ -33,6 +33,11 @@ _QUICK_COMPILATION: dict[str, Any] = {
     "xla_backend_optimization_level": 0,
     "xla_llvm_disable_expensive_passes": True,
 }
+_QUICKER: dict[str, Any] = {
+    "xla_cpu_use_fusion_emitters": False,
+    "xla_cpu_parallel_codegen_split_count": 1,
+}
+"""These compile in a quarter of the time, but not every version of XLA has them."""
 
 
 def check_against_jax(trial: Trial, points: Sequence[Point]) -> None:
@@ -232,9 +237,7 @@ class _Oracle:
         with calling("reference" if self.explicit else "forward"):
             if key not in self._compiled:
                 try:
-                    self._compiled[key] = (
-                        jax.jit(program).lower(point.inputs, pulls).compile(_QUICK_COMPILATION)
-                    )
+                    self._compiled[key] = _compiled(jax.jit(program).lower(point.inputs, pulls))
                 except Exception:
                     if not self.explicit:
                         raise
@@ -243,6 +246,13 @@ class _Oracle:
                         list(map(jax.numpy.asarray, xs)), seeds
                     )
             return jax.tree.map(np.asarray, self._compiled[key](point.inputs, pulls))
+
+
+def _compiled(lowered: Any) -> Any:
+    try:
+        return lowered.compile(_QUICK_COMPILATION | _QUICKER)
+    except (RuntimeError, ValueError):
+        return lowered.compile(_QUICK_COMPILATION)
 
 
 def _reason(failure: Failure) -> str:
