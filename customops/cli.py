@@ -42,12 +42,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (CustomOpsError, OSError) as error:
-        print(
-            f"customops: error: {error}",
-            *getattr(error, "__notes__", ()),
-            sep="\n",
-            file=sys.stderr,
-        )
+        from .graph.io.text import printable  # a message may quote what a file holds
+
+        message = "\n".join([f"customops: error: {error}", *getattr(error, "__notes__", ())])
+        print(*map(printable, message.split("\n")), sep="\n", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("customops: interrupted", file=sys.stderr)

@@ -189,3 +189,40 @@ def test_pytest_plugin_refuses_an_unknown_target(tmp_path):
     run = python("-m", "pytest", "--customops", "sinn", cwd=tmp_path)
     assert run.returncode == pytest.ExitCode.USAGE_ERROR
     assert "Did you mean" in run.stderr
+
+
+def test_pytest_reruns_and_selects_verifications(tmp_path):
+    variants = "    @classmethod\n    def variants(cls):\n        return cls(), cls()\n"
+    (tmp_path / "pytest.ini").write_text(
+        f"[pytest]\ncustomops = '{target(tmp_path, WRONG + variants)}'"
+    )
+    (tmp_path / "test_own.py").write_text("def test_own():\n    assert False")
+
+    def summary(*arguments):
+        return python("-m", "pytest", "-q", *arguments, cwd=tmp_path).stdout.splitlines()[-1]
+
+    assert summary("test_own.py::test_own").startswith("1 failed in")
+    assert summary("customops::Wrong[1]").startswith("1 failed in")
+    (tmp_path / "test_own.py").write_text("def test_own():\n    pass")
+    assert summary("--lf").startswith("1 failed, 1 passed")
+
+
+@pytest.mark.parametrize("option", ["--json", "--junit", "--html"])
+@pytest.mark.parametrize("word", ["bad.py::A", "bad::A", "bad", "cos"])
+def test_a_target_is_never_taken_for_a_report(option, word, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "bad.py").touch()
+    assert main(["verify", "sin", option, word]) == 2
+    assert "is an op or a module" in capsys.readouterr().err
+
+
+def test_a_report_that_fails_midway_leaves_the_old_one(tmp_path, monkeypatch):
+    def full_disk(descriptor):
+        raise OSError("No space left on device")
+
+    report = tmp_path / "report.json"
+    report.write_text("earlier")
+    monkeypatch.setattr("customops.checks.running.workers.verify_all", lambda *_: (r for r in ()))
+    monkeypatch.setattr(os, "fsync", full_disk)
+    assert main(["verify", "sin", "--json", str(report)]) == 2
+    assert report.read_text() == "earlier" and list(tmp_path.iterdir()) == [report]

@@ -5,6 +5,7 @@ Every pytest run imports this module, so the verifier loads only once a target i
 
 from __future__ import annotations
 
+import os
 from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,6 +17,9 @@ if TYPE_CHECKING:
 
 _NO_TIMEOUT = 1e6
 _ENTRIES: pytest.StashKey[list[Entry]] = pytest.StashKey()
+_PICKED: pytest.StashKey[list[str]] = pytest.StashKey()
+_ROOT = "customops"
+"""What stands for a file in the node id of a verification."""
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -77,6 +81,22 @@ def pytest_sessionstart(session: pytest.Session) -> None:
             config.stash[_ENTRIES] = resolve(named)
         except CustomOpsError as error:
             raise pytest.UsageError(f"customops: {error}") from None
+        _take_node_ids(config)
+
+
+def _take_node_ids(config: pytest.Config) -> None:
+    """pytest would look for a file. A command line of node ids runs those items and no others."""
+    picked, others = [], []
+    for argument in config.args:
+        path, _, name = argument.partition("::")
+        place = os.path.abspath(config.invocation_params.dir / path)
+        if name and (path == _ROOT or place == str(config.rootpath / _ROOT)):
+            picked.append(name)
+        else:
+            others.append(argument)
+    are_ids = config.args_source is pytest.Config.ArgsSource.ARGS and all("::" in a for a in others)
+    if picked or are_ids:
+        config.args, config.stash[_PICKED] = others, picked
 
 
 @pytest.hookimpl(wrapper=True)
@@ -85,15 +105,24 @@ def pytest_make_collect_report(
 ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
     report = yield
     if isinstance(collector, pytest.Session) and _ENTRIES in collector.config.stash:
-        ops = Ops.from_parent(collector, name="customops", nodeid="customops")
-        report.result = [*report.result, ops]
+        ops = Ops.from_parent(collector, name=_ROOT, nodeid=_ROOT)
+        if collector.config.stash.get(_PICKED, True):
+            report.result = [*report.result, ops]
     return report
 
 
 class Ops(pytest.Collector):
     """The ops of all targets."""
 
-    def collect(self) -> Iterator[Verification]:
+    def collect(self) -> list[Verification]:
+        items, picked = list(self._verifications()), self.config.stash.get(_PICKED, None)
+        for name in picked or ():
+            if not any(name in (item.name, item.entry.name) for item in items):
+                known = [item.name for item in items]
+                raise self.CollectError(f"not found: {_ROOT}::{name}. The names are {known}.")
+        return [item for item in items if not picked or {item.name, item.entry.name} & {*picked}]
+
+    def _verifications(self) -> Iterator[Verification]:
         from .running.verification import variants_of
         from .subjects.failures import Failure
 
@@ -105,7 +134,11 @@ class Ops(pytest.Collector):
             for number, variant in enumerate(variants):
                 # A number, since a repr may hold an address, and xdist's workers must agree.
                 name = f"{entry.name}[{number}]" if len(variants) > 1 else entry.name
-                yield Verification.from_parent(self, name=name, target=variant, entry=entry)
+                # From a string, pytest splits off the number as it does for the ids in its cache.
+                nodeid = f"{_ROOT}::{name}"
+                yield Verification.from_parent(
+                    self, name=name, nodeid=nodeid, target=variant, entry=entry
+                )
 
 
 class Verification(pytest.Item):

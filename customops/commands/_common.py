@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -38,6 +38,11 @@ def add_graph_arguments(
         metavar="MODULE",
         help="a module or a .py file that registers ops or converters which the graph needs",
     )
+    parser.add_argument(
+        "--follow-symlinks",
+        action="store_true",
+        help="read an ONNX model's external data through links, as in the Hugging Face cache",
+    )
     group = parser.add_argument_group("limits on a saved graph, as in co.load")
     for limit in _LIMITS if limits else ():
         group.add_argument(_flag(limit), type=int, metavar="N")
@@ -58,10 +63,21 @@ def load_graph(arguments: argparse.Namespace) -> Graph:
     for module in arguments.ops:
         import_target(module)  # it need not define an op: it may hold only converters
     try:
-        return co.from_onnx(path) if is_onnx(path) else co.load(path, **limits)
+        if is_onnx(path):
+            return co.from_onnx(path, follow_symlinks=arguments.follow_symlinks)
+        return co.load(path, **limits)
     except UnknownOpError as error:
         error.add_note("Name the module or the .py file that registers it with --ops.")
         raise
+
+
+def graph_files(arguments: argparse.Namespace) -> Iterator[str]:
+    """The files that `load_graph` has read. A model is parsed again only if they are asked for."""
+    yield arguments.file
+    if is_onnx(arguments.file):
+        from ..bridges.onnx.files import external_files
+
+        yield from map(str, external_files(arguments.file))
 
 
 def is_onnx(path: str) -> bool:

@@ -10,6 +10,7 @@ from ._common import (
     add_command,
     add_graph_arguments,
     check_output,
+    graph_files,
     is_onnx,
     load_graph,
     write_output,
@@ -46,6 +47,7 @@ def _convert(arguments: argparse.Namespace) -> None:
         raise InputError("convert: --keep applies only when the target is an .onnx model.")
     check_output(target, [source])
     graph = load_graph(arguments)
+    check_output(target, graph_files(arguments))
     if not is_onnx(target):
         co.save(graph, target)
         return

@@ -8,7 +8,14 @@ import json
 from typing import Any
 
 from ..core.errors import count
-from ._common import add_command, add_graph_arguments, check_output, load_graph, write_output
+from ._common import (
+    add_command,
+    add_graph_arguments,
+    check_output,
+    graph_files,
+    load_graph,
+    write_output,
+)
 
 __all__ = ["add_commands"]
 
@@ -27,7 +34,7 @@ def _inspect(arguments: argparse.Namespace) -> None:
 
     graph = load_graph(arguments)
     if arguments.svg:
-        check_output(arguments.svg, [arguments.file])
+        check_output(arguments.svg, graph_files(arguments))
         write_output(arguments.svg, graph._repr_svg_().encode())
     ops = collections.Counter(node.op_name for node in graph.nodes if node.op is not None)
     if arguments.json:

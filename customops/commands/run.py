@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 import os
 import zipfile
 from pathlib import Path
@@ -12,7 +13,7 @@ import numpy as np
 
 from ..core.arrays import Array
 from ..core.errors import CustomOpsError, InputError, count
-from ._common import add_command, add_graph_arguments, check_output, load_graph
+from ._common import add_command, add_graph_arguments, check_output, graph_files, load_graph
 
 if TYPE_CHECKING:
     from ..graph import Graph
@@ -45,7 +46,7 @@ def _run(arguments: argparse.Namespace) -> None:
     sources = [_source(assignment, input_names) for assignment in arguments.input]
     names = _output_names(graph)
     if target is not None:
-        check_output(target, [arguments.file, *(path for _, path in sources)])
+        check_output(target, itertools.chain((p for _, p in sources), graph_files(arguments)))
     single = target is not None and Path(target).suffix.lower() == ".npy"
     if single and len(names) != 1:
         raise InputError(f"the graph has {count(len(names), 'output')}, so write a .npz file.")

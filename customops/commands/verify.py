@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core import plugins
+from ..core.catalog import registry
 from ..core.errors import InputError
 from ._common import add_command, check_output, write_output
 
@@ -94,7 +95,7 @@ def _verify(arguments: argparse.Namespace) -> int:
 
     chosen = ("seed", "rtol", "bridges", "budget", "strict", "allow", "under")
     options = checked_options(**{name: getattr(arguments, name) for name in chosen})._asdict()
-    if arguments.json is not None and arguments.json.partition("::")[0].endswith(".py"):
+    if arguments.json is not None and arguments.json.endswith(".py"):
         arguments.targets.append(arguments.json)  # as in `--json ops.py`
         arguments.json = "-"
     formats = [
@@ -167,6 +168,11 @@ def _prepare(paths: list[str]) -> None:
     taken = set()
     for path in paths:
         check_output(path)
+        if _is_target(path):
+            raise InputError(
+                f"{path!r} was given as the file of a report, but is an op or a module. Put the "
+                "targets before the options, or give the report a name such as report.json."
+            )
         file = Path(os.path.realpath(path))
         if file in taken:
             raise InputError(f"two reports would go to {path!r}. Give each a file of its own.")
@@ -174,6 +180,13 @@ def _prepare(paths: list[str]) -> None:
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         if not os.access(path if Path(path).exists() else file.parent, os.W_OK):
             raise InputError(f"cannot write the report {path!r}: permission denied.")
+
+
+def _is_target(word: str) -> bool:
+    if "::" in word or word in registry.registered():
+        return True
+    parts = word.split(".")
+    return all(map(str.isidentifier, parts)) and Path(*parts).with_suffix(".py").is_file()
 
 
 def _number(kind: type, above: float, below: float | None) -> Callable[[str], Any]:

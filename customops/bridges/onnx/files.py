@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -19,7 +20,14 @@ _LFS_POINTER = b"version https://git-lfs"
 _LFS_ADVICE = "is a Git LFS pointer, not the data itself. Fetch that with `git lfs pull`."
 
 
-def read_model(source: Any) -> tuple[onnx.ModelProto, Path | None]:
+class Folder(NamedTuple):
+    """Where a model's external data lies."""
+
+    path: Path
+    follows_links: bool
+
+
+def read_model(source: Any, follow_links: bool = False) -> tuple[onnx.ModelProto, Folder | None]:
     """The model, without its external data, and the folder in which that lies."""
     if isinstance(source, onnx.ModelProto):
         return _complete(source, "the model"), None
@@ -30,7 +38,7 @@ def read_model(source: Any) -> tuple[onnx.ModelProto, Path | None]:
         except OSError as error:
             kind = _MissingFileError if isinstance(error, FileNotFoundError) else InputError
             raise kind(f"from_onnx: cannot read {str(path)!r}: {error.strerror}.") from None
-        return _parsed(data, repr(str(path))), path.parent
+        return _parsed(data, repr(str(path))), Folder(path.parent, follow_links)
     data = source.read() if hasattr(source, "read") and not hasattr(source, "encoding") else source
     if not isinstance(data, bytes | bytearray):
         raise InputError(
@@ -76,7 +84,7 @@ def _complete(model: onnx.ModelProto, what: str) -> onnx.ModelProto:
     return model
 
 
-def read_tensor(tensor: onnx.TensorProto | onnx.SparseTensorProto, folder: Path | None) -> Array:
+def read_tensor(tensor: onnx.TensorProto | onnx.SparseTensorProto, folder: Folder | None) -> Array:
     """A tensor's values, as a frozen array."""
     if isinstance(tensor, onnx.SparseTensorProto):
         values, indices = (read_tensor(part, folder) for part in (tensor.values, tensor.indices))
@@ -93,28 +101,71 @@ def read_tensor(tensor: onnx.TensorProto | onnx.SparseTensorProto, folder: Path 
         raise SerializationError(f"the data does not fill shape {tensor.dims}: {error}") from None
 
 
-def _with_external_data(tensor: onnx.TensorProto, folder: Path | None) -> onnx.TensorProto:
+def _with_external_data(tensor: onnx.TensorProto, folder: Folder | None) -> onnx.TensorProto:
     """A copy that holds its data, so that the model does not hold on to it as well."""
-    location = next((item.value for item in tensor.external_data if item.key == "location"), "")
+    location = _location(tensor)
     what = f"the external data file {location!r}"
     if folder is None:
         raise SerializationError(f"{what} is not loaded; pass the model's path, so it can be found")
-    path = folder / location
-    if not Path(os.path.abspath(path)).is_relative_to(os.path.abspath(folder)):
+    path = folder.path / location
+    if not Path(os.path.abspath(path)).is_relative_to(os.path.abspath(folder.path)):
         raise SerializationError(f"{what} lies outside the model's folder")
     if not path.is_file():
-        raise SerializationError(f"{what} is missing; it belongs in {str(folder)!r}")
+        raise SerializationError(f"{what} is missing; it belongs in {str(folder.path)!r}")
+    is_linked = path.resolve() != Path(os.path.abspath(folder.path.resolve() / location))
+    is_linked |= path.stat().st_nlink > 1
+    if is_linked and not folder.follows_links:
+        raise SerializationError(
+            f"{what} is behind a link, which could lead to any file. If you trust the folder, as "
+            "that of the Hugging Face cache, pass follow_symlinks=True, or --follow-symlinks on "
+            "the command line"
+        )
     loaded = onnx.TensorProto()
     loaded.CopyFrom(tensor)
     try:
-        external_data_helper.load_external_data_for_tensor(loaded, str(folder))
+        if is_linked:
+            loaded.raw_data = _linked_data(loaded, path)
+        else:
+            external_data_helper.load_external_data_for_tensor(loaded, str(folder.path))
     except (ValueError, OSError, onnx.checker.ValidationError) as error:
-        if not path.is_symlink() and _starts_with(path, _LFS_POINTER):
+        if _starts_with(path, _LFS_POINTER):
             raise SerializationError(f"{what} {_LFS_ADVICE}") from None
         cause = "is truncated" if isinstance(error, ValueError) else "cannot be read"
         raise SerializationError(f"{what} {cause}: {error}") from None
     loaded.data_location = onnx.TensorProto.DEFAULT
     return loaded
+
+
+def _linked_data(tensor: onnx.TensorProto, path: Path) -> bytes:
+    """ONNX's own reader refuses every link."""
+    place, size = external_data_helper.ExternalDataInfo(tensor), path.stat().st_size
+    start = place.offset or 0
+    length = size - start if place.length is None else place.length
+    if not 0 <= start <= start + length <= size:
+        raise ValueError(f"it has {size:,} bytes, and the tensor ends at {start + length:,}")
+    with path.open("rb") as stream:
+        stream.seek(start)
+        return stream.read(length)
+
+
+def external_files(path: str) -> set[Path]:
+    """The files that hold the tensors of the model at a path, wherever in it they are."""
+    return {Path(path).parent / _location(tensor) for tensor in _tensors(read_model(path)[0])}
+
+
+def _tensors(message: Any) -> Iterator[onnx.TensorProto]:
+    if isinstance(message, onnx.TensorProto):
+        yield from [message] * external_data_helper.uses_external_data(message)
+        return
+    for field, value in message.ListFields():
+        if field.message_type is not None:
+            for item in [value] if hasattr(value, "ListFields") else value:
+                yield from _tensors(item)
+
+
+def _location(tensor: onnx.TensorProto) -> str:
+    """Of several entries, ONNX's reader takes the last."""
+    return {item.key: item.value for item in tensor.external_data}.get("location", "")
 
 
 def _starts_with(path: Path, prefix: bytes) -> bool:

@@ -14,6 +14,11 @@ def at_least_single(x: Array) -> Array:
     return x.astype(np.promote_types(x.dtype, np.float32), copy=False)
 
 
+def beyond_half(x: Array) -> Array:
+    """float16 in float32, where sums and squares have room. Any other dtype stays."""
+    return at_least_single(x) if x.dtype == np.float16 else x
+
+
 def limits(dtype: np.dtype[Any]) -> tuple[Any, Any]:
     """The values that lose every maximum and every minimum."""
     if dtype.kind in "iu":

@@ -19,14 +19,18 @@ from .scopes import Model, Scope
 __all__ = ["from_onnx"]
 
 
-def from_onnx(path_or_model: Any, *, shapes: Mapping[str, Any] | None = None) -> Graph:
+def from_onnx(
+    path_or_model: Any, *, shapes: Mapping[str, Any] | None = None, follow_symlinks: bool = False
+) -> Graph:
     """The graph of an ONNX model: a path, an `onnx.ModelProto`, bytes or a binary file.
 
     Floating initializers become `graph.weights`, named dimensions stay symbolic, and values keep
     their names. `shapes` gives some inputs other shapes than the model declares, in ints, names
     and None. One error lists everything in the model that is not supported.
+
+    External data behind a link, as in the Hugging Face cache, is read only with `follow_symlinks`.
     """
-    proto, folder = files.read_model(path_or_model)
+    proto, folder = files.read_model(path_or_model, follow_symlinks)
     body = proto.graph
     constants = {tensor.name for tensor in body.initializer}
     constants |= {tensor.values.name for tensor in body.sparse_initializer}

@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Iterator
 
 from ...core.errors import CustomOpsError, SerializationError, UnknownOpError, UnsupportedError
+from ...graph.io.text import printable
 
 _NAMED_PLACES = 8
 
@@ -36,7 +37,7 @@ class Problems:
         text = str(error).rstrip(".")
         if not isinstance(error, CustomOpsError):
             text = f"{type(error).__name__}: {text}"
-        self._places.setdefault(text, {})[place] = None
+        self._places.setdefault(printable(text), {})[printable(place)] = None
         self._errors.append(error)
 
     def check(self, advice: str = "") -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import functools
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -29,7 +28,9 @@ _DEEPEST = 48  # functions and subgraphs within each other
 class Model:
     """What all scopes of one model share."""
 
-    def __init__(self, proto: onnx.ModelProto, folder: Path | None, problems: Problems) -> None:
+    def __init__(
+        self, proto: onnx.ModelProto, folder: files.Folder | None, problems: Problems
+    ) -> None:
         self.folder, self.problems = folder, problems
         self.functions = {(f.domain, f.name, f.overload): f for f in proto.functions}
 
@@ -238,12 +239,22 @@ def _label(node: NodeProto, index: int) -> str:
 
 def _without(node: NodeProto, absent: set[str]) -> NodeProto:
     """A node of a function, without the optional inputs that the call left out."""
-    if absent.isdisjoint(node.input):
+    has_subgraphs = any(item.type == AttributeProto.GRAPH for item in node.attribute)
+    if not absent or (absent.isdisjoint(node.input) and not has_subgraphs):
         return node
     copy = NodeProto()
     copy.CopyFrom(node)
-    copy.input[:] = ["" if name in absent else name for name in node.input]
+    _blank(copy, absent)
     return copy
+
+
+def _blank(node: NodeProto, absent: set[str]) -> None:
+    node.input[:] = ["" if name in absent else name for name in node.input]
+    for graph in (item.g for item in node.attribute if item.type == AttributeProto.GRAPH):
+        outer = absent - {value.name for value in (*graph.input, *graph.initializer)}
+        for inner in graph.node:
+            _blank(inner, outer)
+            outer -= set(inner.output)
 
 
 def _as_outputs(results: Any, node: NodeProto) -> list[Array]:

@@ -13,7 +13,7 @@ from ....ops.common.arguments import checked_axis
 from ....ops.common.layout import along
 from ....ops.common.values import root
 from ..conventions import dtype_of
-from ..formulas import at_least_single, standardized
+from ..formulas import at_least_single, beyond_half, standardized
 from ._table import converts
 
 
@@ -39,7 +39,7 @@ def _batch_normalization(
     y = y if batch is x else y[:, 0]
     if not training_mode:
         return y
-    axes = (0, *range(2, x.ndim))
+    x, axes = beyond_half(x), (0, *range(2, x.ndim))
     return (
         y,
         mean * momentum + np.mean(x, axes) * (1 - momentum),
@@ -77,6 +77,7 @@ def _layer_normalization(
 
 @converts("LpNormalization")
 def _lp_normalization(x: Array, *, axis: int = -1, p: Literal[1, 2] = 2) -> Array:
+    x = beyond_half(x)
     norm = root(np.sum(np.abs(x) if p == 1 else np.square(x), axis, keepdims=True), p)
     return x / np.where(norm == 0, 1, norm)
 

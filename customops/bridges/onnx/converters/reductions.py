@@ -16,7 +16,7 @@ from ....ops.common.layout import along, sliced
 from ....ops.common.sizes import count, positions
 from ....ops.common.values import root
 from ..folding import entries, sizes
-from ..formulas import at_least_single, limits
+from ..formulas import at_least_single, beyond_half, limits
 from ._axes import with_axes
 from ._table import converts
 from .shapes import flatten
@@ -60,7 +60,8 @@ def _reduction(reduce: Callable[..., Array]) -> Callable[..., Array]:
     ) -> Array:
         if not entries(axes):
             axes = () if noop_with_empty_axes else tuple(range(x.ndim))
-        return with_axes(axes, x.ndim, lambda chosen: reduce(x, chosen, bool(keepdims)))
+        wide = beyond_half(x)
+        return with_axes(axes, x.ndim, lambda chosen: reduce(wide, chosen, bool(keepdims)))
 
     return convert
 
@@ -92,7 +93,7 @@ def _running(function: Callable[..., Array], identity: int) -> Callable[..., Arr
             if exclusive:
                 widths = [(int(j == i), 0) for j in range(x.ndim)]
                 y = sliced(np.pad(y, widths, constant_values=identity), i, None, -1)
-            y = function(y, i)
+            y = function(beyond_half(y), i)
             return np.flip(y, i) if reverse else y
 
         return with_axes(axis, x.ndim, run)

@@ -42,6 +42,7 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "ceil": np.ceil,
 }
 _LARGEST_DENOMINATOR = 128
+_LONGEST_AXIS = 1 << 16
 
 
 class _Axis(NamedTuple):
@@ -60,15 +61,24 @@ def _by_scale(x: Array, axis: int, scale: Any) -> _Axis | None:
     given = folding.known(scale)
     if given == [1]:
         return None
+    ratio: tuple[Any, Any] = scale.astype(np.float64), 1
     if given is not None:
         if not 0 < given[0] < math.inf:
             raise ShapeError(f"a scale must be positive, got {given[0]}")
         p, q = Fraction(given[0]).limit_denominator(_LARGEST_DENOMINATOR).as_integer_ratio()
         if np.float32(p / q) == np.float32(given[0]):
-            # floor(n * p / q) entries, in a form that follows n.
-            return _Axis(positions(np.tile(positions(x, axis), p)[q - 1 :: q], 0), p, q)
+            ratio = p, q
+            if _rounds_alike(p, q):
+                # floor(n * p / q) entries, in a form that follows n.
+                return _Axis(positions(np.tile(positions(x, axis), p)[q - 1 :: q], 0), p, q)
     (size,) = folding.sizes(np.floor(_length(x, axis).astype(np.float32) * scale).astype(np.int64))
-    return _Axis(arange(size), scale.astype(np.float64), 1)
+    return _Axis(arange(size), *ratio)
+
+
+def _rounds_alike(p: int, q: int) -> bool:
+    """Runtimes multiply a length by the scale in float32, where 60 * 1.05 is below 63."""
+    n = np.arange(0, _LONGEST_AXIS, q)
+    return np.array_equal(np.floor(n.astype(np.float32) * np.float32(p / q)), n // q * p)
 
 
 def _by_sizes(x: Array, axes: Sequence[int], sizes: Array, policy: str) -> list[_Axis | None]:

@@ -19,6 +19,7 @@ from ....ops.common.values import root
 from ....ops.nn.max_pooling import MaxPool, PoolWinners
 from ....ops.nn.windows import Pairs
 from ..folding import fixed, sizes
+from ..formulas import beyond_half
 from ._table import converts
 
 AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
@@ -200,7 +201,8 @@ def _lp_pool(
 ) -> Array:
     stride, padding, dilation = _window(x, kernel_shape, strides, dilations, pads, auto_pad)
     window = kernel_shape, stride, padding, bool(ceil_mode)
-    return root(nn.avg_pool(np.abs(x) ** p, *window, divisor_override=1, dilation=dilation), p)
+    powers = np.abs(beyond_half(x)) ** p
+    return root(nn.avg_pool(powers, *window, divisor_override=1, dilation=dilation), p)
 
 
 @converts("GlobalAveragePool")
@@ -215,7 +217,7 @@ def _global_max_pool(x: Array) -> Array:
 
 @converts("GlobalLpPool")
 def _global_lp_pool(x: Array, *, p: int = 2) -> Array:
-    return root(np.sum(np.abs(x) ** p, tuple(range(2, x.ndim)), keepdims=True), p)
+    return root(np.sum(np.abs(beyond_half(x)) ** p, tuple(range(2, x.ndim)), keepdims=True), p)
 
 
 @converts("Col2Im")
