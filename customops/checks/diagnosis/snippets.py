@@ -15,7 +15,7 @@ import numpy as np
 from ...core.arrays import Array
 from ...core.errors import registered_name
 from ...core.op.function import UserFunction
-from ...core.op.immutable import attributes_of
+from ...core.op.immutable import arguments_of
 from ...core.op.settings import settings_of
 from ..measures import is_floating
 from ..subjects.frameworks.base import NativeSubject
@@ -123,7 +123,7 @@ def _values(x: Array) -> str:
 
 
 def _op(op: UserFunction, imports: list[str]) -> str:
-    arguments = [f"{name}={_literal(value, imports)}" for name, value in attributes_of(op).items()]
+    arguments = [f"{name}={_literal(value, imports)}" for name, value in arguments_of(op).items()]
     return f"{_class(type(op), imports)}({', '.join(arguments)})"
 
 

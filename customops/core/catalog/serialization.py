@@ -23,7 +23,12 @@ from ..errors import (
     op_error,
     registered_name,
 )
+from ..op.attributes import frozen, is_plain
+from ..op.contents import alike, is_data
 from ..op.function import UserFunction
+from ..op.immutable import data_of, fields_of, given_to
+from ..op.settings import settings_of
+from ..op.traits import traits_of
 from ..spec import Spec
 from . import registry
 
@@ -67,7 +72,7 @@ class Encoder:
             message = f"returned {state!r}, expected a dict with strings for keys."
             raise hook_error(op, "serialize", message, "serialization")
         encoded = {}
-        for key, value in state.items():
+        for key, value in _faithful(op, dict(state)).items():
             try:
                 encoded[key] = self.encode(value)
             except SerializationError as error:
@@ -130,6 +135,33 @@ class Encoder:
                 return "array", self.array(value)
             return "scalar", Encoder.array(self, np.asarray(value))
         raise SerializationError(f"holds a {kind.__name__}, which cannot be stored.")
+
+
+def _faithful(op: UserFunction, state: dict[str, Any]) -> dict[str, Any]:
+    """A state from which the op comes back as it is, although `__post_init__` runs again."""
+    given, fields = given_to(op), fields_of(op)
+    held = {k: v for k, v in data_of(op).items() if is_data(v) or (k in state and is_plain(v))}
+    held = {k: v for k, v in held.items() if k in state or k not in fields}
+    if traits_of(type(op)).primitive or (given is None and held.keys() <= fields.keys()):
+        return state
+    changed: list[str] = []
+    original = {name: value for name, value in (given or {}).items() if name in state}
+    for candidate in [state, state | original][: 1 + bool(original)]:
+        try:
+            copy = data_of(type(op).deserialize(frozen(candidate), op.version))
+        except Exception:  # `__post_init__` may refuse its own results
+            continue
+        changed = [name for name, value in held.items() if not alike(value, copy.get(name))]
+        if not changed:
+            return candidate
+    if not changed or "deserialize" in settings_of(op).hooks:
+        return state
+    message = (
+        f"{changed[0]!r} would come back with another value, since __post_init__ runs again when "
+        "the op is loaded. Make that data an attribute which __post_init__ leaves as it is, or "
+        "write serialize and deserialize."
+    )
+    raise op_error(SerializationError, op, "serialize", message)
 
 
 class Decoder:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
+import operator
 import re
 import struct
 from collections.abc import Callable
@@ -64,11 +65,23 @@ def frozen(value: Any) -> Any:
         return {key: frozen(item) for key, item in value.items()}
     if kind is np.ndarray or kind is Constant:
         return freeze(value)
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return _with_frozen_arrays(value)
     if isinstance(value, Tensor) or getattr(value, "requires_grad", None) is True:
         raise TracingError(
             "holds a Tensor, and no derivative can reach an attribute. Pass it as an input."
         )
     return value
+
+
+def _with_frozen_arrays(record: Any) -> Any:
+    """A named tuple with its arrays frozen. Its other fields stay the caller's own objects."""
+    items = [x if isinstance(x, list | dict) else frozen(x) for x in record]
+    if all(map(operator.is_, items, record)):
+        return record
+    copy = tuple.__new__(type(record), items)
+    getattr(copy, "__dict__", {}).update(getattr(record, "__dict__", {}))
+    return copy
 
 
 def holds_symbolic_size(value: Any) -> bool:
@@ -99,3 +112,12 @@ def identity(value: Any) -> Any:
     if kind is np.ndarray or isinstance(value, np.generic):
         return kind, value.dtype, value.shape, value.tobytes()
     return object, id(value)
+
+
+def is_plain(value: Any) -> bool:
+    """Whether a value is made of numbers, strings and arrays alone."""
+    if isinstance(value, tuple | list | dict):
+        return all(map(is_plain, value.values() if isinstance(value, dict) else value))
+    return type(value) in _PLAIN or isinstance(
+        value, float | complex | np.ndarray | np.generic | np.dtype | Dim | Value
+    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 from dataclasses import field
@@ -9,7 +10,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, dataclass_transform
 
 from ..errors import DefinitionError, ImmutableError, InputError, TracingError, locate, op_error
 from . import attributes
+from .contents import alike, is_data, same_content
 from .settings import SETTINGS
+
+_BOOKKEEPING = frozenset({"__settings__", "_building", "_given", "_hash", "_is_fixed", "_sized"})
 
 
 class _Constructor:
@@ -66,7 +70,9 @@ class Immutable(attributes.Value):
             if value is attributes.REQUIRED:
                 raise op_error(InputError, self, "", f"attribute {name!r} needs a value.")
             self._store(name, value)
+            kwargs[name] = value
         if hasattr(self, "__post_init__"):
+            before = self.__dict__.copy()
             self.__dict__["_building"] = True
             try:
                 self.__post_init__()
@@ -75,6 +81,17 @@ class Immutable(attributes.Value):
                 raise
             finally:
                 del self.__dict__["_building"]
+            self._remember(kwargs, before)
+
+    def _remember(self, arguments: dict[str, Any], before: dict[str, Any]) -> None:
+        """Keep the arguments that `__post_init__` may have changed, to make this value again."""
+        for name, argument in arguments.items():
+            old, new = before[name], self.__dict__[name]
+            if new is old and type(old) not in (list, dict):
+                continue
+            given = self.__dict__.setdefault("_given", {})
+            if attributes.is_plain(argument):
+                given[name] = attributes.frozen(argument if type(old) in (list, dict) else old)
 
     def _store(self, name: str, value: Any) -> None:
         try:
@@ -108,7 +125,20 @@ class Immutable(attributes.Value):
             return True
         if not isinstance(other, Immutable):
             return NotImplemented
-        return type(self) is type(other) and self._identity() == other._identity()
+        if type(self) is not type(other) or self._identity() != other._identity():
+            return False
+        # What was read from a file, or drawn at random, does not follow from the attributes.
+        mine, theirs = self.__dict__, other.__dict__
+        for name in (mine.keys() | theirs.keys()) - self._fields.keys() - _BOOKKEEPING:
+            if _is_cached(self, name) and not (is_data(mine.get(name)) and name in theirs):
+                continue
+            if not (name in mine and name in theirs and self._same(other, name)):
+                return False
+        return True
+
+    def _same(self, other: Immutable, name: str) -> bool:
+        assumed = (self, other)  # a closure or a bound method may lead back to them
+        return same_content(self.__dict__[name], other.__dict__[name], assumed)
 
     def __hash__(self) -> int:
         if "_hash" not in self.__dict__:
@@ -123,8 +153,7 @@ class Immutable(attributes.Value):
         return {
             name: value
             for name, value in self.__dict__.items()
-            if name not in ("__settings__", "_hash")
-            and not isinstance(getattr(type(self), name, None), functools.cached_property)
+            if name not in ("__settings__", "_hash", "_is_fixed") and not _is_cached(self, name)
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -139,3 +168,35 @@ def fields_of(value: Immutable | type[Immutable]) -> dict[str, attributes.Field]
 
 def attributes_of(value: Immutable) -> dict[str, Any]:
     return {name: getattr(value, name) for name in value._fields}
+
+
+def data_of(value: Immutable) -> dict[str, Any]:
+    """The attributes, and whatever else `__post_init__` has assigned."""
+    return {
+        name: item
+        for name, item in vars(value).items()
+        if name not in _BOOKKEEPING and not _is_cached(value, name)
+    }
+
+
+def given_to(value: Immutable) -> dict[str, Any] | None:
+    """The plain arguments that `__post_init__` has replaced. None if it has replaced none."""
+    return vars(value).get("_given")
+
+
+def arguments_of(value: Immutable) -> dict[str, Any]:
+    """The arguments from which the constructor makes this value again.
+
+    They are the attributes, unless `__post_init__` would change those a second time.
+    """
+    current = attributes_of(value)
+    if not (given := given_to(value)):
+        return current
+    with contextlib.suppress(Exception):  # `__post_init__` may refuse its own results
+        if all(map(alike, attributes_of(type(value)(**current)).values(), current.values())):
+            return current
+    return current | given
+
+
+def _is_cached(value: Immutable, name: str) -> bool:
+    return isinstance(getattr(type(value), name, None), functools.cached_property)

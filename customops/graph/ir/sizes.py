@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 from ...core import dims
 from ...core.dims import Dim, Size
 from ...core.op.function import UserFunction
-from ...core.op.immutable import fields_of
+from ...core.op.immutable import arguments_of, fields_of, given_to
+from ...core.op.traits import traits_of
 from ...core.spec import Spec
 
 if TYPE_CHECKING:
@@ -51,7 +52,10 @@ def map_sizes(value: Any, function: Callable[[Dim], Size]) -> Any:
     if all(new is old for new, old in zip(mapped, parts, strict=True)):
         return value
     if isinstance(value, UserFunction):
-        return type(value)(**dict(zip(fields_of(value), mapped, strict=True)))
+        arguments = dict(zip(fields_of(value), mapped, strict=True))
+        if given_to(value) and not traits_of(type(value)).primitive:
+            arguments = map_sizes(arguments_of(value), function)
+        return type(value)(**arguments)
     if isinstance(value, Spec):
         return Spec(mapped, value.dtype)
     if isinstance(value, dict):

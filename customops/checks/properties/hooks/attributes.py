@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ....core.op.function import UserFunction
-from ....core.op.immutable import attributes_of
+from ....core.op.immutable import arguments_of
 from ...diagnosis.snippets import snippet
 from ...findings import ranked
 from ...guidance.watching import Watch
@@ -92,7 +92,7 @@ def with_attribute(point: Point, name: str, value: object) -> Point | None:
     """The same point for an op with one attribute changed, if that op works there."""
     op = op_of(point.subject)
     with contextlib.suppress(Failure), calling("__init__"):
-        return point.beside(point.case, OpSubject(type(op)(**attributes_of(op) | {name: value})))
+        return point.beside(point.case, OpSubject(type(op)(**arguments_of(op) | {name: value})))
     return None
 
 
@@ -104,6 +104,6 @@ def _float_attributes(op: UserFunction) -> Iterator[tuple[str, float]]:
         for name, annotation in inspect.get_annotations(cls).items()
         if annotation in (float, "float")
     }
-    for name, value in attributes_of(op).items():
+    for name, value in arguments_of(op).items():
         if isinstance(value, float | np.floating) or (type(value) is int and name in declared):
             yield name, float(value)
