@@ -16,6 +16,7 @@ Array: TypeAlias = Any
 """What hooks and transforms pass around: a NumPy array, or a Tensor that stands for one."""
 
 _SHARED_COPY_BYTES = 4096
+_SINGLE = np.dtype(np.float32)
 _copies: weakref.WeakValueDictionary[Any, Array] = weakref.WeakValueDictionary()
 
 
@@ -25,10 +26,10 @@ class _FrozenMemory(np.ndarray[Any, Any]):
 
 def as_array(value: Any) -> Array:
     """`value` as a plain numeric array. The error continues a sentence that names the value."""
-    if type(value) is np.ndarray and value.dtype.kind in NUMERIC:
+    if type(value) is np.ndarray and value.dtype.kind in NUMERIC and value.dtype.isnative:
         return value
     kind = type(value)
-    if isinstance(value, np.ndarray) and hasattr(value, "mask"):
+    if _is_masked(value) or (kind in (list, tuple) and value and _is_masked(value[0])):
         raise InputError("is a masked array, whose mask would be lost. Use its filled().")
     if getattr(value, "requires_grad", None) is True:
         raise InputError(
@@ -47,15 +48,46 @@ def as_array(value: Any) -> Array:
         what = f"an array of {array.dtype}" if kind is np.ndarray else f"a {kind.__name__}"
         fix = " Make a sparse matrix an attribute of an op." if hasattr(value, "nnz") else ""
         raise InputError(f"is {'None' if value is None else what}, expected numbers.{fix}")
-    return array
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def _is_masked(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and hasattr(value, "mask")
+
+
+def has_own_arithmetic(value: Any) -> bool:
+    """Whether a subclass of ndarray computes something else, as `np.matrix` and units do."""
+    kind = type(value)
+    if kind is np.ndarray or not isinstance(value, np.ndarray):
+        return False
+    own = any(
+        getattr(kind, n) is not getattr(np.ndarray, n) for n in ("__mul__", "__array_ufunc__")
+    )
+    return own and not kind.__module__.startswith("customops.")
+
+
+def refuse_own_arithmetic(value: Any, what: str) -> None:
+    """For an argument that a Tensor is about to stand for."""
+    if has_own_arithmetic(value):
+        raise InputError(
+            f"{what} is a {type(value).__name__}, whose arithmetic a Tensor would not keep. Pass "
+            "np.asarray of it, and write the function for plain arrays, with @ between matrices."
+        )
 
 
 def freeze(array: Any) -> Array:
     """A copy of `array` that can never change, or `array` itself if it already is one.
 
     The tape copies every other constant that it meets, so freezing a large one beforehand saves
-    a copy on each call. A broadcast array stays as small as it is.
+    a copy on each call. A broadcast array stays as small as it is. A masked array or an
+    `np.matrix` stays one, so it means what it did.
     """
+    if type(array) is not np.ndarray and has_own_arithmetic(array):
+        copy = array.copy()
+        for part in (copy, getattr(copy, "_mask", None)):
+            if isinstance(part, np.ndarray):
+                part.setflags(False)
+        return copy
     array = np.asarray(array)
     if is_frozen(array):
         return array
@@ -79,13 +111,14 @@ def snapshot(array: Array) -> Array:
         return freeze(array)
     key = array.__array_interface__["data"][0], array.shape, array.strides, array.dtype
     copy = _copies.get(key)
-    if copy is None or not _same_bits(array, copy):
+    if copy is None or not same_bits(array, copy):
         copy = _copies[key] = freeze(array)
     return copy
 
 
-def _same_bits(a: Array, b: Array) -> bool:
-    if a.itemsize > 8:
+def same_bits(a: Array, b: Array) -> bool:
+    """For arrays of one shape and dtype."""
+    if a.itemsize not in (1, 2, 4, 8):
         return a.tobytes() == b.tobytes()
     return np.array_equal(a.view(f"u{a.itemsize}"), b.view(f"u{a.itemsize}"))
 
@@ -140,3 +173,8 @@ def owned_copy(array: Array) -> Array:
     """A copy that keeps the order of the axes in memory, unless the array is broadcast."""
     pairs = zip(array.strides, array.shape, strict=True)
     return array.copy("C" if any(not stride and size > 1 for stride, size in pairs) else "K")
+
+
+def accumulator(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The dtype in which to add up many values. A sum of ones stops at 2048 in float16."""
+    return _SINGLE if dtype.char == "e" else dtype

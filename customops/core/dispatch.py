@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import inspect
 import sys
+import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -20,6 +21,8 @@ F = TypeVar("F", bound=Function)
 
 _routes: dict[Function, Function] = {}
 _by_name: dict[str, Function] = {}  # routes whose module nobody has imported yet
+_unchecked: set[str] = set()  # those of them that users gave
+_OWN_SYNTAX = ("customops.", "_operator.")  # the routes of Tensor's own methods and operators
 may_give_views: dict[Function, bool | str | Function] = {}
 
 
@@ -37,6 +40,12 @@ def implements(
     for function in functions:
         if not (callable(function) or isinstance(function, str)):
             raise DefinitionError(f"implements: expected a function to route, got {function!r}.")
+    is_ours = sys._getframe(1).f_globals.get("__name__", "").startswith("customops.")
+    for function in () if is_ours else functions:
+        if isinstance(function, str) and function.rpartition(".")[0] not in {*sys.modules, ""}:
+            _unchecked.add(function)
+        elif problem := _never_taken(function):
+            raise DefinitionError(problem)
 
     def route(wrapper: F) -> F:
         if not callable(wrapper) or isinstance(wrapper, type):
@@ -58,15 +67,37 @@ def implements(
     return route
 
 
+def _never_taken(target: Function | str) -> str | None:
+    """Why no call on a Tensor would ever arrive at a route, if so."""
+    function: Any = target
+    if isinstance(target, str):
+        module, _, attribute = target.rpartition(".")
+        if not callable(function := getattr(sys.modules.get(module), attribute, None)):
+            return f"implements: there is no function {target!r}."
+    name = function_name(function)
+    takes_like = name.startswith("numpy.") and "like :" in (function.__doc__ or "")
+    if (
+        isinstance(getattr(function, "__self__", function), np.ufunc)
+        or hasattr(function, "_implementation")  # NumPy's dispatching functions
+        or name.startswith(_OWN_SYNTAX)
+        or takes_like
+    ):
+        return None
+    return (
+        f"implements: {name} does not hand Tensors over, so the route would never be taken. Only "
+        "ufuncs and NumPy's dispatching functions do. Call your op in its place, or look for the "
+        "function in customops.scipy."
+    )
+
+
 def supported_functions() -> list[Function]:
     """The functions that work on Tensors, sorted by `function_name`."""
     plugins.load()
     for name in list(_by_name):
         importlib.import_module(name.rpartition(".")[0])
     _resolve_names()
-    hidden = ("customops.", "_operator.")  # the routes of Tensor's own syntax
     return sorted(
-        (function for function in _routes if not function_name(function).startswith(hidden)),
+        (function for function in _routes if not function_name(function).startswith(_OWN_SYNTAX)),
         key=function_name,
     )
 
@@ -114,7 +145,10 @@ def _resolve_names() -> None:
     for name, wrapper in list(_by_name.items()):
         module, _, attribute = name.rpartition(".")
         function = getattr(sys.modules.get(module), attribute, None)
-        if function is not None:
+        if function is not None and name in _unchecked and (problem := _never_taken(name)):
+            _by_name.pop(name, None)
+            warnings.warn(problem, RuntimeWarning, stacklevel=2)
+        elif function is not None:
             _routes[function] = wrapper
             _by_name.pop(name, None)
 

@@ -42,7 +42,7 @@ class Spec:
         if resolved.kind not in NUMERIC:
             raise InputError(f"Spec: expected a numeric or boolean dtype, got {resolved}.")
         _set(self, "shape", tuple([s if type(s) is int and s >= 0 else _as_size(s) for s in sizes]))
-        _set(self, "dtype", resolved)
+        _set(self, "dtype", resolved if resolved.isnative else resolved.newbyteorder("="))
 
     @classmethod
     def of(cls, value: Any) -> Spec:

@@ -9,7 +9,15 @@ from typing import Any
 import numpy as np
 
 from ..core import dims
-from ..core.arrays import Array, as_array, memory_of, owned_copy, read_only
+from ..core.arrays import (
+    Array,
+    as_array,
+    has_own_arithmetic,
+    memory_of,
+    owned_copy,
+    read_only,
+    refuse_own_arithmetic,
+)
 from ..core.errors import InputError, ShapeError
 from ..core.spec import FLOATING, Spec
 from ..core.tracing.memory import private
@@ -103,6 +111,10 @@ def derivatives(computed: Iterable[Array | None], specs: Iterable[Spec]) -> list
 
 def lent(tree: Tree, leaves: Iterable[Any]) -> Any:
     """The arguments of a transformed function. What it writes to them stays inside."""
+    leaves = list(leaves)
+    for index, (given, leaf) in enumerate(zip(tree.leaves, leaves, strict=True)):
+        if type(given) is not np.ndarray and isinstance(leaf, Tensor) and has_own_arithmetic(given):
+            refuse_own_arithmetic(given, f"The argument at {tree.path(index)}")
     return tree.rebuild(map(private, leaves))
 
 

@@ -13,16 +13,17 @@ from ..core.calling import rules
 from ..core.calling.context import Context, floating_outputs, is_traced
 from ..core.calling.hooks import as_tuple, kept_result, run_forward
 from ..core.calling.rules import Derivatives, Patch
+from ..core.calling.vetting import vetted
 from ..core.errors import locate
 from ..core.op.function import UserFunction
-from ..core.spec import FLOATING
 from ..core.tracing.memory import array_under
-from ..core.tracing.tensor import Tensor
+from ..core.tracing.tensor import Tensor, added
 from ..core.tracing.traces import Trace
-from . import comparisons, derivatives, liveness
+from . import comparisons, derivatives, held, liveness
 from .liveness import Call, Liveness, Slot
 
 _ndarray: Any = np.ndarray
+_WIDE = "fdgFDG"  # the floating dtypes but float16
 _WORTH_A_SEARCH = 1 << 14  # bytes that take as long to copy as one call takes to look at
 
 
@@ -58,8 +59,12 @@ class Tape(Trace):
         self._selects = False
         self.compared: set[Slot] = set()
         """The slots by whose values the function has made a choice."""
+        self._halves: set[Slot] = set()
+        """The slots in float16, whose cotangents are added up in float32."""
         self._equalities: list[Array] = []
         """Where each `==` or `!=` on a differentiated value found it equal, if anywhere."""
+        self._holders: list[tuple[Context, UserFunction, held.Numbers]] = []
+        """The calls of ops that hold an object which may change."""
 
     @property
     def calls(self) -> Sequence[Call]:
@@ -78,7 +83,10 @@ class Tape(Trace):
         """A Tensor for an argument, which must not change while the tape lives."""
         if isinstance(value, Tensor):
             self._outer[value._trace] = value
-        return Taped(self, value, next(self._slots))
+        slot = next(self._slots)
+        if value.dtype.char == "e":
+            self._halves.add(slot)
+        return Taped(self, value, slot)
 
     def watch_where(self, values: Sequence[Array], mask: Sequence[bool]) -> list[Array]:
         return [self.watch(x) if flag else x for x, flag in zip(values, mask, strict=True)]
@@ -108,7 +116,7 @@ class Tape(Trace):
             self._selects = True
         elif settings.remarkable:
             self._remark(op, ctx, result)
-        if type(result) is not _ndarray or (dtype := result.dtype).kind not in FLOATING:
+        if type(result) is not _ndarray or (dtype := result.dtype).char not in _WIDE:
             return self._append(ctx, sources, kept_result(ctx, result), inputs)
         # The line above, written out for one floating output: the tape's speed is decided here.
         result = result.view()
@@ -126,6 +134,8 @@ class Tape(Trace):
         """Act on the traits of an op that has been called."""
         traits, inputs = op.__settings__.traits, ctx._inputs
         self._selects |= traits.selects
+        if (op.__settings__.foreign or op.__rows__) and (numbers := held.noted(op)):
+            self._holders.append((ctx, op, numbers))
         if traits.multilinear and inputs and sum(ctx.needs_grad) == 1 and not is_traced(ctx):
             index = ctx.needs_grad.index(True)
             ctx._inputs = (*inputs[:index], None, *inputs[index + 1 :])
@@ -156,6 +166,9 @@ class Tape(Trace):
 
     def _append(self, ctx: Context, sources: Sequence[Slot], result: Any, inputs: Any) -> Any:
         slots = [next(self._slots) if wanted else None for wanted in floating_outputs(ctx)]
+        for slot, (_, dtype) in zip(slots, ctx._output_types, strict=True):
+            if dtype.char == "e":
+                self._halves.add(slot)
         if any(slot is not None for slot in slots):
             self._calls.append((ctx, sources, slots))
         elif comparisons.decides(self, inputs, result):
@@ -181,6 +194,8 @@ class Tape(Trace):
         `masks` may say which elements of each seed count. Where a NaN would show at once, a first
         sweep goes without masks, which are rarely needed. `live` sees every call, if it is given.
         """
+        if self._holders:
+            self._restore_holders(release)
         tensors = [*self._outer.values(), *(seed for seed in seeds if isinstance(seed, Tensor))]
         starts = list(itertools.zip_longest(map(self.slot_of, outputs), seeds, masks))
         ends = list(map(self.slot_of, inputs))
@@ -197,6 +212,13 @@ class Tape(Trace):
                 return gradients
         return self._sweep(starts, ends, release, False, Liveness(self._calls, self._equalities))
 
+    def _restore_holders(self, release: bool) -> None:
+        unchanged: set[tuple[int, int]] = set()
+        for ctx, op, numbers in self._holders:
+            ctx._op = held.as_noted(op, numbers, unchanged)
+        if release:
+            self._holders.clear()
+
     def _sweep(
         self, starts: list[Any], ends: list[Slot], release: bool, plain: bool, live: Liveness | None
     ) -> list[Array | None]:
@@ -206,8 +228,14 @@ class Tape(Trace):
         def add(slot: Slot, g: Array, mask: Array | None) -> None:
             if live is not None:
                 live.note(slot, mask, slot not in cotangents)
-            cotangents[slot] = cotangents[slot] + g if slot in cotangents else g
+            cotangents[slot] = added(cotangents[slot], g) if slot in cotangents else g
 
+        def rounded(slot: Slot, g: Array | None) -> Array | None:
+            if g is not None and slot in self._halves and g.dtype != np.float16:
+                g = g.astype(np.float16)
+            return _as_array(g)
+
+        plain = plain and not self._halves
         for slot, seed, mask in starts:
             if seed is not None and slot is not None:
                 add(slot, seed, mask)
@@ -217,7 +245,7 @@ class Tape(Trace):
             ctx, sources, slots = call = calls.pop()
             op = ctx._op
             if type(slots) is not int or not plain or not op.__settings__.plain_backward:
-                given = [_as_array(cotangents.pop(slot, None)) for slot in liveness.slots_of(slots)]
+                given = [rounded(s, cotangents.pop(s, None)) for s in liveness.slots_of(slots)]
                 if any(g is not None for g in given):
                     found, masks = (
                         live.pull(call, given) if live else (derivatives.pull(op, ctx, given), ())
@@ -238,7 +266,10 @@ class Tape(Trace):
             g = g.view() if type(g) is _ndarray else _as_array(g)
             g.setflags(False)
             try:
-                gradients = op.backward(ctx, g)
+                if op.__settings__.foreign:
+                    gradients = vetted(op.backward(ctx, g), op, ctx)
+                else:
+                    gradients = op.backward(ctx, g)
             except Exception as error:
                 locate(error, op, "backward")
                 raise
@@ -273,7 +304,7 @@ class Tape(Trace):
                     if index or not overwrites:
                         continue
                 owned.add(slot)
-        return [_as_array(cotangents.get(slot)) for slot in ends]
+        return [rounded(slot, cotangents.get(slot)) for slot in ends]
 
     def handed_over(self, value: Array) -> Array:
         """A result, made writable if no recorded call can read its memory. That saves a copy."""

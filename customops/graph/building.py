@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..core import dims
-from ..core.arrays import Array, freeze
+from ..core.arrays import Array, freeze, refuse_own_arithmetic
 from ..core.errors import InputError, TracingError
 from ..core.op.function import UserFunction
 from ..core.op.settings import settings_of
@@ -112,6 +112,7 @@ def trace(f: Callable[..., Any], *specs: Any, name: str | None = None) -> Graph:
                 f"trace: argument {label!r} is {leaf!r}, expected a co.Spec(shape, dtype) or an "
                 "array. Bind other arguments with functools.partial or a lambda."
             )
+        refuse_own_arithmetic(leaf, f"trace: argument {label!r}")
         spec = Spec(()) if type(leaf) is float else with_new_unknowns(Spec.of(leaf))
         inputs.append(nodes.parameter(spec, label))
         inputs[-1].node.soft_names = True

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ...core.arrays import Array
-from ...core.errors import InputError, NotDifferentiableError
+from ...core.errors import InputError, LinAlgError, NotDifferentiableError
 from ..diagnosis import remedies
 from ..findings import CAUSES, Finding, Premise
 from ..inputs.cases import Case, widened_case
@@ -125,6 +125,8 @@ def _is_excused(point: Point, failure: Failure) -> bool:
         return False
     if isinstance(failure.__cause__, NotDifferentiableError) or not point.is_finite:
         return True
+    if point.case.guided and isinstance(failure.__cause__, LinAlgError):
+        return True  # one of our own routines refuses a singular matrix, and says so
     if point.case.kind == "edge" and not isinstance(failure.__cause__, np.linalg.LinAlgError):
         return False
     cotangents = point.random_cotangents(point.rng("cotangents"))

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from ...core.calling.vetting import unvetted
 from ..diagnosis import outside_state
 from ..findings import CAUSES
 from ..inputs.cases import Case
@@ -66,6 +67,7 @@ class _Run:
             progress.heard_by(progress.Listener()),  # a hook may verify something itself
             contextlib.suppress(OutOfTime),
             self._clock.running(),
+            unvetted(),
         ):
             if self._first.options.budget or self._listener.keeps_results:
                 for trial, cases in self._trials.items():

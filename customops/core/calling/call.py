@@ -41,7 +41,7 @@ def call(op: UserFunction, /, *inputs: Any, **named: Any) -> Any:
             trace = running
             if x._alias is not None and x._alias.permuted:
                 permuted = True
-        elif type(x) is not _ndarray or x.dtype.kind not in FLOATING:
+        elif type(x) is not _ndarray or x.dtype.kind not in FLOATING or not x.dtype.isnative:
             ready = False
         elif x.ndim > 1 and is_permuted(x):
             permuted = True

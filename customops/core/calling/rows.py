@@ -12,7 +12,7 @@ import numpy as np
 from .. import dims
 from ..arrays import Array
 from ..spec import Spec
-from ..tracing.tensor import Tensor
+from ..tracing.tensor import Tensor, added
 
 if TYPE_CHECKING:
     from ..op.function import UserFunction
@@ -63,7 +63,9 @@ class Rows:
         totals: list[Array] = [None] * math.prod(self._own[index])
         for source, row in zip(self._sources[index], rows, strict=True):
             if row is not None:
-                totals[source] = row if totals[source] is None else totals[source] + row
+                dtype = row.dtype
+                totals[source] = row if totals[source] is None else added(totals[source], row)
+        totals = [t if t is None or t.dtype == dtype else t.astype(dtype) for t in totals]
         return _stack(totals, self._own[index])
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .. import dims
-from ..arrays import Array, read_only
+from ..arrays import Array, accumulator, read_only
 from ..errors import CustomOpsError, NotDifferentiableError, count, hook_error, locate, op_error
 from ..spec import FLOATING, Spec
 from ..tracing.memory import private
@@ -19,6 +19,7 @@ from ..tracing.views import is_basic
 from .context import Context, Types, is_traced, rows_in
 from .guard import Guard, Guarded
 from .hooks import plain_result, row_contexts, run_traced
+from .vetting import vetted
 
 if TYPE_CHECKING:
     from ..op.function import UserFunction
@@ -42,7 +43,10 @@ class Patch:
         if is_basic(self.index):
             total[self.index] += self.values
         else:
-            np.add.at(total, self.index, self.values)
+            wide = total.astype(accumulator(total.dtype), copy=False)
+            np.add.at(wide, self.index, self.values)
+            if wide is not total:
+                total[...] = wide
         return total
 
 
@@ -80,7 +84,10 @@ def run_backward(op: UserFunction, ctx: Context, cotangents: Derivatives) -> lis
     check_differentiable(op, ctx.needs_grad)
     ctx = _as_seen(ctx, cotangents)
     ctx.has_grad = tuple([g is not None for g in cotangents])
-    result = _call(op, "backward", ctx, cotangents, ctx._output_types)
+    if op.__settings__.foreign:
+        result = vetted(_call(op, "backward", ctx, cotangents, ctx._output_types), op, ctx)
+    else:
+        result = _call(op, "backward", ctx, cotangents, ctx._output_types)
     return checked_gradients(op, ctx, result)
 
 

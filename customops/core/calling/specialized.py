@@ -14,6 +14,7 @@ from ..errors import NotDifferentiableError, locate
 from ..spec import Spec
 from . import hooks, rules
 from .context import Context, Deferred, Types
+from .vetting import vetted
 
 if TYPE_CHECKING:
     from ..op.function import UserFunction
@@ -71,7 +72,10 @@ class Specialized:
             ctx._state = Deferred(partial(self._state_of, inputs)) if state is GONE else state
         if self._plain and cotangents[0] is not None:
             try:
-                g = op.backward(ctx, cotangents[0])
+                if settings.foreign:
+                    g = vetted(op.backward(ctx, cotangents[0]), op, ctx)
+                else:
+                    g = op.backward(ctx, cotangents[0])
             except Exception as error:
                 locate(error, op, "backward")
                 raise

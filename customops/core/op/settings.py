@@ -114,7 +114,12 @@ class Settings:
             self.nondifferentiable or self.copies or self.loops
         )
         """Whether `backward` can be called with nothing arranged beforehand."""
+        self.foreign = not (traits.primitive or self.composite or loops)
+        """Whether its hooks are a user's, whose commonest mistakes the engine looks out for."""
+        self.vetted: set[Any] = set()
+        """The kinds of complex calls at which `backward` has been compared with a difference."""
         self.remarkable = traits.selects or traits.multilinear or traits.equality is not None
+        self.remarkable |= self.foreign or loops
         """Whether the tape has a trait to act on when it records a call."""
         self.layouts: dict[tuple[dims.Shape, ...], Layout] = {}
 

@@ -10,11 +10,12 @@ from typing import Any, NoReturn
 import numpy as np
 
 from .. import dims
-from ..arrays import Array, as_array
+from ..arrays import Array, accumulator, as_array
 from ..dispatch import dispatch, may_give_views
 from ..errors import InputError, TracingError
 from ..spec import Spec
 from . import memory, writers
+from .deferring import USUAL, opts_out, overrides_functions, turn_of
 from .refusals import Refusals, beside_sparse
 from .traces import CONSTANTS, Trace, stage
 from .updates import At as At
@@ -49,8 +50,13 @@ def _operators(ufunc: Callable[..., Any]) -> tuple[Any, Any, Any]:
     is_star = ufunc is np.multiply
 
     def direct(self: Tensor, other: Any) -> Any:
-        if is_star and isinstance(other, np.matrix):
-            _refuse_matrix()
+        if type(other) not in USUAL:
+            if is_star and isinstance(other, np.matrix):
+                _refuse_matrix()
+            if opts_out(other):
+                return NotImplemented
+            if (own := turn_of(other, ufunc, "__call__", (self, other), {})) is not NotImplemented:
+                return own
         try:
             return self._apply(ufunc, self, other)
         except InputError:
@@ -70,6 +76,8 @@ def _operators(ufunc: Callable[..., Any]) -> tuple[Any, Any, Any]:
 
     def in_place(self: Tensor, other: Any) -> Any:
         result = direct(self, other)
+        if type(other) not in USUAL and not isinstance(result, Tensor | np.ndarray | np.generic):
+            return result
         if memory.is_scalar(self):  # NumPy's scalars are immutable too
             return result
         writers.replace(self, result, "An in-place operator")
@@ -79,10 +87,12 @@ def _operators(ufunc: Callable[..., Any]) -> tuple[Any, Any, Any]:
 
 
 def _equality(ufunc: np.ufunc) -> Any:
+    direct = _operators(ufunc)[0]
+
     def compare(self: Tensor, other: Any) -> Any:
         if other is None or isinstance(other, str) or other is Ellipsis:
             return NotImplemented
-        return self._apply(ufunc, self, other)
+        return direct(self, other)
 
     return compare
 
@@ -104,6 +114,9 @@ class Tensor(Refusals):
     the Tensor removes it."""
     _born: float = 0
     """The level of the trace inside which it was made, if that is not its own and matters."""
+
+    def __init_subclass__(cls) -> None:
+        USUAL.add(cls)
 
     @property
     def shape(self) -> dims.Shape:
@@ -223,10 +236,17 @@ class Tensor(Refusals):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         if method == "at":
             return writers.ufunc_at(ufunc, *args)
+        for x in args:
+            if type(x) not in USUAL and (
+                (own := turn_of(x, ufunc, method, args, kwargs)) is not NotImplemented
+            ):
+                return own
         function = ufunc if method == "__call__" else getattr(ufunc, method)
         return self._apply(function, *args, **kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if len(types) > 1 and any(map(overrides_functions, types)):
+            return NotImplemented
         return self._apply(function, *args, **kwargs)
 
     __add__, __radd__, __iadd__ = _operators(np.add)
@@ -243,8 +263,8 @@ class Tensor(Refusals):
     __lshift__, __rlshift__, __ilshift__ = _operators(np.left_shift)
     __rshift__, __rrshift__, __irshift__ = _operators(np.right_shift)
     __divmod__, __rdivmod__ = _operators(np.divmod)[:2]
-    __lt__, __le__ = _method(np.less), _method(np.less_equal)
-    __gt__, __ge__ = _method(np.greater), _method(np.greater_equal)
+    __lt__, __le__ = _operators(np.less)[0], _operators(np.less_equal)[0]
+    __gt__, __ge__ = _operators(np.greater)[0], _operators(np.greater_equal)[0]
     __eq__, __ne__ = _equality(np.equal), _equality(np.not_equal)
     __hash__ = object.__hash__
     __neg__, __pos__ = _method(np.negative), _method(np.positive)
@@ -444,4 +464,12 @@ def unbroadcast(x: Array, shape: dims.Shape) -> Array:
 def summed(x: Array, shape: dims.Shape) -> Array:
     extra = x.ndim - len(shape)
     axes = tuple(i for i, size in enumerate(x.shape) if i < extra or shape[i - extra] != size)
-    return (np.add.reduce(x, axes, x.dtype, keepdims=True) if axes else x).reshape(shape)
+    if axes:
+        x = np.add.reduce(x, axes, accumulator(x.dtype), keepdims=True).astype(x.dtype, copy=False)
+    return x.reshape(shape)
+
+
+def added(total: Array, term: Array) -> Array:
+    """One step of a long sum, which is left in the accumulator's dtype for the caller to round."""
+    wide = accumulator(total.dtype)
+    return (total if wide == total.dtype else total.astype(wide)) + term

@@ -126,9 +126,10 @@ class ScatterAdd(_Indexed):
         self._check_fit(self.shape, values, indices)
         rows, (count, width) = self._rows(self.shape, indices)
         places = rows if width == 1 else rows[..., None] * width + np.arange(width)
-        result = np.zeros(count * width, values.dtype)
-        np.add.at(result, places.ravel(), values.ravel())  # only its 1-D form is fast
-        return result.reshape(self.shape)
+        terms = values.astype(np.float32) if values.dtype == np.float16 else values
+        result = np.zeros(count * width, terms.dtype)
+        np.add.at(result, places.ravel(), terms.ravel())  # only its 1-D form is fast
+        return result.reshape(self.shape).astype(values.dtype, copy=False)
 
     def backward(self, ctx: co.Context, g: Array) -> tuple[Array, ...]:
         indices = ctx.inputs[1:]

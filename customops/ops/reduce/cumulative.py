@@ -47,7 +47,8 @@ class Cumsum(_Running):
         return np.cumsum(x, self.axis)
 
     def backward(self, ctx: co.Context, g: Array) -> Array:
-        return np.flip(np.cumsum(np.flip(g, self.axis), self.axis), self.axis)
+        wide = cast(g, np.promote_types(g.dtype, np.float32))
+        return np.flip(np.cumsum(np.flip(wide, self.axis), self.axis), self.axis)
 
 
 @co.register("cumprod")

@@ -62,6 +62,11 @@ class Sum(Reduction):
     method = "sum"
     keeps = ()
 
+    def forward(self, ctx: co.Context, x: Array) -> Array:
+        if x.dtype.char == "e":  # along a leading axis, NumPy's sum of ones stops at 2048
+            return super().forward(ctx, x.astype(np.float32)).astype(x.dtype)
+        return x.sum(axis=self.axes, keepdims=self.keepdims)
+
     def backward(self, ctx: co.Context, g: Array) -> Array:
         shape = ctx.specs[0].shape
         return np.broadcast_to(self.restored(g, shape), shape)
