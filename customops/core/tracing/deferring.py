@@ -36,7 +36,7 @@ def opts_out(other: Any) -> bool:
         return False
     if hasattr(kind, "__array_ufunc__"):
         return kind.__array_ufunc__ is None
-    return getattr(kind, "__array_priority__", 0) > 0 and not hasattr(kind, "__array__")
+    return not hasattr(kind, "__array__") and getattr(other, "__array_priority__", 0) > 0
 
 
 def overrides_functions(kind: type) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ...core import dims
-from ...core.arrays import Array, read_only
+from ...core.arrays import Array, accumulator, read_only
 from ...core.calling.call import bind
 from ...core.calling.context import Context
 from ...core.calling.rules import only
@@ -326,7 +326,7 @@ class Scan(GraphOp):
             return (g_carry, totals), g_x
 
         history = scan(remember, init, xs, reverse=self.reverse)[1]
-        zeros = [full(Spec.of(x), 0) for x in constants]
+        zeros = [full(Spec(x.shape, accumulator(x.dtype)), 0) for x in constants]
         start = given[:n], only(zeros, self._split(needs)[2])
         rows = history, xs, given[n:]
         (g_init, g_constants), g_xs = scan(step, start, rows, reverse=not self.reverse)
