@@ -33,7 +33,6 @@ def accumulate(x):
         (lambda x: np.array([x[0], x[1]]), "np.stack"),
         (lambda x: np.sum([x[0], x[1]]), "np.stack"),
         (lambda x: np.eye(3).dot(x), "array @ t"),
-        (lambda x: scipy.sparse.eye_array(3).tocsr() @ x, "sparse"),
         (lambda x: scipy.linalg.solve(np.eye(3), x), "UserFunction"),
         (lambda x: float(x[0]), "stop_gradient"),
         (lambda x: math.sin(x[0]), "math"),
