@@ -31,7 +31,9 @@ def t(*shape, dtype=f32, seed=0, scale=1.0, shift=0.0):
 
 
 def j(*shape, dtype="float32", seed=0, scale=1.0, shift=0.0):
-    return jnp.asarray(np.random.default_rng([seed, *shape]).normal(size=shape) * scale + shift, dtype)
+    return jnp.asarray(
+        np.random.default_rng([seed, *shape]).normal(size=shape) * scale + shift, dtype
+    )
 
 
 def only(dtype, x):
@@ -146,7 +148,11 @@ def wrong_needs_input_grad_index():
         def backward(ctx, g):
             x, w = ctx.saved_tensors
             need = ctx.needs_input_grad
-            return g @ w if need[0] else None, g.T @ x if need[1] else None, g.sum(0) if need[1] else None
+            return (
+                g @ w if need[0] else None,
+                g.T @ x if need[1] else None,
+                g.sum(0) if need[1] else None,
+            )
 
     return Linear.apply, (t(7, 5), t(3, 5), t(3))
 
@@ -473,7 +479,9 @@ def batch_norm_relu_pool_in_training():
     with torch.random.fork_rng():
         torch.manual_seed(0)
         nn = torch.nn
-        net = nn.Sequential(nn.Conv1d(2, 4, 3), nn.BatchNorm1d(4), nn.ReLU(inplace=True), nn.MaxPool1d(2))
+        net = nn.Sequential(
+            nn.Conv1d(2, 4, 3), nn.BatchNorm1d(4), nn.ReLU(inplace=True), nn.MaxPool1d(2)
+        )
     return net, (t(4, 2, 12),)
 
 
@@ -538,7 +546,12 @@ def softplus(factor, dtype):
     def f(x):
         return jnp.logaddexp(x.astype("float32"), 0).astype(x.dtype)
 
-    f.defjvp(lambda p, d: (f(p[0]), (factor * jax.nn.sigmoid(p[0].astype("float32")) * d[0]).astype(p[0].dtype)))
+    f.defjvp(
+        lambda p, d: (
+            f(p[0]),
+            (factor * jax.nn.sigmoid(p[0].astype("float32")) * d[0]).astype(p[0].dtype),
+        )
+    )
     return f, (j(40, dtype=dtype, scale=2),)
 
 
@@ -606,13 +619,18 @@ def jax_noise_with_key_f16():
 @right
 def jax_host_callback_f32_only():
     def host(function, x):
-        return jax.pure_callback(function, jax.ShapeDtypeStruct(x.shape, "float32"), x, vmap_method="sequential")
+        return jax.pure_callback(
+            function, jax.ShapeDtypeStruct(x.shape, "float32"), x, vmap_method="sequential"
+        )
 
     @jax.custom_vjp
     def f(x):
         return host(lambda v: np.arctan(np.asarray(v, "float32")), x)
 
-    f.defvjp(lambda x: (f(x), x), lambda x, g: (g * host(lambda v: 1 / (1 + np.asarray(v, "float32") ** 2), x),))
+    f.defvjp(
+        lambda x: (f(x), x),
+        lambda x, g: (g * host(lambda v: 1 / (1 + np.asarray(v, "float32") ** 2), x),),
+    )
     return f, (j(3, 5),)
 
 
@@ -620,7 +638,9 @@ def jax_host_callback_f32_only():
 def jax_newton_square_root_by_while_loop():
     @jax.custom_jvp
     def root(a):
-        return jax.lax.while_loop(lambda x: jnp.max(jnp.abs(x * x - a) / a) > 1e-6, lambda x: (x + a / x) / 2, a + 1)
+        return jax.lax.while_loop(
+            lambda x: jnp.max(jnp.abs(x * x - a) / a) > 1e-6, lambda x: (x + a / x) / 2, a + 1
+        )
 
     root.defjvp(lambda p, d: (root(p[0]), d[0] / (2 * root(p[0]))))
     return root, (jnp.exp(j(8, scale=2)),)

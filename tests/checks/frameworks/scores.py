@@ -54,7 +54,9 @@ def _gradcheck(f, args, widen):
 
 def _check_grads(f, args, widen):
     leaves, structure = jax.tree.flatten(tuple(args))
-    floating = [isinstance(x, jax.Array) and jax.dtypes.issubdtype(x.dtype, "inexact") for x in leaves]
+    floating = [
+        isinstance(x, jax.Array) and jax.dtypes.issubdtype(x.dtype, "inexact") for x in leaves
+    ]
     places = [k for k, is_floating in enumerate(floating) if is_floating]
 
     def flat(*xs):

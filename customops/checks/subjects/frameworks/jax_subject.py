@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import copy
-from collections.abc import Callable, Iterator, Sequence
+import functools
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -12,15 +13,23 @@ import jax.numpy as jnp
 import numpy as np
 
 from ....core.arrays import Array
-from ...measures import is_floating, replaced
+from ...measures import is_floating, largest, replaced, widened
+from ...tolerances import precision_of
 from ..devices import Device
-from ..failures import calling
+from ..failures import Failure, calling
 from ..subject import Arrays, Call, Cotangents, Needs, Words
 from .base import NativeSubject, argument_names
+from .jax_staging import Stage
+
+Differentiated = tuple[Arrays, Callable[[Arrays], list[Array]]]
+"""Outputs, and their pullback."""
+
+_MOST_STAGED = 100_000
+"""For more elements, the arithmetic costs more than eager dispatch does."""
 
 
 class JaxSubject(NativeSubject):
-    """The function runs eagerly, as it would under a bare `jax.grad`."""
+    """The function is judged as it runs eagerly, under a bare `jax.grad`."""
 
     package = "jax"
     is_random = True  # it may close over a key
@@ -65,6 +74,7 @@ class JaxSubject(NativeSubject):
         self._modes: dict[str, Callable[[Arrays], list[Array]]]
         self._modes = {"compile": jax.jit(self._apply), "vmap": _batched(self._apply)}
         self._has_run = False
+        self._stage, self._may_stage = Stage(), True
 
     def device(self, index: int) -> Device:
         """On a CPU, NumPy saves compiling each reduction."""
@@ -72,59 +82,117 @@ class JaxSubject(NativeSubject):
 
     def value(self, inputs: Arrays) -> tuple[Array, ...]:
         with self._calling("the function", inputs):
-            outputs = self._modes.get(self.mode, self._apply)(self._arrays(inputs))
+            apply = self._modes.get(self.mode, self._apply)
+            outputs = self._stage("value", apply, self._arrays(inputs))
             return tuple(_like(inputs, y) for y in outputs)
 
     def run(self, inputs: Arrays, needs: Needs) -> Call:
-        wanted = [i for i, needed in enumerate(needs) if needed]
+        if self._may_stage and any(needs):
+            self._try_staging(inputs, needs)
+        wanted = tuple(i for i, needed in enumerate(needs) if needed)
         with self._calling("the forward pass", inputs):
             arrays = self._arrays(inputs)
-            outputs, pullback = self._vjp(arrays, wanted)
+            outputs, pullback = self._staged(wanted, lambda xs: self._vjp(xs, wanted), arrays)
             results = tuple(_like(inputs, y) for y in outputs)
 
         def pull(cotangents: Cotangents) -> list[Array | None]:
             with self._calling("the backward rule", inputs, backward=True):
-                pairs = zip(pullback(cotangents), wanted, strict=True)
-                gradients = [_like(inputs, g.astype(arrays[i].dtype)) for g, i in pairs]
+                pairs = zip(pullback(_seeds(cotangents, outputs)), wanted, strict=True)
+                gradients = [_like(inputs, g).astype(arrays[i].dtype) for g, i in pairs]
             return replaced([None] * len(inputs), wanted, gradients)
 
         def push(tangents: Cotangents, asked: Needs) -> list[Array | None]:
-            moving = [i for i, t in enumerate(tangents) if t is not None]
+            moving = tuple(i for i, t in enumerate(tangents) if t is not None)
+
+            def pushed(arrays: Arrays, ts: Arrays) -> list[Array | None]:
+                def apply(*xs: Array) -> list[Array]:
+                    return self._apply(replaced(arrays, moving, xs))
+
+                found = jax.jvp(apply, [arrays[i] for i in moving], list(ts))[1]
+                return [t if is_floating(t) else None for t in found]
+
             with self._calling("forward mode", inputs):
-                _, pushed = jax.jvp(
-                    lambda *xs: self._apply(replaced(arrays, moving, xs)),
-                    [arrays[i] for i in moving],
-                    [jnp.asarray(tangents[i]) for i in moving],
-                )
-                return [np.asarray(t) if a else None for t, a in zip(pushed, asked, strict=True)]
+                given = [jax.device_put(tangents[i]) for i in moving]
+                found = self._stage(("push", moving), pushed, arrays, given)
+                return [np.asarray(t) if a else None for t, a in zip(found, asked, strict=True)]
 
         return Call(results, pull, push)
 
     def run_gradients(self, inputs: Arrays, needs: Needs, cotangents: Cotangents) -> Call:
-        wanted = [i for i, needed in enumerate(needs) if needed]
-        live = [j for j, g in enumerate(cotangents) if g is not None]
+        wanted = tuple(i for i, needed in enumerate(needs) if needed)
+        live = tuple(j for j, g in enumerate(cotangents) if g is not None)
         hook = "the backward rule, when it is differentiated,"
 
-        def gradients(xs: Arrays, gs: Arrays) -> list[Array]:
-            _, pullback = self._vjp(replaced(arrays, wanted, xs), wanted)
-            return pullback(replaced(cotangents, live, gs))
+        def twice(given: Sequence[Arrays]) -> Differentiated:
+            arrays, seeds = given
+
+            def gradients(xs: Arrays, gs: Arrays) -> list[Array]:
+                ys, pullback = self._vjp(replaced(arrays, wanted, xs), wanted)
+                return pullback(_seeds(replaced([None] * len(ys), live, gs), ys))
+
+            outputs, pullback = jax.vjp(gradients, [arrays[i] for i in wanted], seeds)
+
+            def pull(us: Arrays) -> list[Array]:
+                xs, gs = pullback(list(map(_conjugate, us)))
+                return list(map(_conjugate, (*xs, *gs)))
+
+            return outputs, pull
 
         with self._calling(hook, inputs):
-            arrays = self._arrays(inputs)
-            given = [arrays[i] for i in wanted], [jnp.asarray(cotangents[j]) for j in live]
-            outputs, pullback = jax.vjp(gradients, *given)
+            given = self._arrays(inputs), [jax.device_put(cotangents[j]) for j in live]
+            outputs, pullback = self._staged((wanted, live), twice, given)
 
         def pull(seeds: Cotangents) -> list[Array | None]:
             with self._calling(hook, inputs, backward=True):
-                xs, gs = pullback([_seed(g, y) for g, y in zip(seeds, outputs, strict=True)])
-                return [np.asarray(_conjugate(g)) for g in (*xs, *gs)]
+                return list(map(np.asarray, pullback(_seeds(seeds, outputs))))
 
         return Call(tuple(map(np.asarray, outputs)), pull)
 
+    def __copy__(self) -> JaxSubject:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), _stage=Stage(), _may_stage=True)
+        return other
+
     def under(self, mode: str) -> NativeSubject | None:
         other = copy.copy(self)
-        other.mode = mode
+        other.mode, other._may_stage = mode, False  # noqa: SLF001
         return None if mode == "autocast" else other
+
+    def _try_staging(self, inputs: Arrays, needs: Needs) -> None:
+        """Compiled passes stand in for eager ones if they give the same, whatever came between."""
+        self._may_stage = False
+        if self.is_used or sum(x.size for x in inputs) > _MOST_STAGED:
+            return
+        rng = np.random.default_rng(0)
+        with contextlib.suppress(Failure):
+            call = self.run(inputs, needs)
+            cotangents = [rng.normal(size=y.shape).astype(y.dtype) for y in call.outputs]
+            self.run([(0.7 * x).astype(x.dtype) if is_floating(x) else x for x in inputs], needs)
+            eager = [*call.outputs, *call.pull(cotangents)]
+            self._stage.is_on = True
+            try:
+                call = self.run(inputs, needs)
+                staged = [*call.outputs, *call.pull(cotangents)]
+            finally:
+                self._stage.is_on = False
+            self._stage.is_on = not self._stage.has_declined and _are_close(staged, eager)
+        self._may_stage = not self._has_run  # it may have refused this dtype or shape alone
+
+    def _staged(
+        self, key: Hashable, differentiate: Callable[[Any], Differentiated], given: Any
+    ) -> Differentiated:
+        """A compiled pullback repeats the forward pass, which keeps it a function of arrays."""
+        if not self._stage.is_on:
+            return differentiate(given)
+
+        def pull(given: Any, seeds: Arrays) -> list[Array]:
+            self.reseed()
+            pullback = differentiate(given)[1]
+            self.reseed(backward=True)
+            return pullback(seeds)
+
+        outputs = self._stage(("outputs", key), lambda given: differentiate(given)[0], given)
+        return outputs, functools.partial(self._stage, ("pull", key), pull, given)
 
     def with_leaves(self, leaves: Sequence[Any]) -> tuple[Any, ...]:
         return self._unflattened(leaves)[0]
@@ -145,7 +213,7 @@ class JaxSubject(NativeSubject):
         pairs = zip(inputs, self._shardings, strict=True)
         return [jax.device_put(x.copy(), sharding) for x, sharding in pairs]
 
-    def _vjp(self, arrays: Arrays, wanted: Sequence[int]) -> tuple[Arrays, Callable[..., Any]]:
+    def _vjp(self, arrays: Arrays, wanted: Sequence[int]) -> Differentiated:
         """The outputs, and their pullback in this package's convention for complex numbers."""
 
         def floating(*xs: Array) -> tuple[list[Array], list[Array]]:
@@ -162,11 +230,8 @@ class JaxSubject(NativeSubject):
         _, pullback, outputs = jax.vjp(floating, *(arrays[i] for i in wanted), has_aux=True)
         self._has_run = True
 
-        def pull(cotangents: Cotangents) -> list[Array]:
-            pairs = zip(cotangents, outputs, strict=True)
-            return list(
-                map(_conjugate, pullback([_seed(g, y) for g, y in pairs if is_floating(y)]))
-            )
+        def pull(seeds: Arrays) -> list[Array]:
+            return list(map(_conjugate, pullback(list(map(_conjugate, seeds)))))
 
         return outputs, pull
 
@@ -220,5 +285,20 @@ def _conjugate(x: Array) -> Array:
     return x.conj() if x.dtype.kind == "c" else x
 
 
-def _seed(g: Array | None, y: Array) -> Array:
-    return jnp.zeros_like(y) if g is None else _conjugate(jnp.asarray(g, y.dtype))
+def _seeds(cotangents: Cotangents, outputs: Arrays) -> list[Array]:
+    """A cotangent for each floating output, in its dtype."""
+    return [
+        jax.device_put(np.zeros(y.shape, y.dtype) if g is None else g.astype(y.dtype))
+        for g, y in zip(cotangents, outputs, strict=True)
+        if is_floating(y)
+    ]
+
+
+def _are_close(got: Cotangents, expected: Cotangents) -> bool:
+    pairs = [(a, b) for a, b in zip(got, expected, strict=True) if a is not None and b is not None]
+    rtol = min(100 * precision_of(b for _, b in pairs).unit, 0.02)
+    return all(
+        a.shape == b.shape
+        and np.allclose(widened(a), widened(b), 0, rtol * largest(b), equal_nan=True)
+        for a, b in pairs
+    )
