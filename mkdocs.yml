@@ -18,6 +18,8 @@ nav:
   - Differentiating:
       - transforms.md
       - unedited-code.md
+      - control-flow.md
+      - compiling.md
       - numpy.md
       - linear-algebra.md
       - scipy.md

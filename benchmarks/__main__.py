@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from .harness import Benchmark, Measurement
+from .harness import Benchmark, Measurement, Unavailable
 
 _SCALES = {"s": [(1, "s"), (1e-3, "ms"), (1e-6, "µs")], "B": [(1e6, "MB"), (1e3, "kB")]}
 
@@ -50,7 +50,10 @@ def main() -> int:
     arguments = parser.parse_args()
     benchmarks = discover()
     if arguments.one:
-        print(json.dumps(benchmarks[arguments.one].measure()))
+        try:
+            print(json.dumps(benchmarks[arguments.one].measure()))
+        except Unavailable as reason:
+            print(json.dumps(str(reason)))
         return 0
     names = [n for n in benchmarks if any(word in n for word in arguments.words or [""])]
     if not names:
@@ -66,7 +69,10 @@ def main() -> int:
             print(f"| {work} | failed to run | | | | |", flush=True)
             status = 1
             continue
-        measured = Measurement(*json.loads(done.stdout.splitlines()[-1]))
+        if isinstance(found := json.loads(done.stdout.splitlines()[-1]), str):
+            print(f"| {work} | not measured: {found} | | | | |", flush=True)
+            continue
+        measured = Measurement(*found)
         ratio = measured.ours / measured.peer
         rows.append({"name": name, "work": work, "must": must, "goal": goal, "ratio": ratio})
         rows[-1] |= measured._asdict()

@@ -18,6 +18,10 @@ class Measurement(NamedTuple):
     unit: str = "s"
 
 
+class Unavailable(Exception):
+    """This machine lacks what a row needs, such as a GPU."""
+
+
 class Benchmark(NamedTuple):
     work: str
     must: float | None

@@ -63,11 +63,13 @@ from .grad.primitives import sum_to
 if _typing.TYPE_CHECKING:
     from . import ops
     from .bridges import from_onnx, onnx_converter, to_jax, to_onnx, to_torch
+    from .bridges.jitting import jit
     from .checks import Finding, Report, check, check_function, from_jax, from_torch, verify
     from .grad import grad  # at run time this is the callable subpackage
     from .graph import (
         Graph,
         assign,
+        checkpoint,
         closure,
         cond,
         constant,
@@ -79,6 +81,7 @@ if _typing.TYPE_CHECKING:
         save,
         scan,
         trace,
+        while_loop,
     )
     from .unedited import traceable
 
@@ -90,9 +93,10 @@ _LAZY: dict[str, tuple[str, ...]] = {
     ".checks": ("Finding", "Report", "check", "check_function", "from_jax", "from_torch", "verify"),
     ".graph": (
         *("Graph", "assign", "closure", "cond", "constant", "explain", "load", "named"),
-        *("parameter", "read_value", "save", "scan", "trace"),
+        *("parameter", "read_value", "save", "scan", "trace", "checkpoint", "while_loop"),
     ),
     ".unedited": ("traceable",),
+    ".bridges.jitting": ("jit",),
     ".numpy": ("numpy",),
     ".bridges": ("from_onnx", "onnx_converter", "to_jax", "to_onnx", "to_torch"),
 }
@@ -136,6 +140,7 @@ __all__ = [
     "broadcast_to",
     "check",
     "check_function",
+    "checkpoint",
     "closure",
     "cond",
     "constant",
@@ -157,6 +162,7 @@ __all__ = [
     "hvp",
     "implements",
     "jacobian",
+    "jit",
     "jvp",
     "linearize",
     "list_ops",
@@ -188,6 +194,7 @@ __all__ = [
     "verify",
     "vjp",
     "vmap",
+    "while_loop",
     "with_plain_arrays",
 ]
 

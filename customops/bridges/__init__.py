@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -27,12 +27,17 @@ def to_jax(op: Callable[..., Any], *, native: bool = False) -> Callable[..., Any
     return _load("jax", "jax.function").bridge(op, native)
 
 
-def to_torch(op: Callable[..., Any]) -> Callable[..., Any]:
+def to_torch(
+    op: Callable[..., Any], *, native: bool = False, parameters: bool | Iterable[str] = False
+) -> Any:
     """An op, a graph or a function of ops as a `torch.nn.Module`.
 
     It works under autograd, dual tensors, `torch.func` and `torch.compile`, and can be pickled.
+    The hooks run on the host, in NumPy. With `native`, they are traced into PyTorch operations on
+    the tensors' own device; a hook that cannot be traced raises. With `parameters`, a graph's
+    weights, or those of them that are named, become the module's parameters.
     """
-    return _load("torch", "torch.function").Bridged(op)
+    return _load("torch", "torch.function").Bridged(op, native, parameters)
 
 
 def _load(framework: str, module: str) -> ModuleType:

@@ -42,10 +42,15 @@ def as_op(target: Any, bridge: str) -> UserFunction:
         )
         raise InputError(f"{bridge}: expected an op, a Graph or a function, got {target!r}. {fix}")
     if not isinstance(target, UserFunction):
-        return Function(target)
+        return Function.of(target)
     if not hooks.can_infer(target):
         target.infer_outputs()  # the default raises, and says which hook to write
     return target
+
+
+def current(op: UserFunction) -> UserFunction:
+    """The op to trace. That of a function is renewed when what the function reads has changed."""
+    return op.current() if isinstance(op, Function) else op
 
 
 def with_arguments(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
@@ -13,11 +14,14 @@ from ..core.calling import hooks
 from ..core.errors import InputError
 from ..core.spec import Spec
 from ..core.tracing.memory import private
-from ..core.tracing.tensor import as_value
+from ..core.tracing.tensor import as_value, has_data
 from ..grad.batching import Axes, vmap
 from ..grad.composite import Composite
 from ..graph import Call, Graph, trace
 from ..graph.runtime.compiled import runner_of
+from ..unedited.surroundings import Surroundings
+
+_editions = itertools.count(1)
 
 
 class Model(Composite):
@@ -31,6 +35,32 @@ class Function(Model):
     """A plain function of ops, from arrays to one array or a tuple. Tracing gives its shapes."""
 
     function: Callable[..., Any]
+    edition: int = 0
+    """Differs once something in the function's closure or globals has changed, as its traces do."""
+
+    @classmethod
+    def of(cls, function: Callable[..., Any]) -> Function:
+        return cls(function, next(_editions))
+
+    def current(self) -> Function:
+        """This op, or a later edition if what the function reads has changed since its trace."""
+        latest = self._latest[0] if self._latest else self
+        if latest.is_stale():
+            self._latest[:] = [latest := Function.of(self.function)]
+        return latest
+
+    def is_stale(self) -> bool:
+        if not self._surroundings:
+            self._surroundings.append(Surroundings(self.function))
+        return not self._surroundings[0].unchanged()
+
+    @functools.cached_property
+    def _latest(self) -> list[Function]:
+        return []
+
+    @functools.cached_property
+    def _surroundings(self) -> list[Surroundings]:
+        return []
 
     def traced(self, specs: Sequence[Spec]) -> Call:
         return trace(lambda *inputs: self.expand(*inputs), *specs).as_op()
@@ -47,7 +77,14 @@ class Function(Model):
         return outputs if several[0] else outputs[0]
 
     def expand(self, *inputs: Array) -> tuple[Array, ...]:
-        return _arrays(self.function(*private(inputs)))
+        return _arrays(self._called(private(inputs)))
+
+    def _called(self, inputs: Sequence[Array]) -> Any:
+        if all(map(has_data, inputs)):
+            return self.function(*inputs)
+        result, surroundings = Surroundings.of(lambda: self.function(*inputs), self.function)
+        self._surroundings[:] = [surroundings]
+        return result
 
 
 def _arrays(result: Any) -> tuple[Array, ...]:

@@ -117,9 +117,8 @@ def snapshot(array: Array) -> Array:
 
 
 def same_bits(a: Array, b: Array) -> bool:
-    """For arrays of one shape and dtype."""
-    if a.itemsize not in (1, 2, 4, 8):
-        return a.tobytes() == b.tobytes()
+    if a.itemsize not in (1, 2, 4, 8) or a.nbytes < _SHARED_COPY_BYTES:
+        return a.shape == b.shape and a.tobytes() == b.tobytes()
     return np.array_equal(a.view(f"u{a.itemsize}"), b.view(f"u{a.itemsize}"))
 
 

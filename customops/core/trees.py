@@ -91,6 +91,17 @@ class Tree:
 
         return plain(self._skeleton)
 
+    def structure(self, key_of: Callable[[Any], Any]) -> Any:
+        """A key that equal structures share. `key_of` gives that of an object's static part."""
+
+        def walk(node: Any) -> Any:
+            if node is None or type(node) is int:
+                return node
+            kind = (type(node.original), key_of(node.static)) if type(node) is _Box else type(node)
+            return kind, *[(key, walk(child)) for key, child in _items(node)]
+
+        return walk(self._skeleton)
+
     def labels(self) -> list[str]:
         """A dotted path for each leaf."""
 

@@ -21,7 +21,7 @@ from ..core.calling import context
 from ..core.calling.context import Context
 from ..core.calling.rules import Derivatives
 from ..core.errors import HookError, label
-from ..core.op.settings import settings_of
+from ..core.op.settings import Settings, settings_of
 from ..core.tracing.memory import array_under
 from ..core.tracing.tensor import Tensor, full, unbroadcast
 from . import derivatives
@@ -127,21 +127,24 @@ class Liveness:
                 return
 
 
-def _kind(ctx: Context) -> str:
-    """How a call treats a mask: "moves", "linear", "nonlinear", or "" if it ends it."""
-    settings = settings_of(context.op_of(ctx))
+def kind_of(settings: Settings) -> str:
+    """How an op treats a mask: "moves", "linear", "nonlinear", or "" if it ends it."""
     if settings.traits.moves or settings.traits.selects:
         return "moves"
     if settings.signature is None or not settings.signature.elementwise:
         return ""
-    if settings.traits.multilinear and sum(ctx.needs_grad) == 1:
+    reads_nothing = not (settings.keeps_inputs or settings.keeps_outputs)
+    return "linear" if reads_nothing and settings.traits.primitive else "nonlinear"
+
+
+def _kind(ctx: Context) -> str:
+    """As `kind_of`, but a product with finite constants is linear."""
+    kind = kind_of(settings := settings_of(context.op_of(ctx)))
+    if kind == "nonlinear" and settings.traits.multilinear and sum(ctx.needs_grad) == 1:
         pairs = zip(context.held_inputs(ctx), ctx.needs_grad, strict=True)
         if all(needed or (type(x) is np.ndarray and np.isfinite(x).all()) for x, needed in pairs):
             return "linear"
-    reads_nothing = settings.traits.primitive and not (
-        settings.keeps_inputs or settings.keeps_outputs
-    )
-    return "linear" if reads_nothing else "nonlinear"
+    return kind
 
 
 def _summed(x: Array, shape: Any) -> Array:

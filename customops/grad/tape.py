@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from ..core.calling.context import Context, floating_outputs, is_traced
 from ..core.calling.hooks import as_tuple, kept_result, run_forward
 from ..core.calling.rules import Derivatives, Patch
 from ..core.calling.vetting import vetted
+from ..core.catalog import registry
 from ..core.errors import locate
 from ..core.op.function import UserFunction
 from ..core.tracing.memory import array_under
@@ -21,6 +23,7 @@ from ..core.tracing.tensor import Tensor, added
 from ..core.tracing.traces import Trace
 from . import comparisons, derivatives, held, liveness
 from .liveness import Call, Liveness, Slot
+from .segments import Segment
 
 _ndarray: Any = np.ndarray
 _WIDE = "fdgFDG"  # the floating dtypes but float16
@@ -52,10 +55,12 @@ class Tape(Trace):
     def __init__(self) -> None:
         super().__init__()
         self._calls: list[Call] = []
-        """Each call's ctx, and the slots for the cotangents of its inputs and its outputs."""
+        """Each call's ctx, and the slots for the cotangents of its inputs and its outputs. A
+        Segment stands in the place of a ctx, without slots."""
         self._slots = itertools.count()
         self._outer: dict[Trace, Tensor] = {}
         """A Tensor of each other transform that has been seen."""
+        self._segment: Segment | None = None
         self._selects = False
         self.compared: set[Slot] = set()
         """The slots by whose values the function has made a choice."""
@@ -97,6 +102,8 @@ class Tape(Trace):
         settings = op.__settings__
         if settings.composite and (result := op.expand(*inputs)) is not None:  # type: ignore[attr-defined]
             return result
+        if self._segment is not None:
+            return self._forgotten(self._segment, op, inputs)
 
         sources: Sequence[Slot]
         if len(inputs) == 1 and type(x := inputs[0]._value) is _ndarray:
@@ -130,10 +137,54 @@ class Tape(Trace):
         self._calls.append((ctx, sources, slot))
         return Taped(self, result, slot)
 
+    @contextlib.contextmanager
+    def forgetting(self) -> Iterator[None]:
+        """The calls within the block keep no values, and run again when they are swept."""
+        if self._segment is not None:
+            yield
+            return
+        self._segment = Segment()
+        self._calls.append((cast(Context, self._segment), (), None))
+        try:
+            yield
+        finally:
+            self._segment = None
+
+    def _forgotten(self, segment: Segment, op: UserFunction, inputs: Sequence[Array]) -> Any:
+        values, sources, needs_grad, _ = self._unwrap(inputs)
+        constants = segment.arguments(op, sources, values)
+        self._outer.update((x._trace, x) for x in values if isinstance(x, Tensor))
+        result, ctx = derivatives.record(op, values, needs_grad)
+        self._remark(op, ctx, result)
+        count, result = len(self._calls), self._append(ctx, sources, result)
+        if len(self._calls) > count:
+            segment.add(op, sources, constants, self._calls.pop()[2])
+        return result
+
+    def _unfolded(self, calls: Iterable[Call]) -> Iterator[Call]:
+        """The calls, with those inside each segment and compiled op, for masks to pass through."""
+        for call in calls:
+            ctx, sources, slots = call
+            if slots is None:
+                yield from self._unfolded(cast(Segment, ctx).replayed())
+            elif ctx._op.__settings__.traits.unfolds:
+                with Tape() as inner, np.errstate(all="ignore"):
+                    inner._slots, inner._equalities = self._slots, self._equalities
+                    pairs = zip(ctx.inputs, sources, strict=True)
+                    inputs = [x if slot is None else Taped(inner, x, slot) for x, slot in pairs]
+                    outputs = ctx._op.unfold(*inputs)  # type: ignore[attr-defined]
+                    for y, slot in zip(outputs, liveness.slots_of(slots), strict=True):
+                        if inner.owns(y):  # an identity, from its slot in there to that out here
+                            inner.process(registry.create("sum_to", shape=y.shape), [y])
+                            inner._calls[-1] = (*inner._calls[-1][:2], slot)
+                yield from self._unfolded(inner._calls)
+            else:
+                yield call
+
     def _remark(self, op: UserFunction, ctx: Context, result: Any) -> None:
         """Act on the traits of an op that has been called."""
         traits, inputs = op.__settings__.traits, ctx._inputs
-        self._selects |= traits.selects
+        self._selects |= traits.selects or traits.unfolds
         if (op.__settings__.foreign or op.__rows__) and (numbers := held.noted(op)):
             self._holders.append((ctx, op, numbers))
         if traits.multilinear and inputs and sum(ctx.needs_grad) == 1 and not is_traced(ctx):
@@ -210,6 +261,7 @@ class Tape(Trace):
                 if release:
                     self._calls.clear()
                 return gradients
+        self._calls = list(self._unfolded(self._calls))
         return self._sweep(starts, ends, release, False, Liveness(self._calls, self._equalities))
 
     def _restore_holders(self, release: bool) -> None:
@@ -243,8 +295,15 @@ class Tape(Trace):
         calls = self._calls if release else self._calls.copy()
         while calls:
             ctx, sources, slots = call = calls.pop()
-            op = ctx._op
-            if type(slots) is not int or not plain or not op.__settings__.plain_backward:
+            if (
+                type(slots) is not int
+                or not plain
+                or not (op := ctx._op).__settings__.plain_backward
+            ):
+                if slots is None:
+                    calls += cast(Segment, ctx).replayed()
+                    continue
+                op = ctx._op
                 given = [rounded(s, cotangents.pop(s, None)) for s in liveness.slots_of(slots)]
                 if any(g is not None for g in given):
                     found, masks = (
@@ -312,12 +371,13 @@ class Tape(Trace):
             return value
         memory = memory_of(value)
         if not (memory.flags.writeable and memory.flags.owndata) or any(
-            ctx._state is not None
+            slots is None
+            or ctx._state is not None
             or any(
                 x is not None and memory_of(x) is memory
                 for x in (*(ctx._inputs or ()), *(ctx._outputs or ()))
             )
-            for ctx, _, _ in self._calls
+            for ctx, _, slots in self._calls
         ):
             return value
         value = value.view()

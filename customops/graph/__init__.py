@@ -6,8 +6,10 @@ from ..core.moved import keep_paths
 from . import graph
 from .building import assign, constant, named, parameter, read_value, trace
 from .control.calls import Call
+from .control.checkpoints import Checkpoint, checkpoint
 from .control.closures import closure
 from .control.conditionals import Cond, cond
+from .control.loops import While, while_loop
 from .control.scans import Scan, scan
 from .explaining import explain
 from .files import load, save
@@ -17,6 +19,7 @@ from .runtime.compiled import Compiled, State
 
 __all__ = [
     "Call",
+    "Checkpoint",
     "Compiled",
     "Cond",
     "Graph",
@@ -24,7 +27,9 @@ __all__ = [
     "Scan",
     "State",
     "Value",
+    "While",
     "assign",
+    "checkpoint",
     "closure",
     "cond",
     "constant",
@@ -36,6 +41,7 @@ __all__ = [
     "save",
     "scan",
     "trace",
+    "while_loop",
 ]
 
 keep_paths(__name__, {"control": "calls conditionals scans", "runtime": "compiled"})

@@ -7,6 +7,7 @@ import os
 import site
 import sys
 import sysconfig
+from types import ModuleType
 from typing import Any
 
 _STANDARD = tuple(os.path.join(sysconfig.get_path(name), "") for name in ("stdlib", "platstdlib"))
@@ -45,6 +46,12 @@ def is_users_class(cls: type) -> bool:
     package = cls.__module__.partition(".")[0]
     file = getattr(sys.modules.get(cls.__module__), "__file__", None)
     return package == "__main__" or (package not in _NEVER and _is_users(file or "", package))
+
+
+def is_users_module(value: Any) -> bool:
+    if not isinstance(value, ModuleType) or value.__name__.partition(".")[0] in _NEVER:
+        return False
+    return _is_users(getattr(value, "__file__", None) or "", value.__name__)
 
 
 def _is_users(file: str, module: str | None) -> bool:

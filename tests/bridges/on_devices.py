@@ -52,5 +52,14 @@ for on in (mesh, explicit):
         for transform in (jit_grad, jax.grad):
             got = transform(lambda a, xs: jnp.sum(co.to_jax(zoo.MatVec())(a, xs) ** 2))(A, spread)
             np.testing.assert_allclose(got, 2 * np.exp(2 * XS @ A.T).T @ XS)
+with jax.set_mesh(explicit):
+    for target in zoo.Softplus(), lambda y: np.where(y > 0, np.sqrt(y), zoo.Softplus()(y)):
+        for native in False, True:
+            f = co.to_jax(target, native=native)
+            assert jax.typeof(f(spread)).sharding.spec[0] == "i"
+            expected = co.grad(lambda w, target=target: np.sum(target(XS @ w)))(A)
+            for transform in (jit_grad, jax.grad):
+                got = transform(lambda w, x, f=f: f(x @ w).sum())(A, spread)
+                np.testing.assert_allclose(got, expected)
 callback.buffer_callback = None
 check(jit_grad, sharded(host))

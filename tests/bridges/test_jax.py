@@ -274,3 +274,36 @@ def test_on_a_gpu(native):
     gradient = jit(grad(lambda x: co.to_jax(zoo.Softplus(), native=native)(x).sum()))(x)
     assert gradient.devices() == x.devices()
     np.testing.assert_allclose(gradient, 1 / (1 + np.exp(-2 * X32)), rtol=1e-5)
+
+
+def test_native_hooks_keep_numpys_defaults():
+    inverse = Lambda(lambda ctx, x: np.linalg.pinv(np.diag(x)).diagonal())
+    small = np.array([1, 1e-6], np.float32)
+    np.testing.assert_allclose(co.to_jax(inverse, native=True)(small), [1, 1e6], rtol=1e-6)
+
+    product = co.to_jax(lambda a, b: a @ b)
+    text = (
+        jax.jit(grad(lambda a, b: (product(a, b) ** 2).sum(), (0, 1)))
+        .lower(*[np.eye(3)] * 2)
+        .as_text()
+    )
+    products = [line for line in text.splitlines() if "dot_general" in line]
+    assert len(products) == 3 and all("HIGHEST" in line for line in products)
+
+
+@pytest.mark.parametrize("size", [1, 100_000])
+def test_a_host_hook_has_subnormal_numbers_under_jit(size):
+    op = co.to_jax(Lambda(lambda ctx, x: np.log(np.exp(x))))
+    np.testing.assert_allclose(jax.jit(op)(np.full(size, -95, np.float32)), -95, rtol=1e-5)
+
+
+@pytest.mark.parametrize("native", [False, True])
+def test_unused_elements_stay_out_of_a_functions_gradient(native):
+    def gradient(f, x):
+        return jax.jit(grad(co.to_jax(f, native=native)))(x)
+
+    assert gradient(lambda b: np.nansum(b * np.array([1, 4, np.nan])), 2.0) == 5
+    assert gradient(lambda a: np.sqrt(a * np.array([4.0, 0]))[0], 1.0) == 1
+    root = co.to_jax(lambda x: np.where(x > 0, np.sqrt(x), 0), native=native)
+    assert jax.vmap(grad(root))(np.array([-1.0, 4])).tolist() == [0, 0.25]
+    assert jax.hessian(root)(-1.0) == 0 and jax.hessian(root)(4.0) == -1 / 32

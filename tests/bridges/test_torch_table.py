@@ -70,20 +70,23 @@ TRANSFORMS = {
 }
 
 
-def functions(case):
-    return CASES[case].functions(co.to_torch(CASES[case].op), torch)
+@pytest.fixture(params=[False, True], ids=["host", "native"])
+def functions(request):
+    return lambda case: CASES[case].functions(
+        co.to_torch(CASES[case].op, native=request.param), torch
+    )
 
 
 @pytest.mark.parametrize("transform", TRANSFORMS)
 @pytest.mark.parametrize("case", CASES)
-def test_eager(case, transform):
+def test_eager(functions, case, transform):
     ours, twin = map(TRANSFORMS[transform], functions(case))
     torch.testing.assert_close(ours, twin, rtol=1e-9, atol=1e-11)
 
 
 @pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
 @pytest.mark.parametrize("case", CASES)
-def test_compiled(case, dynamic):
+def test_compiled(functions, case, dynamic):
     torch.compiler.reset()
     ours, twin = functions(case)
     compiled = torch.compile(ours, fullgraph=True, dynamic=dynamic, backend="aot_eager")
@@ -95,7 +98,7 @@ def test_compiled(case, dynamic):
 
 
 @pytest.mark.parametrize("case", ["softplus", "matvec"])
-def test_a_transform_inside_compiled_code(case):
+def test_a_transform_inside_compiled_code(functions, case):
     torch.compiler.reset()
     ours, twin = (vmap(grad(total(f))) for f in functions(case))
     compiled = torch.compile(ours, fullgraph=True, backend="aot_eager")

@@ -580,7 +580,10 @@ FAULTY = {
             {"signature": "()->()", "forward": Scaled.forward, "factor": 1},
         ),
         "inputs not kept": sine(lambda g, x: g * np.cos(x), keeps=()),
-        "order 2 promised": sine(lambda g, x: g * np.cos(np.asarray(x)), checks=co.Checks(order=2)),
+        "order 2 promised": sine(
+            lambda g, x: g * np.cos(np.frombuffer(x.tobytes(), x.dtype).reshape(x.shape)),
+            checks=co.Checks(order=2),
+        ),
         "examples": sine(lambda g, x: g * np.cos(x), examples=lambda self, rng: 1 / 0),
     },
     "mismatch": {

@@ -1,11 +1,12 @@
-"""The back end behind `graph.compile(backend="jax")`."""
+"""The back end behind `co.jit` and `graph.compile(backend="jax")`."""
 
 # mypy: allow-untyped-calls
 
 from __future__ import annotations
 
+import functools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -13,9 +14,14 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from ...core.arrays import Array
+from ...core.errors import TracingError, label
+from ...grad.rule_ops import Pullback, Pushforward, Rule
 from ...graph import Graph
+from ...graph.io.text import subgraphs
+from ..holding import SMALL_BYTES
 from .callback import original_error
 from .graphs import Translator, embedded
+from .native import is_primitive, run_natively
 from .primitive import Mode
 
 __all__ = ["lower"]
@@ -42,18 +48,20 @@ class _Executable:
     64-bit types are switched on only while it is traced and called, and only in that thread.
     """
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, mode: Mode) -> None:
         self._weights: list[_Weight] = []
-        translator = Translator(Mode.HOST, self._constant)
+        translator = Translator(mode, self._constant)
         types = [jax.ShapeDtypeStruct(value.shape, value.dtype) for value in graph.input_values]
         with jax.enable_x64(True):
             traced = jax.make_jaxpr(lambda *inputs: translator.run(graph, inputs))(*types)
         on_device = {id(weight.value) for weight in self._weights}
-        self._arguments = {i: x for i, x in enumerate(traced.consts) if id(x) in on_device}
+        places = [i for i, x in enumerate(traced.consts) if id(x) in on_device]
+        self._arguments = [traced.consts[i] for i in places]
 
-        def program(arguments: dict[int, Array], *inputs: Array) -> Any:
-            constants = [arguments.get(i, x) for i, x in enumerate(traced.consts)]
-            return jaxpr_as_fun(ClosedJaxpr(traced.jaxpr, constants))(*inputs)
+        def program(*values: Array) -> Any:
+            given = dict(zip(places, values, strict=False))
+            constants = [given.get(i, x) for i, x in enumerate(traced.consts)]
+            return jaxpr_as_fun(ClosedJaxpr(traced.jaxpr, constants))(*values[len(places) :])
 
         self.jitted = jax.jit(program)
 
@@ -67,13 +75,62 @@ class _Executable:
     def __call__(self, *inputs: Array) -> Sequence[Array]:
         try:
             with jax.enable_x64(True):
-                return [np.asarray(y) for y in self.jitted(self._arguments, *inputs)]
+                results = self.jitted(*self._arguments, *inputs)
+            return _taken_over(results, inputs, self._arguments)
         except (jax.errors.JaxRuntimeError, ValueError) as error:
             if (original := original_error(error)) is None:
                 raise
             raise original from error
 
 
-def lower(graph: Graph) -> _Executable:
-    """A function from the inputs to the outputs of a pure graph whose inputs have known sizes."""
-    return _Executable(graph)
+class _Unlocked:
+    """Shows NumPy the memory of a read-only array as writable, and keeps it alive."""
+
+    def __init__(self, array: Array) -> None:
+        self.owner, interface = array, array.__array_interface__
+        self.__array_interface__ = interface | {"data": (interface["data"][0], False)}
+
+
+def _taken_over(results: Sequence[Any], inputs: Sequence[Array], weights: Any) -> list[Array]:
+    """XLA's results as writable arrays. Nothing else refers to a large one, so it is not copied."""
+    arrays: list[Array] = []
+    for result in results:
+        y = np.asarray(result)
+        copied = (
+            y.nbytes < SMALL_BYTES
+            or any(result is weight for weight in weights)
+            or any(np.may_share_memory(y, x) for x in (*inputs, *arrays))
+        )
+        arrays.append(y.copy() if copied else np.asarray(_Unlocked(y)))
+    return arrays
+
+
+def lower(graph: Graph, fuse: bool = False) -> _Executable:
+    """A function from the inputs to the outputs of a pure graph whose inputs have known sizes.
+
+    With `fuse`, every op whose hooks can be traced is, and not only the primitive ones.
+    """
+    return _Executable(graph, Mode.EITHER if fuse else Mode.HOST)
+
+
+def explain(graph: Graph) -> str:
+    """What becomes of each op that is not primitive, and of any other that is called back."""
+    with jax.enable_x64(True):
+        lines = list(dict.fromkeys(_lines(graph)))
+    return "\n".join(lines) or "Every op is fused."
+
+
+def _lines(graph: Any) -> Iterator[str]:
+    for node, op in {(node.op, node.specs): (node, node.op) for node in graph.nodes}.values():
+        if inner := list(subgraphs(op) if op else ()):
+            yield from (line for _, part in inner for line in _lines(part))
+        elif op is not None:
+            hook = {Pullback: "backward", Pushforward: "jvp"}.get(type(op), "forward")
+            subject = op.op if isinstance(op, Rule) else op
+            types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in node.args]
+            try:
+                jax.eval_shape(functools.partial(run_natively, op), types)
+            except TracingError as error:
+                yield f"{label(subject, hook)} is called back. {error}"
+            else:
+                yield from () if is_primitive(op) else [f"{label(subject, hook)} is fused."]

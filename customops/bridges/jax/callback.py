@@ -18,6 +18,7 @@ from ...core.arrays import Array, read_only
 from ...core.spec import Spec
 from ..holding import SMALL_BYTES
 from ..hosts import Host
+from . import subnormals
 
 try:
     from jax.experimental.buffer_callback import buffer_callback
@@ -59,7 +60,7 @@ def _in_place(host: Host, values: Sequence[Array], specs: Sequence[Spec]) -> Any
             x.setflags(False)
             inputs += (x,)
         try:
-            results = host(inputs)
+            results = subnormals.kept(host, inputs)
         except Exception as error:
             _remember(error)
             raise
@@ -87,7 +88,7 @@ def _by_copying(host: Host, values: Sequence[Array], specs: Sequence[Spec]) -> A
             for x, dtype in zip(arrays, dtypes, strict=True)
         ]
         try:
-            results = host(tuple(map(read_only, inputs)))
+            results = subnormals.kept(host, tuple(map(read_only, inputs)))
         except Exception as error:
             _remember(error)
             raise

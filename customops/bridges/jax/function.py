@@ -11,14 +11,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from ...core.arrays import Array, as_array
+from ...core.calling import hooks
 from ...core.errors import InputError, op_error
 from ...core.op.function import UserFunction
 from ...core.op.settings import settings_of
 from ...core.spec import Spec
 from .. import calls
 from ..graphs import Inlined, Model
+from . import sharding, whole
 from .functions import canonical
-from .graphs import Translator, as_declared
+from .graphs import as_declared
 from .primitive import Mode, apply
 
 _WEAK = {"i": 0, "f": 0.0, "c": 0j}
@@ -29,7 +31,7 @@ def bridge(target: Any, native: bool) -> Callable[..., Any]:
     mode = Mode.NATIVE if native else Mode.HOST
 
     def function(*inputs: Any, **named: Any) -> Any:
-        op, arguments = calls.with_arguments(bridged, inputs, named)
+        op, arguments = calls.with_arguments(calls.current(bridged), inputs, named)
         given = [_checked(op, i, x) for i, x in enumerate(arguments)]
         dtypes = calls.input_dtypes(op, list(map(_promotes_as, given)))
         values = [_cast(x, canonical(dtype)) for x, dtype in zip(given, dtypes, strict=True)]
@@ -37,18 +39,19 @@ def bridge(target: Any, native: bool) -> Callable[..., Any]:
         result = calls.infer(
             op, tuple(as_declared(op.op.graph, values) if isinstance(op, Inlined) else specs)
         )
-        outputs = translated(op)(*values) if isinstance(op, Model) else apply(op, values, mode)
+        run = translated(op) if isinstance(op, Model) else lambda *xs: apply(op, xs, mode)
+        outputs = sharding.following(run, values, hooks.as_tuple(result))
         if small := _small_float(given):
             outputs = [y.astype(small) if y.dtype == np.float32 else y for y in outputs]
         return tuple(outputs) if type(result) is tuple else outputs[0]
 
-    @functools.cache
+    @functools.lru_cache(maxsize=16)
     def translated(model: Any) -> Callable[..., Sequence[Array]]:
         def program(*values: Array) -> Sequence[Array]:
             call = (
                 model.op if isinstance(model, Inlined) else model.traced(list(map(Spec.of, values)))
             )
-            return Translator(mode).call(call, values)
+            return whole.translated(call, values, mode)
 
         return jax.jit(program)
 

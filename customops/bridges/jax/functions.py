@@ -135,6 +135,21 @@ def _clip(a: Array, a_min: Any = None, a_max: Any = None, **bounds: Any) -> Arra
     return jnp.clip(a, bounds.pop("min", a_min), bounds.pop("max", a_max), **bounds)
 
 
+def _pinv(a: Array, rcond: Any = None, hermitian: bool = False, **options: Any) -> Array:
+    """With NumPy's cutoff, which is far below JAX's."""
+    cutoff = options.get("rtol", 1e-15) if rcond is None else rcond
+    if cutoff is None:
+        cutoff = max(a.shape[-2:]) * jnp.finfo(a.dtype).eps
+    return jnp.linalg.pinv(a, cutoff, hermitian)
+
+
+def _lstsq(a: Array, b: Array, rcond: Any = None) -> Any:
+    """With NumPy's cutoff, which is that of double precision, and its empty residuals."""
+    cutoff = np.finfo(float).eps * max(a.shape) if rcond is None else rcond
+    x, squares, rank, s = jnp.linalg.lstsq(a, b, cutoff)
+    return x, squares[: None if a.shape[0] > a.shape[1] else 0], rank, s
+
+
 def _without(function: Function, *ignored: str) -> Function:
     """`function`, taking options that change how NumPy works but not what it gives."""
     return lambda *args, **kwargs: _call(
@@ -148,6 +163,8 @@ _CORRECTED: dict[Function, Function] = {
     At.add: _add,
     np.astype: _astype,
     np.clip: _clip,
+    np.linalg.pinv: _pinv,
+    np.linalg.lstsq: _lstsq,
     np.copy: lambda a, order="K": a,
     np.sort: _without(jnp.sort, "kind"),
     np.argsort: _without(jnp.argsort, "kind"),

@@ -19,7 +19,7 @@ from ...core.op.function import UserFunction
 from ...core.op.settings import settings_of
 from ...core.spec import Spec
 from ...grad.primitives import StopGradient
-from ...graph import Call, Cond, Graph, Scan
+from ...graph import Call, Checkpoint, Cond, Graph, Scan, While
 from ...graph.control import subgraphs
 from .. import calls
 from .functions import canonical, cast
@@ -98,6 +98,23 @@ def _scan(op: Scan, run: Any, *values: Array) -> Sequence[Array]:
 
     carry, ys = jax.lax.scan(step, list(values[:n]), list(values[n:m]), reverse=op.reverse)
     return [*carry, *ys]
+
+
+@lowering("jax", Checkpoint)
+def _checkpoint(op: Checkpoint, run: Any, *values: Array) -> Sequence[Array]:
+    """The barrier keeps XLA from sharing the work with an earlier run of it, and its results."""
+    return jax.checkpoint(functools.partial(run, op.graph))(jax.lax.optimization_barrier(values))
+
+
+@lowering("jax", While)
+def _while(op: While, run: Any, *values: Array) -> Sequence[Array]:
+    init, constants = values[: op.carries], values[op.carries :]
+    carry, count = jax.lax.while_loop(
+        lambda state: run(op.test, [*state[0], *constants])[0],
+        lambda state: (run(op.body, [*state[0], *constants]), state[1] + 1),
+        (list(init), cast(0, "int64")),
+    )
+    return [*carry, count]
 
 
 def as_declared(graph: Graph, values: Sequence[Array]) -> list[Spec]:

@@ -34,7 +34,7 @@ from .numpy_on_jax import JaxTrace, by_function, each, naming_the_call, over_row
 
 def run_natively(op: UserFunction, values: Sequence[Array]) -> tuple[Array, ...]:
     """The outputs of `op`, as JAX operations. Raises a TracingError if a hook cannot be traced."""
-    with Native() as trace:
+    with Native() as trace, jax.default_matmul_precision("highest"):  # a GPU would use TF32
         return hooks.as_tuple(trace.call(op, values))
 
 

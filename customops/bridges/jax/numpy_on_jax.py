@@ -6,10 +6,10 @@ owes nothing to this package's own ops and rules.
 
 from __future__ import annotations
 
-import contextlib
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NoReturn
 
 import jax
@@ -21,7 +21,7 @@ from ...core.calling import attempts, hooks
 from ...core.calling.context import Context
 from ...core.calling.rows import rows_of
 from ...core.dispatch import dispatch, function_name
-from ...core.errors import NotDifferentiableError, TracingError, UnsupportedError, locate, op_error
+from ...core.errors import TracingError, UnsupportedError
 from ...core.op.function import UserFunction
 from ...core.op.settings import settings_of
 from ...core.tracing.constants import Constant
@@ -177,19 +177,5 @@ def over_rows(
     return each(lambda y: y.reshape(leading + y.shape[1:]), mapped(*rows))
 
 
-@contextlib.contextmanager
-def naming_the_call(op: UserFunction, hook: str) -> Iterator[None]:
-    """Turn whatever stops a hook into a TracingError that quotes the hook's line."""
-    try:
-        yield
-    except Exception as error:
-        refused = type(error) is NotDifferentiableError and error.__cause__ is None
-        if refused or hasattr(error, "quotes_the_call"):
-            locate(error, op, hook)
-            raise
-        branches = isinstance(error.__cause__ or error, jax.errors.ConcretizationTypeError)
-        reason = "Python control flow or a shape depends on the values in an array."
-        message = f"cannot run on JAX values: {attempts.stopped(error, reason * branches)}"
-        stopped = op_error(TracingError, op, hook, message)
-        stopped.quotes_the_call = True  # type: ignore[attr-defined]
-        raise stopped from error
+def naming_the_call(op: UserFunction, hook: str) -> AbstractContextManager[None]:
+    return attempts.required(op, hook, "JAX values", jax.errors.ConcretizationTypeError)

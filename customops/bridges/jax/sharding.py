@@ -4,7 +4,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -48,6 +49,32 @@ def abstract_value(spec: Spec, inputs: Sequence[Any]) -> Any:
         return jax.core.ShapedArray(spec.shape, spec.dtype)
     whole = like.sharding.update(spec=jax.sharding.PartitionSpec())
     return like.update(shape=spec.shape, dtype=spec.dtype, weak_type=False, sharding=whole)
+
+
+def following(
+    function: Callable[..., Sequence[Array]], values: Sequence[Array], outputs: Sequence[Spec]
+) -> Sequence[Array]:
+    """A call on a mesh with explicit axes, where every value has to say how it is sharded.
+
+    An output is sharded as an input is, along the leading axes that they have in common.
+    """
+    if not jax.sharding.get_abstract_mesh().explicit_axes:
+        return function(*values)
+    given = [(x.shape, jax.typeof(x).sharding.spec) for x in values]
+
+    def spec_of(output: Spec) -> Any:
+        for shape, spec in given:
+            shared = itertools.takewhile(
+                lambda p: p[0] == p[1], zip(shape, output.shape, strict=False)
+            )
+            if any(axes := tuple(spec)[: len(list(shared))]):
+                return jax.sharding.PartitionSpec(*axes)
+        return jax.sharding.PartitionSpec()
+
+    automatic = jax.sharding.auto_axes(
+        lambda *xs: list(function(*xs)), out_sharding=list(map(spec_of, outputs))
+    )
+    return automatic(*values)
 
 
 def home(values: Sequence[Array]) -> Any:

@@ -19,7 +19,7 @@ from ...core.errors import SerializationError, UnsupportedError, label, register
 from ...core.op.function import UserFunction
 from ...core.spec import Spec
 from ...core.tracing.tensor import Tensor
-from ...graph import Call, Cond, Graph, Scan
+from ...graph import Call, Checkpoint, Cond, Graph, Scan
 from ...graph.control import subgraphs
 from ...graph.control.calls import GraphOp
 from ...graph.ir.nodes import Node, Value
@@ -126,7 +126,7 @@ class Emitter:
             body.add_output(result, value.spec)
         return body
 
-    @lowering("onnx", Call)
+    @lowering("onnx", Call, Checkpoint)
     def _call(self, node: Node, op: Call, args: list[Name]) -> list[Name]:
         return self._nested(self._body).graph(subgraphs.adapted(op.graph, node.args), args)
 

@@ -19,14 +19,17 @@ from .. import calls
 from ..derivative import Derivative, derivative
 from ..holding import Holding
 from . import internals, operators
+from .native import programs
 from .tensors import device_of, spec_of
 
 Tensors = Sequence[torch.Tensor]
 Derivatives = Sequence[torch.Tensor | None]
 
 
-def apply(op: UserFunction, tensors: Tensors) -> Tensors:
+def apply(op: UserFunction, tensors: Tensors, native: bool = False) -> Tensors:
     """Apply an op to tensors of the dtypes that it takes, keeping its state for a derivative."""
+    if native:
+        return _NativeCall.apply(op, *tensors)
     needs_grad = tuple(map(_is_differentiated, tensors))
     if not (any(needs_grad) and calls.needs_holding(op)):
         return _Call.apply(op, *tensors)
@@ -48,6 +51,7 @@ class Point(NamedTuple):
     ticket: torch.Tensor | None = None
     held_for: tuple[bool, ...] = ()
     """The `needs_grad` with which the state was computed."""
+    native: bool = False
 
     def pull(self, needs_grad: tuple[bool, ...], cotangents: Derivatives) -> Derivatives:
         """The gradient of each input."""
@@ -59,7 +63,8 @@ class Point(NamedTuple):
             point = self.inputs[: op.point_size]
         else:
             rule, point = derivative(Pullback, op, needs_grad, has_grad), self._values(needs_grad)
-        return spread(apply(rule, [*point, *select(cotangents, has_grad)]), needs_grad)
+        given = [dense(g) for g in select(cotangents, has_grad)]
+        return spread(apply(rule, [*point, *given], self.native), needs_grad)
 
     def push(self, tangents: Derivatives) -> Derivatives:
         """The tangent of each output."""
@@ -72,7 +77,7 @@ class Point(NamedTuple):
         else:
             rule = derivative(Pushforward, op, needs_grad, has_grad)
             point = self._values(needs_grad)
-        return spread(apply(rule, [*point, *select(tangents, needs_grad)]), has_grad)
+        return spread(apply(rule, [*point, *select(tangents, needs_grad)], self.native), has_grad)
 
     def _values(self, needs_grad: tuple[bool, ...]) -> Tensors:
         serves = self.ticket is not None and all(select(self.held_for, needs_grad))
@@ -82,6 +87,11 @@ class Point(NamedTuple):
 
 def is_floating(tensor: torch.Tensor) -> bool:
     return tensor.is_floating_point() or tensor.is_complex()
+
+
+def dense(cotangent: torch.Tensor) -> torch.Tensor:
+    """`embedding(sparse=True)` and others send a sparse cotangent."""
+    return cotangent if cotangent.layout == torch.strided else cotangent.to_dense()
 
 
 def placeholder(shape: Any, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
@@ -114,7 +124,7 @@ def _saved(ctx: Any, saved: Sequence[Any]) -> Point:
     ticket, *values = saved
     inputs, outputs = values[: ctx.input_count], values[ctx.input_count :]
     outputs = outputs or [placeholder(*types) for types in ctx.output_types]
-    return Point(ctx.op, inputs, outputs, ticket, ctx.held_for)
+    return Point(ctx.op, inputs, outputs, ticket, ctx.held_for, hasattr(ctx, "native"))
 
 
 def _backward(ctx: Any, *cotangents: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
@@ -149,24 +159,45 @@ class _Call(torch.autograd.Function):
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: torch.Tensor | None) -> Derivatives:
         with internals.forward_mode_enabled():
+            # There is one level. Under torch.compile, Python does not know that it is open.
             primals = [
-                x if x is None else forward_ad.unpack_dual(x).primal for x in ctx.saved_tensors
+                x if x is None else forward_ad.unpack_dual(x, level=0).primal
+                for x in ctx.saved_tensors
             ]
             point = _saved(ctx, primals)
             return (*point.push(tangents), *[None] * (point.ticket is not None))
 
     @staticmethod
     def vmap(info: Any, dims: Any, op: UserFunction, *tensors: torch.Tensor) -> Any:
-        in_axes = tuple(None if dim is None else 0 for dim in dims[1:])
-        values = [x.movedim(dim, 0) if dim else x for x, dim in zip(tensors, dims[1:], strict=True)]
-        specs = [spec_of(x, {}) for x in values]
-        examples = [Spec(s.shape[a == 0 :], s.dtype) for s, a in zip(specs, in_axes, strict=True)]
-        # If the batch as a whole is differentiated, it is the batched call that keeps a state.
-        inner = op.op if isinstance(op, Holding) and any(map(_is_differentiated, values)) else op
-        whole, aligned = calls.batched(
-            inner, in_axes, values, examples, lambda x: x.expand(info.batch_size, *x.shape)
-        )
-        outputs = tuple(apply(whole, aligned))
-        if isinstance(op, Holding) and not calls.gives_tickets(whole):
-            return (*outputs, _missing_ticket(values)), (*[0] * len(outputs), None)
-        return outputs, (0,) * len(outputs)
+        return _batched(info, dims, op, tensors, False)
+
+
+class _NativeCall(_Call):
+    @staticmethod
+    def forward(op: UserFunction, *tensors: torch.Tensor) -> Tensors:
+        return programs.run(op, tensors)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Tensors) -> None:
+        ctx.native = True
+        _Call.setup_context(ctx, inputs, output)
+
+    @staticmethod
+    def vmap(info: Any, dims: Any, op: UserFunction, *tensors: torch.Tensor) -> Any:
+        return _batched(info, dims, op, tensors, True)
+
+
+def _batched(info: Any, dims: Any, op: UserFunction, tensors: Tensors, native: bool) -> Any:
+    in_axes = tuple(None if dim is None else 0 for dim in dims[1:])
+    values = [x.movedim(dim, 0) if dim else x for x, dim in zip(tensors, dims[1:], strict=True)]
+    specs = [spec_of(x, {}) for x in values]
+    examples = [Spec(s.shape[a == 0 :], s.dtype) for s, a in zip(specs, in_axes, strict=True)]
+    # If the batch as a whole is differentiated, it is the batched call that keeps a state.
+    inner = op.op if isinstance(op, Holding) and any(map(_is_differentiated, values)) else op
+    whole, aligned = calls.batched(
+        inner, in_axes, values, examples, lambda x: x.expand(info.batch_size, *x.shape)
+    )
+    outputs = tuple(apply(whole, aligned, native))
+    if isinstance(op, Holding) and not calls.gives_tickets(whole):
+        return (*outputs, _missing_ticket(values)), (*[0] * len(outputs), None)
+    return outputs, (0,) * len(outputs)

@@ -8,17 +8,20 @@ from typing import Any
 import numpy as np
 import torch
 
+from ...core.arrays import Array
 from ...core.calling import hooks
 from ...core.calling.context import Types
 from ...core.calling.specialized import Specialized, types_of
 from ...core.op.function import UserFunction
 from ...core.spec import Spec
 from .. import calls, states
+from ..holding import may_leave_state
 from . import internals
 from .autograd import Point, placeholder
-from .tensors import TORCH_DTYPES, to_tensors
+from .tensors import NUMPY_DTYPES, TORCH_DTYPES, to_array, to_tensors
 
 PLAIN = (torch.Tensor, torch.nn.Parameter)
+_is_no_weight = internals.is_no_weight
 _CPU = torch.device("cpu")
 _CACHED_TYPES = 256
 _ndarray, _from_numpy = np.ndarray, torch.from_numpy
@@ -28,12 +31,23 @@ class NeedsConverting(Exception):
     """An input is not a dense CPU tensor of the dtype that the op takes."""
 
 
+def _borrowed(tensor: torch.Tensor) -> Array:
+    if not tensor.is_cpu or tensor.layout != torch.strided or tensor.dtype not in NUMPY_DTYPES:
+        raise NeedsConverting
+    return to_array(tensor)
+
+
 class Caller:
     """An op, specialized for each kind of call that has been seen."""
 
     def __init__(self, op: UserFunction, differentiated: bool) -> None:
         self.op, self.differentiated = op, differentiated
         self.known: dict[Any, Specialized] = {}
+
+    def borrowed(self, tensor: torch.Tensor) -> Array:
+        """FSDP frees a weight's memory between the passes, so a state must not refer to it."""
+        x = _borrowed(tensor)
+        return x.copy() if may_leave_state(self.op) else x
 
     def specialized(self, input_types: Types, needs_grad: tuple[bool, ...]) -> Specialized:
         dtypes = [dtype for _, dtype in input_types]
@@ -56,7 +70,7 @@ class _Eager(torch.autograd.Function):
         input_types: Any = ()
         for tensor in tensors:
             try:
-                x: Any = tensor.numpy()
+                x: Any = tensor.numpy() if _is_no_weight(tensor) else caller.borrowed(tensor)
             except (RuntimeError, TypeError):
                 raise NeedsConverting from None
             x.setflags(False)
@@ -101,11 +115,17 @@ class _Eager(torch.autograd.Function):
             if torch.is_grad_enabled() or not internals.only_autograd_is_watching():
                 raise NeedsConverting
             for tensor in saved + cotangents:
-                x = tensor if tensor is None else tensor.numpy()
+                x = (
+                    tensor
+                    if tensor is None
+                    else tensor.numpy()
+                    if _is_no_weight(tensor)
+                    else _borrowed(tensor)
+                )
                 if x is not None:
                     x.setflags(False)
                 arrays += (x,)
-        except (NeedsConverting, RuntimeError):  # such as a batch of cotangents
+        except (NeedsConverting, RuntimeError, TypeError):  # such as batched or sparse cotangents
             point = _point(call, state, saved[:count], saved[count:])
             return None, *point.pull(call.needs_grad, cotangents)
 

@@ -24,6 +24,7 @@ def _find(path: str, fallback: Any) -> Any:
 
 _transforms_active = _find("_C._are_functorch_transforms_active", lambda: True)
 _dispatch_modes = _find("_C._len_torch_dispatch_stack", lambda: 1)
+_has_storage = _find("_C._has_storage", lambda tensor: False)
 _global_hooks = [
     _find(f"nn.modules.module._global_{kind}_hooks", True)
     for kind in ("forward", "forward_pre", "backward", "backward_pre")
@@ -49,6 +50,7 @@ def is_plain_call(module: Any) -> bool:
             _transforms_active()
             or _dispatch_modes()
             or _level("_current_level", 0) >= 0
+            or module._compiled_call_impl
             or module._forward_hooks
             or module._forward_pre_hooks
             or module._backward_hooks
@@ -83,3 +85,24 @@ def tangent(tensor: torch.Tensor) -> torch.Tensor | None:
         return forward_ad.unpack_dual(tensor).tangent
     except RuntimeError:
         return None
+
+
+def has_data(tensor: torch.Tensor) -> bool:
+    """Whether a tensor is an ordinary one with memory, and no tracer records what is done to it."""
+    plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and not tensor.is_meta
+    return plain and not _dispatch_modes() and _has_storage(tensor)
+
+
+def base(tensor: torch.Tensor) -> torch.Tensor | None:
+    """The tensor of which this one is a view."""
+    return tensor._base
+
+
+def under_a_transform() -> bool:
+    """Whether a `torch.func` transform or a level of dual tensors is active."""
+    return _transforms_active() or has_dual_level()
+
+
+def is_no_weight(tensor: torch.Tensor) -> bool:
+    """Whether a tensor is neither a parameter nor a view, so that nobody will resize its memory."""
+    return type(tensor) is torch.Tensor and tensor._base is None

@@ -24,6 +24,7 @@ from ...core.errors import UnknownOpError, hook_error
 from ...core.op.function import UserFunction
 from ...core.spec import Spec
 from .. import calls, states
+from .digests import digest
 from .tensors import device_of, infer, output_types, spec_of, to_array, to_tensors
 
 Specs = tuple[Spec, ...]
@@ -34,8 +35,11 @@ class Handle:
 
     def __init__(self, op: UserFunction) -> None:
         self.op = op
-        # Random, since compiled code is cached on disk by its text, and the op may have changed.
-        self.key = f"{type(calls.subject(op)).__name__}_{secrets.token_hex(8)}"
+        self.key = f"{type(calls.subject(op)).__name__}_{digest(op)}"
+        """The same in another process, so that PyTorch's cache of compiled code serves it."""
+        if self.key in _handles:
+            self.key += secrets.token_hex(8)
+        self.warned = False
         self.promises: dict[Specs, Specs] = {}
         """The outputs that compilers were told of, by inputs with symbolic sizes."""
         self.output_specs = functools.lru_cache(maxsize=64)(self._output_specs)
@@ -115,7 +119,8 @@ def _define(inputs: int, outputs: int) -> Any:
     name = f"call_{inputs}_{outputs}"
     arguments = ", ".join(["str key", *(f"Tensor x{i}" for i in range(inputs))])
     schema = f"{name}({arguments}) -> ({', '.join(['Tensor'] * outputs)})"
-    tags = torch.Tag.flexible_layout, torch.Tag.cudagraph_unsafe, torch.Tag.pt2_compliant_tag
+    wanted = "flexible_layout", "cudagraph_unsafe", "pt2_compliant_tag"  # 2.6 lacks the second
+    tags = [getattr(torch.Tag, tag) for tag in wanted if hasattr(torch.Tag, tag)]
     _library.define(schema, tags=tags)
     _library.impl(name, _on_host, "CompositeExplicitAutograd")
     torch.library.register_fake(f"customops::{name}", _without_data, lib=_library)

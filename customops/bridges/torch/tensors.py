@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.dlpack import to_dlpack
 
 from ...core import dims
 from ...core.arrays import Array
@@ -28,11 +29,22 @@ NUMPY_DTYPES: dict[torch.dtype, np.dtype[Any]] = {getattr(torch, n): np.dtype(n)
 TORCH_DTYPES = {dtype: ours for ours, dtype in NUMPY_DTYPES.items()}
 
 
+class _Loan:
+    """Offers NumPy a tensor's memory. `Tensor.numpy()` would forbid resizing it, as FSDP does."""
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self._tensor = tensor
+
+    def __dlpack__(self, **_: Any) -> Any:
+        return to_dlpack(self._tensor)
+
+
 def to_array(tensor: torch.Tensor) -> Array:
     """A read-only array: the tensor's own memory if it is on the CPU, else a copy."""
-    try:
-        array: Array = tensor.numpy()
-    except (RuntimeError, TypeError):  # another device, a lazy conjugate, or it requires grad
+    array: Array
+    if tensor.is_cpu and not (tensor.is_conj() or tensor.is_neg()) and tensor.data_ptr():
+        array = np.from_dlpack(_Loan(tensor))  # type: ignore[arg-type]
+    else:
         array = tensor.numpy(force=True)
     array.setflags(False)
     return array
@@ -76,15 +88,18 @@ def infer(op: UserFunction, tensors: Sequence[torch.Tensor]) -> tuple[Any, dict[
         if not sizes:
             raise
     # The hook needs numbers. Reading them makes PyTorch compile for these sizes alone.
-    fixed = tuple([Spec(map(int, x.shape), NUMPY_DTYPES[x.dtype]) for x in tensors])
-    return calls.infer(op, fixed), {}
+    return calls.infer(op, fixed_specs(tensors)), {}
+
+
+def fixed_specs(tensors: Sequence[torch.Tensor]) -> tuple[Spec, ...]:
+    return tuple([Spec(map(int, x.shape), NUMPY_DTYPES[x.dtype]) for x in tensors])
 
 
 def output_types(op: UserFunction, tensors: Sequence[Any]) -> list[tuple[list[Any], torch.dtype]]:
     """Each output's shape and dtype. Sizes may be symbolic; one that depends on data is None."""
     inferred, sizes = infer(op, tensors)
     return [
-        ([_evaluate(size, sizes) for size in spec.shape], TORCH_DTYPES[spec.dtype])
+        ([evaluate(size, sizes) for size in spec.shape], TORCH_DTYPES[spec.dtype])
         for spec in hooks.as_tuple(inferred)
     ]
 
@@ -103,10 +118,11 @@ def _named(size: Any, sizes: dict[str, Any]) -> dims.Size:
     return dims.named(text)
 
 
-def _evaluate(size: dims.Size, sizes: dict[str, Any]) -> Any:
+def evaluate(size: dims.Size, sizes: dict[str, Any]) -> Any:
+    """A size in PyTorch's terms, or None if it has a name that `sizes` lacks."""
     if not isinstance(size, dims.Dim):
         return size
-    if size.is_unknown:
+    if not size.names <= sizes.keys():
         return None
     total = 0
     for monomial, product in size.terms.items():
@@ -115,7 +131,7 @@ def _evaluate(size: dims.Size, sizes: dict[str, Any]) -> Any:
                 product *= sizes[atom]
             else:
                 product *= functools.reduce(
-                    _FUNCTIONS[atom[0]], [_evaluate(n, sizes) for n in atom[1:]]
+                    _FUNCTIONS[atom[0]], [evaluate(n, sizes) for n in atom[1:]]
                 )
         total += product
     return total

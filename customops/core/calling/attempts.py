@@ -7,14 +7,14 @@ import os
 import sysconfig
 import traceback
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import dims
 from ..arrays import Array, read_only
-from ..errors import HookError, NotDifferentiableError
+from ..errors import HookError, NotDifferentiableError, TracingError, locate, op_error
 from ..spec import FLOATING
 from ..tracing.tensor import Tensor
 
@@ -53,6 +53,27 @@ def attempt(
             _raise_if_arrays_fail_alike(error, on_arrays or function, inputs)
         failure = _failures.setdefault(op, {})[key] = Untraceable(stopped(error))
         return failure
+
+
+@contextlib.contextmanager
+def required(op: object, hook: str, values: str, branching: Any = ()) -> Iterator[None]:
+    """Turn whatever stops a hook that must be traced into a TracingError that quotes its line.
+
+    `branching` is the exception with which a framework refuses to show its `values` to Python.
+    """
+    try:
+        yield
+    except Exception as error:
+        refused = type(error) is NotDifferentiableError and error.__cause__ is None
+        if refused or hasattr(error, "quotes_the_call"):
+            locate(error, op, hook)
+            raise
+        branches = isinstance(error.__cause__ or error, branching)
+        reason = "Python control flow or a shape depends on the values in an array."
+        message = f"cannot run on {values}: {stopped(error, reason * branches)}"
+        failure = op_error(TracingError, op, hook, message)
+        failure.quotes_the_call = True  # type: ignore[attr-defined]
+        raise failure from error
 
 
 def _root(error: BaseException) -> BaseException:
@@ -111,7 +132,7 @@ def _place(error: BaseException) -> str:
         return _place(error.__cause__)
     if not frames:
         return ""
-    libraries = ("<", *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
+    libraries = ("<", _PACKAGE + os.sep, *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
     first = frames[0].filename
     frame = [f for f in frames if f.filename == first or not f.filename.startswith(libraries)][-1]
     line = f"at `{frame.line}` " if frame.line else f"in {frame.name} "

@@ -101,6 +101,8 @@ def _released(y: Array, trace: Trace | None, shared: bool, permuted: bool) -> Ar
         y._alias = PERMUTED
     if (running := _scope()) is not None and running.fence is not None:
         y._born = running.level
+    elif running is None:
+        y._stray = True
     return y
 
 

@@ -17,13 +17,16 @@ from ..spec import NUMERIC, Spec
 from ..tracing.constants import plain, ready
 from ..tracing.memory import private
 from ..tracing.tensor import Tensor, as_value, innermost_trace
+from ..tracing.traces import comparisons
 from .context import REFUSED, Context, Deferred, is_traced, point, rows_in
+from .lowered import lowering_of
 from .rows import Rows
 
 if TYPE_CHECKING:
     from ..op.function import UserFunction
 
 _ndarray = np.ndarray
+_SEARCH = 12  # comparisons, which is more than a formula with several cases has
 
 
 def as_tuple(result: Any) -> tuple[Any, ...]:
@@ -78,22 +81,34 @@ def unedited(hook: Any) -> Any:
     return dispatch(unedited, hook)
 
 
-def run_traced(hook: Any, run: Callable[[Any], Any]) -> Any:
+def run_traced(hook: Any, run: Callable[[Any], Any], retry: bool = True) -> Any:
     """`run(hook)` on Tensors. A hook that needs arrays gets a second try under `co.traceable`."""
     try:
         with branching.forbidden():
             return run(hook)
     except (TypeError, ValueError, AttributeError):
-        if (hook := unedited(hook)) is None:
+        if not retry or (hook := unedited(hook)) is None:
             raise
-    with branching.forbidden():
-        return run(hook)
+    token = comparisons.set(seen := list[Any]())
+    try:
+        with branching.forbidden():
+            result = run(hook)
+    finally:
+        comparisons.reset(token)
+    if len(seen) > _SEARCH:
+        raise TracingError(
+            "It works on plain arrays and compares values again and again, as a bisection does. "
+            "The trace of a search does not show how its result depends on the inputs. Make the "
+            "search an op of its own, or use co.ops.implicit.root."
+        )
+    return result
 
 
 def traced_forward(
-    op: UserFunction, inputs: Sequence[Array], needs_grad: tuple[bool, ...]
+    op: UserFunction, inputs: Sequence[Array], needs_grad: tuple[bool, ...], retry: bool = True
 ) -> tuple[Any, Context]:
-    """What one core call of `forward` gives on Tensors, unchecked, and its ctx."""
+    """What one core call of `forward`, or of the op's formula, gives on Tensors, and its ctx."""
+    formula = lowering_of("formula", op)
 
     def run(forward: Any) -> tuple[Any, Context]:
         ctx = Context(op, private(tuple(map(read_only, inputs))), needs_grad)
@@ -102,7 +117,11 @@ def traced_forward(
         )
         return plain(result), ctx
 
-    return run_traced(op.forward, run)
+    if formula is None:
+        return run_traced(op.forward, run, retry)
+    result, ctx = run_traced(formula, lambda f: run(lambda _, *xs: f(op, *xs)))
+    ctx._state = REFUSED
+    return result, ctx
 
 
 def restored(

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from ..calling.lowered import TABLES
+from ..calling.lowered import lowering_of as lowering_of
 from ..errors import DefinitionError
 from . import registry
 
 __all__ = ["lowering"]
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-_tables: dict[str, dict[type, Any]] = {"numpy": {}, "jax": {}, "onnx": {}}
 
 
 def lowering(backend: str, *ops: type | str) -> Callable[[F], F]:
@@ -21,17 +21,12 @@ def lowering(backend: str, *ops: type | str) -> Callable[[F], F]:
     A lowering gives values alone: derivatives still come from the op's rules. It serves exactly
     these classes, since a subclass may compute something else. The latest one wins.
     """
-    if backend not in _tables:
-        raise DefinitionError(f"lowering: backend must be one of {list(_tables)}, got {backend!r}.")
+    if backend not in TABLES:
+        raise DefinitionError(f"lowering: backend must be one of {list(TABLES)}, got {backend!r}.")
     classes = [op if isinstance(op, type) else registry.get(op) for op in ops]
 
     def add(function: F) -> F:
-        _tables[backend].update(dict.fromkeys(classes, function))
+        TABLES[backend].update(dict.fromkeys(classes, function))
         return function
 
     return add
-
-
-def lowering_of(backend: str, op: object) -> Any:
-    """The op's lowering, or None."""
-    return _tables[backend].get(type(op))

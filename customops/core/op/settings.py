@@ -88,7 +88,7 @@ class Settings:
         self.keeps_inputs = "inputs" in keeps
         self.keeps_outputs = "outputs" in keeps
         self.copies = bool(op.copy_arguments)
-        self.composite = hasattr(cls, "__composite__")
+        self.composite = getattr(cls, "__composite__", False)
         self.nondifferentiable = self._known("nondifferentiable", _names(op.nondifferentiable))
         if not isinstance(op.checks, Checks):
             raise DefinitionError(f"checks must be a co.Checks, got {op.checks!r}.")
@@ -119,7 +119,7 @@ class Settings:
         self.vetted: set[Any] = set()
         """The kinds of complex calls at which `backward` has been compared with a difference."""
         self.remarkable = traits.selects or traits.multilinear or traits.equality is not None
-        self.remarkable |= self.foreign or loops
+        self.remarkable |= self.foreign or loops or traits.unfolds
         """Whether the tape has a trait to act on when it records a call."""
         self.layouts: dict[tuple[dims.Shape, ...], Layout] = {}
 

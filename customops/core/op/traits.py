@@ -32,6 +32,8 @@ class Traits(NamedTuple):
     overwrites: bool = False
     """`forward` takes its first input, and `backward` its cotangent, through `co.overwritable`,
     and returns that array as the output or as the first gradient."""
+    unfolds: bool = False
+    """The op runs a compiled function, and its method `unfold` calls the ops inside instead."""
     equality: bool | None = None
     """For `==` and `!=`, with which code singles out a point: the result for equal inputs."""
     labelled_by: str | None = None

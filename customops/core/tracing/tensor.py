@@ -17,7 +17,7 @@ from ..spec import Spec
 from . import memory, writers
 from .deferring import USUAL, opts_out, overrides_functions, turn_of
 from .refusals import Refusals, beside_sparse
-from .traces import CONSTANTS, Trace, stage
+from .traces import CONSTANTS, Trace, comparisons, stage
 from .updates import At as At
 from .updates import assembled, tensors_in
 from .views import PERMUTED, Step, View
@@ -97,6 +97,17 @@ def _equality(ufunc: np.ufunc) -> Any:
     return compare
 
 
+def _ordering(ufunc: np.ufunc) -> Any:
+    operator = _operators(ufunc)[0]
+
+    def compare(self: Tensor, other: Any) -> Any:
+        if (seen := comparisons.get()) is not None and self.dtype.kind == "f":
+            seen.append(ufunc)
+        return operator(self, other)
+
+    return compare
+
+
 class Tensor(Refusals):
     """An array inside a transform or a graph. Use it with NumPy's own functions."""
 
@@ -114,6 +125,8 @@ class Tensor(Refusals):
     the Tensor removes it."""
     _born: float = 0
     """The level of the trace inside which it was made, if that is not its own and matters."""
+    _stray = False
+    """Whether a thread made it that knew of no trace, as a worker of a pool does not."""
 
     def __init_subclass__(cls) -> None:
         USUAL.add(cls)
@@ -263,8 +276,8 @@ class Tensor(Refusals):
     __lshift__, __rlshift__, __ilshift__ = _operators(np.left_shift)
     __rshift__, __rrshift__, __irshift__ = _operators(np.right_shift)
     __divmod__, __rdivmod__ = _operators(np.divmod)[:2]
-    __lt__, __le__ = _operators(np.less)[0], _operators(np.less_equal)[0]
-    __gt__, __ge__ = _operators(np.greater)[0], _operators(np.greater_equal)[0]
+    __lt__, __le__ = _ordering(np.less), _ordering(np.less_equal)
+    __gt__, __ge__ = _ordering(np.greater), _ordering(np.greater_equal)
     __eq__, __ne__ = _equality(np.equal), _equality(np.not_equal)
     __hash__ = object.__hash__
     __neg__, __pos__ = _method(np.negative), _method(np.positive)
@@ -430,6 +443,18 @@ def has_data(value: Any) -> bool:
     while isinstance(value, Tensor):
         value = value._value
     return isinstance(value, np.ndarray)
+
+
+def is_stray(value: Any) -> bool:
+    return isinstance(value, Tensor) and value._stray
+
+
+def is_concrete(value: Any) -> bool:
+    """Whether Python may branch on a value: it has data, and the same for every example."""
+    try:
+        return not isinstance(value, Tensor) or value._concrete() is not None
+    except TracingError:
+        return False
 
 
 def as_value(value: Any, what: str = "The argument") -> Array:

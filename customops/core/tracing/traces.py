@@ -35,6 +35,8 @@ class Trace:
     def __init__(self) -> None:
         self.level: float = next(_levels)
         self.alive = True
+        self.outer: Trace | None = None
+        """The trace whose function was running when this one began."""
         self.fence: Trace | None = None
         """The innermost trace around this one, or this one, that fences."""
         self.eager = self.differentiates
@@ -69,14 +71,14 @@ class Trace:
 
     def __enter__(self) -> Self:
         if (outer := scope.get()) is not None:
-            self.fence, self.eager = outer.fence, self.eager and outer.eager
+            self.outer, self.fence, self.eager = outer, outer.fence, self.eager and outer.eager
         if self.fences:
             self.fence = self
         self._token = scope.set(self)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: Any) -> None:
-        self.alive = False
+        self.alive, self.outer = False, None
         scope.reset(self._token)
         # NumPy reports `array[i] = tensor` as a vague ValueError on top of our explanation.
         if type(error) is ValueError and isinstance(error.__cause__, TracingError):
@@ -110,3 +112,9 @@ def with_plain_arrays(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
         return f(*args, **kwargs)
     finally:
         scope.reset(token)
+
+
+comparisons: contextvars.ContextVar[list[Any] | None] = contextvars.ContextVar(
+    "compared", default=None
+)
+"""If someone is counting: an entry for each `<` or `>` of a floating Tensor."""

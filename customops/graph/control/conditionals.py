@@ -15,7 +15,7 @@ from ...core.calling.rules import only
 from ...core.catalog.registry import register
 from ...core.errors import InputError, ShapeError, TracingError
 from ...core.op.traits import traits
-from ...core.spec import Spec
+from ...core.spec import FLOATING, Spec
 from ...core.tracing.tensor import Tensor, as_value, broadcast_to, full
 from ...core.trees import Tree
 from ...grad import boundary, stop_gradient, vmap
@@ -43,11 +43,11 @@ def cond(
     boundary.check_callable(then_fn, "cond")
     boundary.check_callable(else_fn, "cond")
     pred = as_value(pred, "cond: the predicate")
-    _check_predicate(pred, "cond: ")
+    check_predicate(pred, "cond: ")
     arguments = Tree(operands)
     values = as_operands(arguments.leaves, arguments.leaves, "cond: an operand")
 
-    taken = _decided(pred)
+    taken = decided(pred)
     if taken is not None:
         tree = Tree((then_fn if taken else else_fn)(*arguments.rebuild(map(lent, values))))
         return tree.rebuild(boundary.results(as_operands(tree.leaves, values, "cond: a result")))
@@ -66,7 +66,17 @@ def cond(
     if not tree.leaves:
         return other
     branches, outer = stage.close(bodies)
+    for i, x in enumerate(outer):
+        if stage.has_missed(x) and x.dtype.kind in FLOATING:
+            # It was computed whichever branch is taken. This keeps it out of the other's gradient.
+            wanted = [_uses(branch, i) for branch in branches]
+            if not all(wanted):
+                outer[i] = np.where(pred if wanted[0] else ~pred, x, stop_gradient(x))
     return tree.rebuild(boundary.results(bind(Cond(*branches), [pred, *outer])))
+
+
+def _uses(branch: Graph, index: int) -> bool:
+    return any(index in sources for sources in subgraphs.dependencies(branch))
 
 
 def _beside(result: Any, peer: Any, operands: Sequence[Array]) -> Array:
@@ -79,7 +89,7 @@ def _beside(result: Any, peer: Any, operands: Sequence[Array]) -> Array:
     return np.array(result, np.result_type(as_operands([peer], (), what)[0].dtype, result))
 
 
-def _check_predicate(pred: Any, prefix: str = "") -> None:
+def check_predicate(pred: Any, prefix: str = "") -> None:
     if pred.dtype != bool or pred.shape != ():
         fix = "Compare it, as in x != 0." if pred.dtype != bool else "Use np.where, any() or all()."
         raise (InputError if pred.dtype != bool else ShapeError)(
@@ -87,7 +97,7 @@ def _check_predicate(pred: Any, prefix: str = "") -> None:
         )
 
 
-def _decided(pred: Array) -> bool | None:
+def decided(pred: Array) -> bool | None:
     """The predicate's value, if it has a single one now."""
     if isinstance(pred, Tensor):
         pred._trace.check_alive()
@@ -116,7 +126,7 @@ class Cond(GraphOp):
             raise InputError("the branches must have the same number of outputs.")
 
     def infer_outputs(self, pred: Spec, *operands: Spec) -> tuple[Spec, ...]:
-        _check_predicate(pred)
+        check_predicate(pred)
         specs = []
         both = (subgraphs.inferred(graph, operands) for graph in self._branches)
         for i, (a, b) in enumerate(zip(*both, strict=True)):
@@ -130,11 +140,11 @@ class Cond(GraphOp):
         return tuple(specs)
 
     def forward(self, ctx: Context, pred: Array, *operands: Array) -> tuple[Array, ...]:
-        _check_predicate(pred)
+        check_predicate(pred)
         return tuple(subgraphs.apply(self._branches[not pred], operands))
 
     def expand(self, *inputs: Array) -> tuple[Array, ...] | None:
-        taken = _decided(inputs[0])
+        taken = decided(inputs[0])
         return (
             None if taken is None else tuple(subgraphs.apply(self._branches[not taken], inputs[1:]))
         )

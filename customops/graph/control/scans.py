@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -13,22 +15,23 @@ from ...core.calling.call import bind
 from ...core.calling.context import Context
 from ...core.calling.rules import only
 from ...core.catalog.registry import register
-from ...core.errors import InputError, ShapeError
+from ...core.errors import InputError, ShapeError, TracingError
 from ...core.op.traits import traits
 from ...core.spec import Spec
-from ...core.tracing.tensor import Tensor, broadcast_to, full
-from ...core.tracing.traces import Trace, scope
+from ...core.tracing.tensor import Tensor, as_value, broadcast_to, full
+from ...core.tracing.traces import scope
 from ...core.trees import Tree
 from ...grad import boundary, vmap
 from ..building import trace
 from ..graph import Graph
 from ..ir import nodes
-from ..ir.nodes import type_text
 from ..runtime.compiled import runner_of
 from ..tracing import symbolic
 from . import subgraphs
 from .calls import GraphOp, example_inputs
-from .subgraphs import NUMBERS, Stage, as_operands, lent
+from .carries import Carry, check_same, leaves_of
+from .checkpoints import checkpoint, forgetting
+from .subgraphs import Stage, as_operands, lent
 
 __all__ = ["Scan", "scan"]
 
@@ -42,76 +45,59 @@ def scan(
     length: Any = None,
     reverse: bool = False,
     unroll: int | bool = 1,
+    checkpoint: bool = False,
 ) -> tuple[Any, Any]:
     """Loop `carry, y = step(carry, x)` over the first axis of `xs`. Returns `(carry, ys)`.
 
     The carry, `xs` and `y` may be nested containers, and the carry keeps its structure, shapes and
     dtypes. Without `xs`, `length` counts the steps. On arrays `step` is ordinary Python that runs
     once per step; in a graph it is traced once. `unroll` is JAX's hint and changes nothing.
+    With `checkpoint`, reverse mode keeps about √n of the n carries and runs each step once more.
     """
     boundary.check_callable(step, "scan")
-    loop = _Loop(step, Tree(init), Tree(xs), length, bool(reverse))
+    loop = _Loop(step, init, Tree(xs), length, bool(reverse), bool(checkpoint))
     concrete = isinstance(loop.length, int) and not symbolic.any_symbolic(loop.init + loop.xs)
     carry, ys = (loop.eager() if concrete and loop.length else None) or loop.staged()
     results = boundary.results([*carry, *ys])
     return loop.carries.rebuild(results[: len(carry)]), loop.ys.rebuild(results[len(carry) :])
 
 
-class _FirstStep(Trace):
-    """Around the first step of a Python loop, which may turn out to need a second try."""
-
-    fences = True
-    _wrote = False
-
-    def __enter__(self) -> Any:
-        self._around = getattr(scope.get(), "fence", None)
-        self._running = scope.get() is not None
-        self.eager = True
-        return super().__enter__() if self._running else self
-
-    def __exit__(self, *details: Any) -> None:
-        if self._running:
-            super().__exit__(*details)
-
-    def outer_write(self, born: float) -> None:
-        self._wrote = True
-        if self._around is not None and born < self._around.level:
-            self._around.outer_write(born)
-
-    def again(self) -> None:
-        if self._wrote:
-            super().outer_write(0)
-
-
 class _Loop:
     """One call of `scan`, with its containers taken apart."""
 
     ys: Tree
-    _first = _FirstStep()
 
-    def __init__(self, step: Any, carries: Tree, slices: Tree, length: Any, reverse: bool) -> None:
-        self.step, self.carries, self.slices, self.reverse = step, carries, slices, reverse
+    def __init__(
+        self, step: Any, init: Any, slices: Tree, length: Any, reverse: bool, checkpoint: bool
+    ) -> None:
+        self.checkpoint = checkpoint
+        self.step, self.slices, self.reverse = step, slices, reverse
         self.xs = boundary.values(slices.leaves, boundary.describing("scan: xs", slices))
         self.length = _length(self.xs, slices, length)
-        self._partners = [*carries.leaves, *self.xs]
-        self.init = as_operands(carries.leaves, self._partners, "scan: init")
+        self.carry = Carry("scan", init, self.xs)
+        self.carries, self.init = self.carry.tree, self.carry.init
 
     def eager(self) -> tuple[list[Array], list[Array]] | None:
         """A Python loop, unless the step turns out to use Tensors of a graph."""
         columns = [list(x) if isinstance(x, Tensor) else _slices(x) for x in self.xs]
         rows = list(zip(*columns, strict=True)) if columns else [()] * self.length
         first, *rest = rows[::-1] if self.reverse else rows
-        with _FirstStep() as self._first:
-            (carry, y), _ = self._settled(lambda: (self._eager_step(self.init, first), 0))
+        with self.carry.first:
+            carry, y = self.carry.settled(lambda: self._eager_step(self.init, first))
         if symbolic.any_symbolic([*carry, *y]):
-            self._first.again()
+            self.carry.first.again()
             return None
         ys = []
-        for row in rest:
-            ys.append([value if isinstance(value, Tensor) else value.copy() for value in y])
-            carry, y = self._eager_step(carry, row)
-            self._check_carry(carry)
-            _check_same(y, ys[0], lambda i: f"scan: y{self.ys.path(i)}", "the first step gave")
+        size = math.isqrt(len(rows)) if self.checkpoint else len(rows)
+        for start in range(0, len(rest), size):
+            with forgetting() if self.checkpoint else contextlib.nullcontext():
+                for row in rest[start : start + size]:
+                    ys.append([x if isinstance(x, Tensor) else x.copy() for x in y])
+                    carry, y = self._eager_step(carry, row)
+                    self.carry.check(carry)
+                    check_same(
+                        y, ys[0], lambda i: f"scan: y{self.ys.path(i)}", "the first step gave"
+                    )
         ys.append(y)
         return carry, [np.stack(c) for c in zip(*(ys[::-1] if self.reverse else ys), strict=True)]
 
@@ -130,14 +116,14 @@ class _Loop:
                 tensors, n = list(map(stage.wrap, parameters)), len(self.init)
                 carry, y = self._call(tensors[:n], tensors[n:])
                 outputs = list(map(stage.value_of, [*carry, *y]))
-            return (carry, y), (stage, parameters, outputs)
+            return carry, (stage, parameters, outputs)
 
-        _, (stage, parameters, outputs) = self._settled(record)
+        _, (stage, parameters, outputs) = self.carry.settled(record)
         if not outputs:
             return [], []
         (body,), constants = stage.close([outputs], parameters)
         op = Scan(body, len(self.init), len(xs), self.reverse)
-        results = bind(op, [*self.init, *xs, *constants])
+        results = (op.in_stretches if self.checkpoint else op.bound)(self.init, xs, constants)
         return results[: op.carries], results[op.carries :]
 
     def _call(self, carry: Sequence[Array], row: Sequence[Array]) -> tuple[list[Any], list[Any]]:
@@ -149,34 +135,8 @@ class _Loop:
             )
         if not hasattr(self, "ys"):
             self.ys = Tree(result[1])
-        new = _leaves(self.carries, result[0], "scan: the step's carry")
-        new = [
-            np.array(x, np.result_type(old.dtype, x)) if type(x) in NUMBERS else x
-            for x, old in zip(new, self.init, strict=True)
-        ]
-        y = _leaves(self.ys, result[1], "scan: the step's y")
-        return as_operands(new, (), "scan: the carry"), as_operands(y, (), "scan: y")
-
-    def _settled(self, first_step: Callable[[], tuple[Any, T]]) -> tuple[Any, T]:
-        """The first step, redone until each Python number in `init` has the dtype it comes to."""
-        numbers = [(i, x) for i, x in enumerate(self.carries.leaves) if type(x) in NUMBERS]
-        for _ in range(2 * len(numbers) + 1):
-            result = first_step()
-            carry = result[0][0]
-            changed = [(i, x) for i, x in numbers if carry[i].dtype != self.init[i].dtype]
-            for i, x in changed:
-                if self.init[i].dtype.kind == "i" and carry[i].dtype.kind == "f":
-                    (self.init[i],) = as_operands([float(x)], self._partners, "scan: init")
-                else:
-                    self.init[i] = np.array(x, np.result_type(carry[i].dtype, x))
-            if not changed:
-                break
-            self._first.again()
-        self._check_carry(carry)
-        return result
-
-    def _check_carry(self, carry: Sequence[Array]) -> None:
-        _check_same(carry, self.init, lambda i: f"scan: the carry{self.carries.path(i)}", "init is")
+        y = leaves_of(self.ys, result[1], "scan: the step's y")
+        return self.carry.returned(result[0]), as_operands(y, (), "scan: y")
 
 
 def _length(xs: Sequence[Array], tree: Tree, length: Any) -> dims.Size:
@@ -196,28 +156,8 @@ def _length(xs: Sequence[Array], tree: Tree, length: Any) -> dims.Size:
     return length
 
 
-def _leaves(tree: Tree, other: Any, what: str) -> list[Any]:
-    leaves = tree.match(other, what, same=True)
-    for i, leaf in enumerate(leaves):
-        if isinstance(leaf, tuple | list | dict | None):
-            raise InputError(f"{what}{tree.path(i)} is a {type(leaf).__name__}, expected an array.")
-    return leaves
-
-
 def _slices(x: Array) -> list[Array]:
     return [x[i, ...] for i in range(len(x))]
-
-
-def _check_same(
-    values: Sequence[Any], likes: Sequence[Any], describe: Callable[[int], str], source: str
-) -> None:
-    for i, (x, like) in enumerate(zip(values, likes, strict=True)):
-        fits = x.shape == like.shape or dims.compatible(x.shape, like.shape)
-        if not fits or x.dtype != like.dtype:
-            raise (InputError if fits else ShapeError)(
-                f"{describe(i)} is {type_text(x)} after a step, but {source} {type_text(like)}. "
-                "It must keep its shape and dtype."
-            )
 
 
 @register("scan")
@@ -250,6 +190,37 @@ class Scan(GraphOp):
         n, m = self.carries, self.carries + self.sequences
         return list(values[:n]), list(values[n:m]), list(values[m:])
 
+    def bound(self, *inputs: Sequence[Array]) -> Sequence[Array]:
+        return bind(self, [as_value(x) for part in inputs for x in part])
+
+    def in_stretches(self, carry: Any, xs: Sequence[Array], constants: Any) -> Sequence[Array]:
+        """The outputs, by a scan of scans of √n steps, which then keeps only its own carries."""
+        length, n = xs[0].shape[0], self.carries
+        if not isinstance(length, int):
+            raise TracingError(
+                f"scan: checkpoint=True needs a known number of steps, got {length}."
+            )
+        size = math.isqrt(length)
+        if size < 2:
+            return self.bound(carry, xs, constants)
+
+        def stretch(carry: list[Array], rows: list[Array]) -> Any:
+            outputs = checkpoint(self.bound)(carry, rows, constants)
+            return list(outputs[:n]), list(outputs[n:])
+
+        count, odd = divmod(length, size)
+        main, rest = slice(length - odd), slice(length - odd, None)
+        if self.reverse:
+            main, rest = slice(odd, None), slice(odd)
+        rows = [x[main].reshape(count, size, *x.shape[1:]) for x in xs]
+        carry, ys = scan(stretch, list(carry), rows, reverse=self.reverse)
+        ys = [y.reshape(count * size, *y.shape[2:]) for y in ys]
+        if odd:
+            carry, last = stretch(carry, [x[rest] for x in xs])
+            pairs = zip(*((last, ys) if self.reverse else (ys, last)), strict=True)
+            ys = [np.concatenate(pair) for pair in pairs]
+        return [*carry, *ys]
+
     def step_specs(self, inputs: Sequence[Any]) -> tuple[dims.Size, list[Spec]]:
         init, xs, constants = self._split([Spec.of(x) for x in inputs])
         length = _length(xs, Tree(xs), None)
@@ -258,7 +229,7 @@ class Scan(GraphOp):
     def infer_outputs(self, *specs: Spec) -> tuple[Spec, ...]:
         length, inner = self.step_specs(specs)
         outputs, n = subgraphs.inferred(self.body, inner), self.carries
-        _check_same(outputs[:n], specs[:n], "carry {}".format, "init is")
+        check_same(outputs[:n], specs[:n], "carry {}".format, "init is")
         return *specs[:n], *(Spec((length, *y.shape), y.dtype) for y in outputs[n:])
 
     def forward(self, ctx: Context, *inputs: Array) -> tuple[Array, ...]:
@@ -275,9 +246,9 @@ class Scan(GraphOp):
             carry, row = list(outputs[:n]), outputs[n:]
             if ys is None:
                 ys, firsts = [np.empty((length, *y.shape), y.dtype) for y in row], [*init, *row]
-                _check_same(carry, init, "carry {}".format, "init is")
+                check_same(carry, init, "carry {}".format, "init is")
             elif not static:
-                _check_same(outputs, firsts, "output {}".format, "the first step gave")
+                check_same(outputs, firsts, "output {}".format, "the first step gave")
             for stacked, y in zip(ys, row, strict=True):
                 stacked[i] = y
         return *(read_only(np.asarray(x)) for x in carry), *(ys or ())
@@ -295,22 +266,9 @@ class Scan(GraphOp):
 
         return _joined(scan(step, init, xs, reverse=self.reverse))
 
-    def _reached(self, needs_grad: Sequence[bool], has_grad: Sequence[bool]) -> Any:
-        """The body's inputs and outputs that lie on a path from `needs_grad` to `has_grad`."""
-        sources, n = subgraphs.dependencies(self.body), self.carries
-        moving = {i for i, needed in enumerate(needs_grad) if needed}
-        wanted = {i for i, has in enumerate(has_grad) if has}
-        for _ in range(n):  # a carry links each step's output to the next one's input
-            moving |= {i for i in range(n) if sources[i] & moving}
-            wanted |= {i for j in wanted for i in sources[j] if i < n}
-        useful = {i for j in wanted for i in sources[j]} | (wanted & set(range(n)))
-        inputs = [i in moving and i in useful for i in range(len(needs_grad))]
-        others = [i in wanted and bool(sources[i] & moving) for i in range(n, len(sources))]
-        return inputs, inputs[:n] + others
-
     def backward(self, ctx: Context, *cotangents: Array) -> tuple[Array | None, ...]:
         (init, xs, constants), n = self._split(ctx.inputs), self.carries
-        needs, has = self._reached(ctx.needs_grad, ctx.has_grad)
+        needs, has = subgraphs.reached(self.body, n, ctx.needs_grad, ctx.has_grad)
         given = only(cotangents, has)
         if not any(needs):
             return (None,) * len(needs)
@@ -334,7 +292,7 @@ class Scan(GraphOp):
 
     def jvp(self, ctx: Context, *tangents: Array) -> tuple[Array | None, ...]:
         (init, xs, constants), n = self._split(ctx.inputs), self.carries
-        moving, wanted = self._reached(ctx.needs_grad, ctx.has_grad)
+        moving, wanted = subgraphs.reached(self.body, n, ctx.needs_grad, ctx.has_grad)
         v_init, v_xs, v_constants = self._split(only(tangents, moving))
 
         def step(state: Any, row: Any) -> Any:

@@ -16,7 +16,7 @@ from ...core.errors import InputError, TracingError, count
 from ...core.spec import FLOATING, Spec
 from ...core.tracing.constants import ready
 from ...core.tracing.memory import private
-from ...core.tracing.tensor import Tensor, as_value, full
+from ...core.tracing.tensor import Tensor, as_value, full, is_stray
 from ...grad import forward, tape
 from ...grad.primitives import StopGradient
 from ..graph import Graph
@@ -49,8 +49,8 @@ class Stage(Recorder):
     def check_alive(self) -> None:
         if not self.alive:
             raise TracingError(
-                "A Tensor from inside a cond or a scan was used after it had returned. Return "
-                "the Tensor from the branch or the step instead."
+                "A Tensor from inside a cond or a scan was used after it had returned, or one from "
+                "inside a while_loop, a checkpoint or a jit. Return it from that function instead."
             )
 
     def wrap(self, value: Value) -> Symbolic:
@@ -70,6 +70,11 @@ class Stage(Recorder):
         if key not in self._captured:
             self._captured[key] = x, nodes.parameter(Spec.of(x))
         return self._captured[key][1]
+
+    def has_missed(self, x: Array) -> bool:
+        """Whether an outer Tensor may have been computed by the body, in a thread of its own."""
+        inner = symbolic.innermost(x)
+        return is_stray(x) and (not isinstance(inner, Symbolic) or inner.node.serial > self._start)
 
     def close(
         self, bodies: Sequence[Sequence[Value]], parameters: Sequence[Value] = ()
@@ -159,6 +164,20 @@ def dependencies(graph: Graph) -> list[set[int]]:
         {i for i in places if masks[y] >> i & 1 and y.dtype.kind in FLOATING}
         for y in graph.output_values
     ]
+
+
+def reached(body: Graph, n: int, needs_grad: Sequence[bool], has_grad: Sequence[bool]) -> Any:
+    """Of a loop with `n` carries: the body's inputs and outputs between the two masks."""
+    sources = dependencies(body)
+    moving = {i for i, needed in enumerate(needs_grad) if needed}
+    wanted = {i for i, has in enumerate(has_grad) if has}
+    for _ in range(n):  # a carry links each step's output to the next one's input
+        moving |= {i for i in range(n) if sources[i] & moving}
+        wanted |= {i for j in wanted for i in sources[j] if i < n}
+    useful = {i for j in wanted for i in sources[j]} | (wanted & set(range(n)))
+    inputs = [i in moving and i in useful for i in range(len(needs_grad))]
+    others = [i in wanted and bool(sources[i] & moving) for i in range(n, len(sources))]
+    return inputs, inputs[:n] + others
 
 
 def pull(

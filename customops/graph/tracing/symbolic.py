@@ -46,7 +46,7 @@ class Symbolic(Tensor):
     def _concrete(self) -> NoReturn:
         raise TracingError(
             "Python control flow (if, while, bool) depends on a value that is not known until "
-            "the graph runs. Use co.cond, co.scan or np.where."
+            "the graph runs. Use co.cond, co.scan, co.while_loop or np.where."
         )
 
     def _no_value(self, *_: object, **__: object) -> NoReturn:
@@ -75,6 +75,10 @@ class Weak(Symbolic):
         if numbers and type(result) is Symbolic and isinstance(function, np.ufunc):
             return Weak(result._trace, result._value)  # type: ignore[arg-type]
         return result
+
+    def _held(self) -> Array:
+        """As an argument of a transform, or written into an array, a number becomes an array."""
+        return Symbolic(self._trace, self._value)._held()  # type: ignore[arg-type]
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         function = ufunc if method == "__call__" else getattr(ufunc, method)

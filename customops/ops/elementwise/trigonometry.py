@@ -160,10 +160,10 @@ class Sinc(co.UserFunction):
 
     def forward(self, ctx: co.Context, x: Array) -> Array:
         n = self.derivative
-        if not n:
+        if not n and not isinstance(x, co.Tensor):
             return np.sinc(x)
         t = np.pi * x
-        is_small = np.abs(t) < n
+        is_small = np.abs(t) < max(n, 1)
         near, far = np.where(is_small, t, 0), np.where(is_small, 1, t)
         sine, cosine = np.sin(far), np.cos(far)
         value = sine / far

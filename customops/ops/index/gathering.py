@@ -208,6 +208,8 @@ class Scatter(_Indexed):
 
         if not values.size:
             return x
+        if all(index.size == 1 for index in indices):  # so that no place is written twice
+            return jnp.asarray(x).at[self._complete(x.shape, indices)].set(values)
         numbers = jnp.arange(values.size).reshape(values.shape)
         last = jnp.full(x.shape, -1).at[self._complete(x.shape, indices)].max(numbers)
         return jnp.where(last < 0, x, jnp.ravel(values)[last])

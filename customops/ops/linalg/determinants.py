@@ -230,3 +230,10 @@ class Slogdet(MatrixOp):
 def slogdet(a: Array) -> SlogdetResult:
     """The sign of the determinant and the logarithm of its absolute value."""
     return SlogdetResult(*Slogdet()(matrices(a, "slogdet", square=True)))
+
+
+@co.lowering("formula", Cofactors)
+def _by_svd(op: Cofactors, a: Array) -> Array:
+    """The way that is right at singular matrices too, since traced code cannot choose."""
+    factors = _Factors(in_double(a))
+    return factors.restore(diagonal_matrix(diagonal(factors.products(1)))).astype(common_dtype(a))

@@ -76,7 +76,8 @@ class Lstsq(System):
         dtype, (m, n), rcond = common_dtype(a, b), a.shape[-2:], self._cutoff()
         a, columns = (in_double(x.astype(dtype, copy=False)) for x in (a, as_columns(b, b)))
         rcond = _EPS * max(m, n) if rcond is None else rcond
-        ctx.state = fit = _FitByQr.attempt(a, columns, rcond) or _FitBySvd(a, columns, rcond)
+        by_qr = None if isinstance(a, co.Tensor) else _FitByQr.attempt(a, columns, rcond)
+        ctx.state = fit = by_qr or _FitBySvd(a, columns, rcond)
         leading, real = fit.x.shape[:-2], part_dtype(dtype)
         return (
             from_columns(fit.x.astype(dtype, copy=False), b),

@@ -22,7 +22,7 @@ from .common.matrices import (
     row,
     sample,
 )
-from .singular import factor
+from .singular import thin_factors
 
 __all__ = ["polar"]
 
@@ -48,7 +48,7 @@ class Polar(MatrixOp):
             raise co.InputError(f"side must be 'right' or 'left', got {self.side!r}.")
 
     def forward(self, ctx: co.Context, a: Array) -> tuple[Array, Array]:
-        u, s, vh = ctx.state = factor(a)
+        u, s, vh = ctx.state = thin_factors(a)
         vectors = adjoint(vh) if self.side == "right" else u
         return u @ vh, hermitian_part((vectors * row(s)) @ adjoint(vectors))
 
@@ -81,7 +81,7 @@ class PolarSylvester(MatrixOp):
     signature = "(m,n),(m,n)->(m,n)"
 
     def forward(self, ctx: co.Context, a: Array, c: Array) -> Array:
-        return _sylvester(factor(a), c).astype(common_dtype(a, c), copy=False)
+        return _sylvester(thin_factors(a), c).astype(common_dtype(a, c), copy=False)
 
     def backward(self, ctx: co.Context, g: Array) -> tuple[Array, Array]:
         a, (x,) = ctx.inputs[0], ctx.outputs
@@ -102,7 +102,11 @@ def _sylvester(svd: Any, c: Array) -> Array:
         "linalg.polar: the matrix is rank deficient (singular values {}), so its polar factors "
         "have no derivative."
     )
-    refuse(s, s <= resolution(s.dtype) * s[..., :1], problem, s)
+    deficient = s <= resolution(s.dtype) * s[..., :1]
+    if isinstance(s, co.Tensor):  # compiled code cannot raise
+        s = np.where(deficient, np.nan, s)
+    else:
+        refuse(s, deficient, problem, s)
     left, right = adjoint(u) @ c, c @ adjoint(vh)
     core = left @ adjoint(vh)
     x = u @ (core / (row(s) + column(s))) @ vh

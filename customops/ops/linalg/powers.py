@@ -167,3 +167,24 @@ class ExpmFrechet(MatrixOp):
 def expm(a: Array) -> Array:
     """The matrix exponential, as `scipy.linalg.expm`."""
     return Expm()(matrices(a, "expm", square=True))
+
+
+@co.lowering("formula", ExpmFrechet)
+def _by_blocks(op: ExpmFrechet, a: Array, e: Array) -> Array:
+    """The upper right block of exp([[A, E], [0, A]]), with E scaled so that A decides the work."""
+    dtype, n = common_dtype(a, e), a.shape[-1]
+    a, e = np.broadcast_arrays(a.astype(dtype), e.astype(dtype))
+    scale = np.abs(e).max((-2, -1), keepdims=True, initial=0)
+    scale = np.where(scale == 0, 1, scale)
+    top, bottom = np.concatenate([a, e / scale], -1), np.concatenate([np.zeros_like(a), a], -1)
+    return Expm()(np.concatenate([top, bottom], -2))[..., :n, n:] * scale
+
+
+@co.lowering("formula", MatrixPower)
+def _by_squaring(op: MatrixPower, a: Array) -> Array:
+    if not op.n:
+        return np.broadcast_to(np.eye(a.shape[-1], dtype=a.dtype), a.shape)
+    result = a = a if op.n > 0 else np.linalg.inv(a)
+    for bit in f"{abs(op.n):b}"[1:]:
+        result = result @ result @ a if bit == "1" else result @ result
+    return result

@@ -24,7 +24,7 @@ from .common.matrices import (
     row,
     sample,
 )
-from .singular import factor
+from .singular import thin_factors
 
 __all__ = ["pinv"]
 
@@ -32,7 +32,7 @@ _UNSET: Any = object()
 
 
 class Truncated:
-    """The SVD of a plain array in double precision, and which values lie above the cutoff.
+    """The SVD of a matrix in double precision, and which values lie above the cutoff.
 
     `rcond` is the cutoff relative to the largest value. None is max(m, n) times the dtype's eps.
     """
@@ -40,7 +40,7 @@ class Truncated:
     def __init__(self, a: Array, rcond: Any, hermitian: bool = False) -> None:
         if rcond is None:
             rcond = max(a.shape[-2:]) * np.finfo(common_dtype(a)).eps
-        self.u, self.s, self.vh = factor(in_double(a), hermitian=hermitian)
+        self.u, self.s, self.vh = thin_factors(in_double(a), hermitian)
         largest = self.s.max(axis=-1, keepdims=True, initial=0)
         self.kept = self.s > np.maximum(np.asarray(rcond)[..., None] * largest, 0)
         self.inverses = reciprocal(self.s, ~self.kept)
@@ -51,7 +51,7 @@ class Truncated:
     def coupled(self, w: Array) -> Array:
         """The W' that solves W' = W + P W'^H N^H + N^H W'^H P. See `PinvCoupling`."""
         dropped = np.where(self.kept, 0, self.s)
-        if not dropped.any():
+        if not isinstance(dropped, co.Tensor) and not dropped.any():
             return w
         ratio = column(self.inverses) * row(dropped)
         ratio = ratio + ratio.mT

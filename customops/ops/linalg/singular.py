@@ -327,3 +327,8 @@ def legacy_svd(a: Array, full_matrices: bool = False, compute_uv: bool = True) -
 def svdvals(x: Array, /) -> Array:
     """The singular values, in descending order."""
     return Svdvals()(matrices(x, "svdvals"))
+
+
+def thin_factors(a: Array, hermitian: bool = False) -> tuple[Array, Array, Array]:
+    """The thin SVD for another op's `forward`, which a back end may trace."""
+    return Svd(False, hermitian)(a) if isinstance(a, co.Tensor) else factor(a, hermitian=hermitian)

@@ -181,7 +181,7 @@ class BatchNorm(_PerChannel):
     def forward(
         self, ctx: co.Context, x: Array, mean: Array, variance: Array, weight: Array, bias: Array
     ) -> Array:
-        if np.any(variance + self.eps < 0):
+        if not isinstance(variance, co.Tensor) and np.any(variance + self.eps < 0):
             raise co.InputError(
                 f"running_var holds {variance.min()}, but a variance is never negative. The order "
                 "is batch_norm(x, running_mean, running_var, weight, bias)."

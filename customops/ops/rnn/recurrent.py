@@ -299,3 +299,13 @@ def _of_some(function: Any, values: Sequence[Array], free: Sequence[bool]) -> tu
         return function(*[next(given) if is_free else value for value, is_free in pairs])
 
     return partial, [value for value, is_free in pairs if is_free]
+
+
+@co.lowering("formula", Lstm, Gru)
+def _unrolled(op: Recurrent, *inputs: Array) -> tuple[Array, ...]:
+    return op.evaluate(equations.unrolled, *inputs)
+
+
+@co.lowering("formula", RecurrentGradient)
+def _unrolled_gradient(op: RecurrentGradient, *values: Array) -> tuple[Array, ...]:
+    return op.pull(co.vjp, equations.unrolled, *values)

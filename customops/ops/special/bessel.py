@@ -140,6 +140,17 @@ def _evaluate(x: Array, n: int, scaled: bool, order: int) -> Array:
     return result * np.sign(x) if (n + order) % 2 else result
 
 
+@co.lowering("formula", I0, I1, I0e, I1e, LegacyI0, BesselDerivative)
+def _without_branches(op: _Bessel, x: Array) -> Array:
+    """Both series at every element, for a back end to fuse."""
+    n, _, order = op.which
+    size = np.abs(wide := x.astype(np.float64))
+    near = _near(np.minimum(size, _CROSSOVER), *op.which)
+    result = np.where(size > _CROSSOVER, _far(np.maximum(size, _CROSSOVER), *op.which), near)
+    result = result * np.sign(wide) if (n + order) % 2 else result
+    return result.astype(op.infer_outputs(co.Spec.of(x)).dtype)
+
+
 def _near(x: Array, n: int, scaled: bool, order: int) -> Array:
     even, odd = _power_series(n, scaled, order, _near_terms(x))
     square = x * x
@@ -150,7 +161,7 @@ def _near(x: Array, n: int, scaled: bool, order: int) -> Array:
 
 
 def _near_terms(x: Array) -> int:
-    largest = np.max(x, initial=0)
+    largest = _CROSSOVER if isinstance(x, co.Tensor) else np.max(x, initial=0)
     return next((terms for bound, terms in _NEAR_TERMS if largest <= bound), _NEAR_TERMS[-1][1])
 
 

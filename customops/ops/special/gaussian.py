@@ -85,12 +85,14 @@ class MillsRatio(co.UserFunction):
         wide = x.astype(np.result_type(x.dtype, np.float64))
         with np.errstate(divide="ignore", invalid="ignore"):
             ratio = 2 * _DENSITY / sp.erfcx(-wide / math.sqrt(2))
-            excess = np.array(wide + ratio)
         tail = wide.real < -_TAIL
-        fraction = z = -wide[tail]
-        for level in range(_FRACTION_DEPTH, 1, -1):
+        fraction = z = np.where(tail, -wide, _TAIL)
+        for level in (
+            range(_FRACTION_DEPTH, 1, -1) if isinstance(x, co.Tensor) or tail.any() else ()
+        ):
             fraction = z + level / fraction
-        excess[tail] = 1 / fraction
+        with np.errstate(invalid="ignore"):
+            excess = np.where(tail, 1 / fraction, wide + ratio)
         return ratio.astype(x.dtype), excess.astype(x.dtype)
 
     def backward(self, ctx: co.Context, g_ratio: Array, g_excess: Array) -> Array:

@@ -56,7 +56,13 @@ def test_wrong_call(call, error, words):
         (make(None, np.sin, lambda g, x: g), "no inputs"),
         (unary(lambda x: x * np.nan, np.ones_like), "was not compared"),
         (unary(np.round, np.ones_like, checks=co.Checks(surrogate=True)), "only a reference"),
-        (unary(lambda x: 1e20 + np.sin(np.asarray(x)), np.cos), "was not compared"),
+        (
+            unary(
+                lambda x: 1e20 + np.sin(np.frombuffer(x.tobytes(), x.dtype).reshape(x.shape)),
+                np.cos,
+            ),
+            "was not compared",
+        ),
         (unary(np.sin, np.cos, variants=classmethod(lambda cls: ())), "no op"),
     ],
 )

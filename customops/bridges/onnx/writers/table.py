@@ -94,7 +94,8 @@ def _traced(op: UserFunction, inputs: list[Array], specs: tuple[Spec, ...]) -> A
     """What `forward` does to Tensors, if it runs on them and gives what the op declares."""
 
     def forward(*xs: Array) -> tuple[Array, ...]:
-        results, _ = hooks.traced_forward(op, xs, (False,) * len(xs))
+        # An op that asks for plain arrays stays one node, and so keeps its rule.
+        results, _ = hooks.traced_forward(op, xs, (False,) * len(xs), retry=False)
         return tuple(map(as_value, hooks.as_tuple(results)))
 
     function: Callable[..., Any] = forward
