@@ -44,7 +44,7 @@ jax_controlled = lambda x: controlled(jax.lax.cond, jax.lax.scan, jnp, x)  # noq
 def program_text(graph, *inputs):
     executable = backend.lower(graph.specialized([co.Spec.of(x) for x in inputs]))
     with jax.enable_x64(True):
-        return executable.jitted.lower(executable._arguments, *inputs).as_text()
+        return executable.jitted.lower(*executable._arguments, *inputs).as_text()
 
 
 # The back end.

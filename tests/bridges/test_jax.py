@@ -120,7 +120,7 @@ def test_native_reads_the_triangle_that_numpy_reads():
 
 
 def test_native_names_the_call_that_stopped_it():
-    with pytest.raises(co.TracingError, match=r"Solve\.forward.*csc_array"):
+    with pytest.raises(co.TracingError, match=r"Solve\.forward.*ctx\.state\.solve\(b\)"):
         co.to_jax(zoo.Solve(), native=True)(X32, B)
     op = Lambda(lambda ctx, x: x, lambda ctx, g: scipy.ndimage.laplace(g))
     with pytest.raises(co.TracingError, match=r"Lambda\.backward.*scipy\.ndimage"):

@@ -106,3 +106,8 @@ def under_a_transform() -> bool:
 def is_no_weight(tensor: torch.Tensor) -> bool:
     """Whether a tensor is neither a parameter nor a view, so that nobody will resize its memory."""
     return type(tensor) is torch.Tensor and tensor._base is None
+
+
+def stored(x: torch.Tensor) -> torch.Tensor:
+    """Forward mode has zeros without any memory. This gives them some."""
+    return torch.zeros(x.shape, dtype=x.dtype, device=x.device) if x._is_zerotensor() else x

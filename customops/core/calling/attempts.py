@@ -72,6 +72,9 @@ def required(op: object, hook: str, values: str, branching: Any = ()) -> Iterato
         reason = "Python control flow or a shape depends on the values in an array."
         message = f"cannot run on {values}: {stopped(error, reason * branches)}"
         failure = op_error(TracingError, op, hook, message)
+        if (frame := _frame(error)) and frame.filename.startswith(_libraries()):
+            # The user's hook, if it made this call, adds its own line.
+            raise failure from None
         failure.quotes_the_call = True  # type: ignore[attr-defined]
         raise failure from error
 
@@ -121,7 +124,11 @@ def stopped(error: BaseException, reason: str = "") -> str:
     return f"it stopped{_place(error)}. {reason}"
 
 
-def _place(error: BaseException) -> str:
+def _libraries() -> tuple[str, ...]:
+    return "<", _PACKAGE + os.sep, *map(sysconfig.get_path, ("stdlib", "purelib", "platlib"))
+
+
+def _frame(error: BaseException) -> traceback.FrameSummary | None:
     """The last line of a traceback that is the hook's own, or else that of a helper of its."""
     frames = [
         frame
@@ -129,11 +136,15 @@ def _place(error: BaseException) -> str:
         if not frame.filename.startswith(_ENGINE) and frame.filename != contextlib.__file__
     ]
     if error.__cause__ and (not frames or isinstance(error, NotDifferentiableError)):
-        return _place(error.__cause__)
+        return _frame(error.__cause__)
     if not frames:
+        return None
+    first, libraries = frames[0].filename, _libraries()
+    return [f for f in frames if f.filename == first or not f.filename.startswith(libraries)][-1]
+
+
+def _place(error: BaseException) -> str:
+    if (frame := _frame(error)) is None:
         return ""
-    libraries = ("<", _PACKAGE + os.sep, *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
-    first = frames[0].filename
-    frame = [f for f in frames if f.filename == first or not f.filename.startswith(libraries)][-1]
     line = f"at `{frame.line}` " if frame.line else f"in {frame.name} "
     return f" {line}({os.path.basename(frame.filename)}, line {frame.lineno})"

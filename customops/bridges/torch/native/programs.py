@@ -87,7 +87,7 @@ class Program:
             prepared = self._prepared(device)
         elif (prepared := self._on_device.get(device)) is None:  # type: ignore[assignment]
             prepared = self._on_device[device] = self._prepared(device)
-        tensors = [x if x.device == device else x.to(device) for x in tensors]
+        tensors = [internals.stored(x if x.device == device else x.to(device)) for x in tensors]
         values = prepared | dict(zip(self.graph.input_values, tensors, strict=True))
         with _without_autocast(device):
             for node, lower, made, dying in self._body:
