@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import warnings
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, Protocol, TypeVar, cast
 
 import numpy as np
@@ -19,7 +19,7 @@ from ..core.spec import NUMERIC, Spec
 from ..core.tracing.tensor import Tensor, has_data
 from ..core.tracing.traces import stage
 from ..core.trees import Tree
-from ..grad import boundary
+from ..grad import boundary, debugging
 from ..graph import Graph
 from ..graph.control import subgraphs
 from ..graph.control.calls import Wrapped
@@ -38,7 +38,7 @@ _BACKENDS = ("jax", "numpy")
 _CACHED_TRACES = 64
 _LONG_GRAPH = 5000  # nodes, which XLA takes about ten seconds to compile
 _MANY_CHANGES = 5
-_ndarray, _stage = np.ndarray, stage.get
+_ndarray, _stage, _debugging = np.ndarray, stage.get, debugging.is_on
 
 
 class Jitted(Protocol[P, R]):
@@ -72,11 +72,11 @@ def jit(
         key: Any = ()
         for x in args:
             key += (x.shape, x.dtype) if type(x) is _ndarray else (None,)
-        traced = None if kwargs else on_arrays.get(key)
+        traced = None if kwargs or _debugging() else on_arrays.get(key)
         if traced is not None and _stage() is None and traced.surroundings.unchanged():
             return traced.rebuild(traced.op.run(*args))
         call = _Call(args, kwargs, static)
-        if not all(map(has_data, call.values)) or _stage() is not None:
+        if not all(map(has_data, call.values)) or _stage() is not None or _debugging():
             return call.inline(f)
         traced = cache.traced(f, call, f)
         if not (kwargs or static or traced.captured) and all(map(_is_plain, args)):
@@ -125,7 +125,7 @@ class _Call:
         ]
         self.key = self._tree.structure(self._key_of), *leaves, self._key_of(self._static)
 
-    def _key_of(self, x: Any) -> Hashable:
+    def _key_of(self, x: Any) -> Any:
         if type(x) in (dict, tuple, list):
             return type(x), *map(self._key_of, x.items() if type(x) is dict else x)
         self.fixed.append(x)

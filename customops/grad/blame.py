@@ -29,6 +29,9 @@ class SitedTape(Tape):
         super().__init__()
         self.sites: dict[int, Site] = {}
 
+    def forgetting(self) -> Any:
+        return contextlib.nullcontext()
+
     def process(self, op: UserFunction, inputs: Sequence[Array]) -> Any:
         site, first = Site.here(inputs), len(self.calls)
         result = super().process(op, inputs)
@@ -41,6 +44,7 @@ class Blame(Liveness):
     """A sweep that notes, for each cotangent that is not finite, the call at which that began."""
 
     def __init__(self, tape: Tape) -> None:
+        tape.unfold()
         super().__init__(tape.calls, ())
         self._calls, self._sites = tape.calls, getattr(tape, "sites", {})
         self._origins: dict[Slot, tuple[Call, Array]] = {}

@@ -81,7 +81,7 @@ class Recording:
         sweep = functools.partial(trace.sweep, self._outputs, seeds, self._inputs)
         # A NaN is traced by a second sweep. Keeping the tape for it raises the peak of memory by
         # the gradients' size at most, so only large ones do without.
-        if release and self._is_large() and not (trace.selects or debugging.is_on()):
+        if release and self._is_large() and trace.gains_by_release and not debugging.is_on():
             with blame.flagged(trace) as faults:
                 gradients = sweep(True, masks)
         else:
@@ -110,8 +110,9 @@ class Recording:
 
     def check_dependence(self) -> None:
         """Warn, once, of an argument that reaches the result through comparisons alone."""
-        (calls, inputs, outputs), compared = self.calls(), self._tape.compared
+        compared = self._tape.compared
         if compared and not hasattr(self._tape, "warned"):
+            calls, (inputs, outputs) = self._tape.outline, self._ends()
             unused = set(inputs) - comparisons.upstream(calls, outputs) - {None}
             if unused and (found := unused & comparisons.upstream(calls, compared)):
                 comparisons.warn(self._describe(min(map(inputs.index, found))))
@@ -124,8 +125,11 @@ class Recording:
 
     def calls(self) -> tuple[Sequence[Call], list[Slot], list[Slot]]:
         """What was recorded, and the slots of the argument leaves and of the result leaves."""
-        inputs, outputs = (list(map(self._tape.slot_of, x)) for x in (self._inputs, self._outputs))
-        return self._tape.calls, inputs, outputs
+        return self._tape.calls, *self._ends()
+
+    def _ends(self) -> tuple[list[Slot], list[Slot]]:
+        slot_of = self._tape.slot_of
+        return list(map(slot_of, self._inputs)), list(map(slot_of, self._outputs))
 
     @property
     def outer(self) -> list[Tensor]:

@@ -11,7 +11,7 @@ from ..core.arrays import Array, snapshot
 from ..core.op.function import UserFunction
 from ..core.op.settings import settings_of
 from ..core.tracing.memory import array_under
-from . import derivatives
+from . import derivatives, held
 from .liveness import Call, Slot, slots_of
 
 
@@ -19,7 +19,7 @@ class Segment:
     """Calls without their values. It replays ops and not Python, so a closure cannot change it."""
 
     def __init__(self) -> None:
-        self._steps: list[tuple[UserFunction, Sequence[Slot], Sequence[Array], Any]] = []
+        self._steps: list[tuple[UserFunction, Any, Sequence[Slot], Sequence[Array], Any]] = []
         self._given: dict[Slot, Array] = {}
         """The values that it takes from the tape before it."""
         self._made: set[Slot] = set()
@@ -31,14 +31,25 @@ class Segment:
                 self._given[slot] = _safe_from_writes(op, x)
         return [x if slot is None else None for slot, x in zip(sources, values, strict=True)]
 
-    def add(self, op: UserFunction, sources: Sequence[Slot], constants: Any, slots: Any) -> None:
-        self._steps.append((op, sources, constants, slots))
+    def add(
+        self,
+        op: UserFunction,
+        numbers: held.Numbers,
+        sources: Sequence[Slot],
+        constants: Any,
+        slots: Any,
+    ) -> None:
+        self._steps.append((op, numbers, sources, constants, slots))
         self._made.update(slots_of(slots))
+
+    def outline(self) -> list[Any]:
+        return [(None, sources, slots) for _, _, sources, _, slots in self._steps]
 
     def replayed(self) -> list[Call]:
         values, calls = dict(self._given), []
         with np.errstate(all="ignore"):  # the first run has given its warnings
-            for op, sources, constants, slots in self._steps:
+            for op, numbers, sources, constants, slots in self._steps:
+                op = held.as_noted(op, numbers, set()) if numbers else op
                 pairs = zip(sources, constants, strict=True)
                 inputs = [x if slot is None else values[slot] for slot, x in pairs]
                 needs_grad = tuple([slot is not None for slot in sources])

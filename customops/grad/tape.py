@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -61,7 +61,7 @@ class Tape(Trace):
         self._outer: dict[Trace, Tensor] = {}
         """A Tensor of each other transform that has been seen."""
         self._segment: Segment | None = None
-        self._selects = False
+        self._selects = self._has_segments = False
         self.compared: set[Slot] = set()
         """The slots by whose values the function has made a choice."""
         self._halves: set[Slot] = set()
@@ -73,16 +73,24 @@ class Tape(Trace):
 
     @property
     def calls(self) -> Sequence[Call]:
-        return self._calls
+        """Every call with its ctx, for which the segments are computed again."""
+        if not self._has_segments:
+            return self._calls
+        return [each for call in self._calls for each in _inside(call, Segment.replayed)]
+
+    @property
+    def outline(self) -> list[Call]:
+        """The same for their slots alone, which computes nothing."""
+        return [each for call in self._calls for each in _inside(call, Segment.outline)]
 
     @property
     def outer(self) -> list[Tensor]:
         return list(self._outer.values())
 
     @property
-    def selects(self) -> bool:
-        """Whether a sweep may have to be made twice, and so frees nothing as it goes."""
-        return self._selects
+    def gains_by_release(self) -> bool:
+        """Not if a sweep may have to be made twice, nor if the tape keeps little anyway."""
+        return not (self._selects or self._has_segments)
 
     def watch(self, value: Array) -> Taped:
         """A Tensor for an argument, which must not change while the tape lives."""
@@ -143,7 +151,7 @@ class Tape(Trace):
         if self._segment is not None:
             yield
             return
-        self._segment = Segment()
+        self._segment, self._has_segments = Segment(), True
         self._calls.append((cast(Context, self._segment), (), None))
         try:
             yield
@@ -156,20 +164,25 @@ class Tape(Trace):
         self._outer.update((x._trace, x) for x in values if isinstance(x, Tensor))
         result, ctx = derivatives.record(op, values, needs_grad)
         self._remark(op, ctx, result)
-        count, result = len(self._calls), self._append(ctx, sources, result)
+        numbers = self._holders.pop()[2] if self._holders and self._holders[-1][0] is ctx else {}
+        count, result = len(self._calls), self._append(ctx, sources, result, inputs)
         if len(self._calls) > count:
-            segment.add(op, sources, constants, self._calls.pop()[2])
+            segment.add(op, numbers, sources, constants, self._calls.pop()[2])
         return result
 
+    def unfold(self) -> None:
+        """Record the calls inside each segment and compiled op, for masks to pass through."""
+        self._calls, self._has_segments = list(self._unfolded(self._calls)), False
+
     def _unfolded(self, calls: Iterable[Call]) -> Iterator[Call]:
-        """The calls, with those inside each segment and compiled op, for masks to pass through."""
         for call in calls:
             ctx, sources, slots = call
             if slots is None:
                 yield from self._unfolded(cast(Segment, ctx).replayed())
             elif ctx._op.__settings__.traits.unfolds:
                 with Tape() as inner, np.errstate(all="ignore"):
-                    inner._slots, inner._equalities = self._slots, self._equalities
+                    inner._slots, inner._halves = self._slots, self._halves
+                    inner._equalities = self._equalities
                     pairs = zip(ctx.inputs, sources, strict=True)
                     inputs = [x if slot is None else Taped(inner, x, slot) for x, slot in pairs]
                     outputs = ctx._op.unfold(*inputs)  # type: ignore[attr-defined]
@@ -261,7 +274,7 @@ class Tape(Trace):
                 if release:
                     self._calls.clear()
                 return gradients
-        self._calls = list(self._unfolded(self._calls))
+        self.unfold()
         return self._sweep(starts, ends, release, False, Liveness(self._calls, self._equalities))
 
     def _restore_holders(self, release: bool) -> None:
@@ -386,6 +399,10 @@ class Tape(Trace):
 
     def slot_of(self, value: object) -> Slot:
         return value._slot if isinstance(value, Taped) and value._trace is self else None
+
+
+def _inside(call: Call, calls_of: Callable[[Segment], list[Call]]) -> list[Call]:
+    return calls_of(cast(Segment, call[0])) if call[2] is None else [call]
 
 
 def _as_array(value: Any) -> Any:

@@ -124,7 +124,7 @@ class Surroundings:
         kind = type(value)
         if isinstance(value, UserFunction):  # immutable, but its hooks may read globals
             yield from (kind, *vars(value).values())
-        elif is_users_class(kind) or kind.__name__.endswith("Namespace") or hasattr(kind, "nnz"):
+        elif is_users_class(kind) or kind.__name__.endswith("Namespace") or hasattr(kind, "nnz"):  # type: ignore[arg-type]
             yield from (kind, getattr(value, "__dict__", None))
             for name in (name for base in kind.__mro__ for name in _slots(base)):
                 read = functools.partial(getattr, value, name, _ABSENT)

@@ -116,6 +116,7 @@ def test_it_nests_with_the_transforms(jit, jax64):
 
 
 @pytest.mark.filterwarnings("ignore:invalid value", "ignore:divide by")
+@pytest.mark.filterwarnings("ignore::customops.NonFiniteWarning")
 def test_unused_elements_stay_out_on_either_side_of_it(jit):
     def select(x, y):
         return np.where(x > 0, y, 0)

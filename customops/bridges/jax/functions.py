@@ -139,7 +139,7 @@ def _pinv(a: Array, rcond: Any = None, hermitian: bool = False, **options: Any) 
     """With NumPy's cutoff, which is far below JAX's."""
     cutoff = options.get("rtol", 1e-15) if rcond is None else rcond
     if cutoff is None:
-        cutoff = max(a.shape[-2:]) * jnp.finfo(a.dtype).eps
+        cutoff = max(a.shape[-2:]) * jnp.finfo(a.dtype).eps  # type: ignore[no-untyped-call]
     return jnp.linalg.pinv(a, cutoff, hermitian)
 
 

@@ -103,7 +103,7 @@ def _scan(op: Scan, run: Any, *values: Array) -> Sequence[Array]:
 @lowering("jax", Checkpoint)
 def _checkpoint(op: Checkpoint, run: Any, *values: Array) -> Sequence[Array]:
     """The barrier keeps XLA from sharing the work with an earlier run of it, and its results."""
-    return jax.checkpoint(functools.partial(run, op.graph))(jax.lax.optimization_barrier(values))
+    return jax.checkpoint(functools.partial(run, op.graph))(jax.lax.optimization_barrier(values))  # type: ignore[no-untyped-call]
 
 
 @lowering("jax", While)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.dlpack import to_dlpack
+from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from ...core import dims
 from ...core.arrays import Array
@@ -43,7 +43,7 @@ def to_array(tensor: torch.Tensor) -> Array:
     """A read-only array: the tensor's own memory if it is on the CPU, else a copy."""
     array: Array
     if tensor.is_cpu and not (tensor.is_conj() or tensor.is_neg()) and tensor.data_ptr():
-        array = np.from_dlpack(_Loan(tensor))  # type: ignore[arg-type]
+        array = np.from_dlpack(_Loan(tensor))
     else:
         array = tensor.numpy(force=True)
     array.setflags(False)

@@ -35,7 +35,7 @@ class Trace:
     def __init__(self) -> None:
         self.level: float = next(_levels)
         self.alive = True
-        self.outer: Trace | None = None
+        self.enclosing: Trace | None = None
         """The trace whose function was running when this one began."""
         self.fence: Trace | None = None
         """The innermost trace around this one, or this one, that fences."""
@@ -71,14 +71,14 @@ class Trace:
 
     def __enter__(self) -> Self:
         if (outer := scope.get()) is not None:
-            self.outer, self.fence, self.eager = outer, outer.fence, self.eager and outer.eager
+            self.enclosing, self.fence, self.eager = outer, outer.fence, self.eager and outer.eager
         if self.fences:
             self.fence = self
         self._token = scope.set(self)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: Any) -> None:
-        self.alive, self.outer = False, None
+        self.alive, self.enclosing = False, None
         scope.reset(self._token)
         # NumPy reports `array[i] = tensor` as a vague ValueError on top of our explanation.
         if type(error) is ValueError and isinstance(error.__cause__, TracingError):

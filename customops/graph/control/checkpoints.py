@@ -52,7 +52,7 @@ def forgetting() -> Iterator[None]:
         while running is not None:
             if isinstance(running, Tape):
                 stack.enter_context(running.forgetting())
-            running = running.outer
+            running = running.enclosing
         yield
 
 

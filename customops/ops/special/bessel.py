@@ -148,7 +148,7 @@ def _without_branches(op: _Bessel, x: Array) -> Array:
     near = _near(np.minimum(size, _CROSSOVER), *op.which)
     result = np.where(size > _CROSSOVER, _far(np.maximum(size, _CROSSOVER), *op.which), near)
     result = result * np.sign(wide) if (n + order) % 2 else result
-    return result.astype(op.infer_outputs(co.Spec.of(x)).dtype)
+    return result.astype(op.infer_outputs(co.Spec.of(x)).dtype)  # type: ignore[union-attr]
 
 
 def _near(x: Array, n: int, scaled: bool, order: int) -> Array:

@@ -5,6 +5,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 import customops as co
 
@@ -167,3 +168,39 @@ def test_a_branch_that_is_not_taken_may_compute_in_another_thread():
 
     assert co.vmap(co.grad(f))(np.array([-1.0, 4.0])).tolist() == [2, 0.25]
     assert co.trace(co.grad(f), 1.0)(-1.0) == co.grad(co.trace(f, 1.0))(-1.0) == 2
+
+
+@pytest.mark.filterwarnings("ignore:divide by zero")
+@pytest.mark.parametrize("wrap", [co.checkpoint, co.jit])
+def test_a_gradient_that_is_not_finite_is_traced_inside(wrap):
+    f = wrap(lambda x: np.sum(np.sqrt(x)))
+    with pytest.warns(co.NonFiniteWarning, match="sqrt"):
+        co.grad(f)(np.zeros(2))
+    with co.debug(), pytest.raises(co.NonFiniteError, match=r"np.sum\(np.sqrt"):
+        co.jit(co.grad(f))(np.zeros(2))
+
+
+@pytest.mark.parametrize("wrap", [co.checkpoint, co.jit])
+def test_every_reader_of_the_tape_sees_inside(wrap):
+    f = wrap(lambda x: np.where(x > 9, 0, np.sin(x)))
+    np.testing.assert_allclose(co.linearize(f, X)[1](X), X * np.cos(X))
+    for mode in "auto", "forward", "reverse":
+        np.testing.assert_allclose(co.jacobian(f, mode=mode)(X), np.diag(np.cos(X)))
+    np.testing.assert_allclose(co.hvp(lambda x: f(x).sum(), X)(X), -X * np.sin(X))
+
+
+def test_a_checkpoint_sees_what_an_op_held_at_the_call():
+    class Product(co.UserFunction):
+        matrix: object
+        signature = "(n)->(n)"
+
+        def forward(self, ctx, x):
+            return self.matrix @ x
+
+        def backward(self, ctx, g):
+            return self.matrix.T @ g
+
+    op = Product(scipy.sparse.eye_array(3, format="csr"))
+    pullback = co.vjp(co.checkpoint(lambda x: np.sin(op(x))), X)[1]
+    op.matrix.data *= 5
+    np.testing.assert_allclose(pullback(np.ones(3))[0], np.cos(X))

@@ -150,7 +150,7 @@ def _round(op: Any, out: Result, x: Tensor) -> Tensor:
 
 @lowers("where")
 def _where(op: Any, out: Result, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    return torch.where(condition.bool(), *out.cast(x, y))
+    return torch.where(condition.bool(), *out.cast(x, y))  # type: ignore[return-value]
 
 
 @lowers("astype")

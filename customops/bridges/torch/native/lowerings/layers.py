@@ -126,7 +126,8 @@ def _taps(op: Any, x: Tensor, fill: Any) -> Tensor:
     x = padded(x, window.reach(sizes, counts), fill)
     for axis, (extent, stride) in enumerate(zip(window.extent, window.stride, strict=True)):
         x = x.unfold(2 + axis, extent, stride)
-    return x[..., *[slice(None, None, step) for step in window.dilation]].flatten(-len(sizes))
+    taps: Any = ..., *[slice(None, None, step) for step in window.dilation]
+    return x[taps].flatten(-len(sizes))
 
 
 def _spread(op: Any, out: Result, taps: Tensor) -> Tensor:
