@@ -26,13 +26,13 @@ from ..ops.implicit.callbacks import (
     Layout,
     NoData,
     Refused,
-    computed,
     joined,
     plain,
 )
-from ..ops.implicit.flows import Flow, Method
+from ..ops.implicit.flows import Method
 from ..ops.implicit.integrals import integral
 from ..ops.implicit.roots import at_root
+from ..ops.implicit.solvers import run_solver
 from .replacing import array, falling_back_on, involves_tensors, replaces
 from .stored.matrix import Sparse, is_sparse
 
@@ -66,11 +66,10 @@ def quad(func: Any, a: Any, b: Any, args: Any = (), *rest: Any, **options: Any) 
     def run(f: Function, a: Any, b: Any) -> Any:
         return _original.quad(f, a, b, **plain(options))
 
-    result = None
-    with contextlib.suppress(NoData):
-        result = run(callback, plain(a), plain(b))
-        if not (callback.uses_tensors or holds_tensor((a, b, options))):
-            return result
+    limits, form = {"a": a, "b": b}, (layout.form, _SCALAR)
+    found, result = run_solver("scipy.integrate.quad", callback, 0.0, limits, options, form)
+    if not (callback.uses_tensors or holds_tensor((a, b, options))):
+        return result
     only_default("quad", weight=(options.get("weight"), None))
     a, b = _number(a), _number(b)
     ends = co.stop_gradient((a, b))
@@ -82,16 +81,7 @@ def quad(func: Any, a: Any, b: Any, args: Any = (), *rest: Any, **options: Any) 
             *map(f, filter(np.isfinite, ends)),
         ],
     )
-
-    def later(a: Array, b: Array, *parameters: Array) -> Array:
-        value, error = run(
-            lambda x: layout.rebuild(function(x, *parameters))[()], float(a), float(b)
-        )[:2]
-        return np.append(layout.flat(value), abs(error))
-
-    if result is None:
-        both = computed(later, (layout.flat(0.0).size + 1,), a, b, *captured)
-        result = layout.rebuild(both[:-1]), both[-1]
+    result = result or found
     value, error, *reports = result
     points = options.get("points")
     breaks = [] if points is None else np.asarray(plain(points), float).tolist()
@@ -179,13 +169,10 @@ class _Problem:
     def at(self, times: Array, values: Array = None) -> Array:
         """y at `times`, a row for each. `values` are those rows as the solver found them."""
         times = joined([self.t0, times])
-        if values is None:
-            states = functools.partial(self.method.states, self.field)
-            rows = computed(states, (*times.shape, self.y0.size), self.y0, times, *self.parameters)
-        else:
+        if values is not None:
             flat = np.hstack([values.real, values.imag]) if values.dtype.kind == "c" else values
-            rows = np.vstack([plain(self.y0), flat])
-        rows = Flow(self.field, self.method)(rows, self.y0, times, *self.parameters)[1:]
+            values = np.vstack([plain(self.y0), flat])
+        rows = self.method.flow(self.field, self.y0, times, self.parameters, values)[1:]
         half = self.y0.size // 2
         return (
             rows[:, :half] + 1j * rows[:, half:] if self.layout.specs[0].dtype.kind == "c" else rows

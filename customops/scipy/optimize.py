@@ -19,7 +19,8 @@ from ..ops.common.layout import with_rank
 from ..ops.common.values import cast, floating, holds_tensor
 from ..ops.implicit.callbacks import Callback, Function, Refused, plain
 from ..ops.implicit.minima import Constraint, at_minimum
-from ..ops.implicit.roots import at_root, run_solver
+from ..ops.implicit.roots import at_root
+from ..ops.implicit.solvers import run_solver
 from .replacing import array, falling_back_on
 
 __all__ = [
@@ -78,17 +79,10 @@ class _Call:
             if callable(self.given.get(key)):
                 self.given[key] = Callback(self.given[key], extra, **named)
 
-    def solve(self, like: Any, answer: Function, *starts: str) -> tuple[Any, Any]:
+    def solve(self, like: Any, *starts: str) -> tuple[Any, Any]:
         """The solution and SciPy's result. `starts` name the arguments that may vary under vmap."""
-        names = [name for name in starts if self.given.get(name) is not None]
-
-        def run(f: Callback, *values: Any) -> tuple[Any, Any]:
-            values = tuple(x[()] if isinstance(x, np.ndarray) else x for x in values)
-            given = self.given | dict(zip(names, values, strict=True))
-            result = self.solver(f, **{key: plain(value) for key, value in given.items()})
-            return answer(result), result
-
-        return run_solver(run, self.callback, like, *(self.given[name] for name in names))
+        varying = {name: self.given[name] for name in starts if self.given.get(name) is not None}
+        return run_solver(f"scipy.optimize.{self.name}", self.callback, like, varying, self.given)
 
     def value(self, x: Array) -> Array:
         """The callback's result, without the derivatives that it may return beside it."""
@@ -98,7 +92,7 @@ class _Call:
 
     def refused(self, report: Any, x: Array, /, **known: Any) -> Any:
         """A dict of results, whose floating fields are among the `known` or have no derivative."""
-        report = _original.OptimizeResult() if report is None else report
+        report = _promised() if report is None else report
         for key, value in report.items():
             refuse = Refused(f"{self.name}: the field {key!r} of the result has no derivative.")
             if (
@@ -112,6 +106,11 @@ class _Call:
         return report
 
 
+def _promised() -> Any:
+    """The result of a solver that runs later. It warns then if it does not succeed."""
+    return _original.OptimizeResult(success=True, converged=True, message="", flag="converged")
+
+
 def _solver(finish: Callable[[_Call], Any], name: str = "") -> Function:
     """Decorator: a stand-in for one of SciPy's solvers, from a function of the parsed call."""
     name = name or finish.__name__
@@ -122,10 +121,6 @@ def _solver(finish: Callable[[_Call], Any], name: str = "") -> Function:
     solver.__name__ = solver.__qualname__ = name
     solver.__doc__ = getattr(_original, name).__doc__
     return solver
-
-
-def _first(result: Any) -> Any:
-    return result[0] if isinstance(result, tuple) else result
 
 
 def _start(call: _Call, *names: str) -> list[Array]:
@@ -145,7 +140,7 @@ def _reported(x: Array, result: Any) -> Any:
 
 
 def _bracketing(call: _Call) -> Any:
-    x, result = call.solve(0.0, _first, "a", "b")
+    x, result = call.solve(0.0, "a", "b")
     if not call.callback.uses_tensors:
         return result
     _needs_values(call, result)
@@ -168,20 +163,20 @@ bisect, brenth, brentq, ridder, toms748 = (
 @_solver
 def newton(call: _Call) -> Any:
     (x0,) = _start(call, "x0")
-    x, result = call.solve(x0, _first, "x0", "x1")
+    x, result = call.solve(x0, "x0", "x1")
     if not call.callback.uses_tensors:
         return result
     _needs_values(call, result)
     # An array is as many equations of one unknown, whose Jacobian is diagonal.
-    linear = (lambda product, b: b / product(np.ones_like(b))) if x0.size > 1 else None
+    linear = "diagonal" if x0.size > 1 else None
     return _reported(at_root(call.value, x, x0, linear=linear), result)
 
 
 @_solver
 def root_scalar(call: _Call) -> Any:
-    x, result = call.solve(0.0, lambda result: result.root, "bracket", "x0", "x1")
+    x, result = call.solve(0.0, "bracket", "x0", "x1")
     if call.callback.uses_tensors:
-        result = _original.OptimizeResult() if result is None else result
+        result = _promised() if result is None else result
         result.root = at_root(call.value, x, _start(call, "bracket", "x0"))
     return result
 
@@ -189,14 +184,14 @@ def root_scalar(call: _Call) -> Any:
 @_solver
 def fixed_point(call: _Call) -> Any:
     (x0,) = _start(call, "x0")
-    x, result = call.solve(x0, _first, "x0")
+    x, result = call.solve(x0, "x0")
     return at_root(lambda x: call.value(x) - x, x, x0) if call.callback.uses_tensors else result
 
 
 @_solver
 def fsolve(call: _Call) -> Any:
     x0 = _start(call, "x0")[0].ravel()
-    x, result = call.solve(x0, _first, "x0")
+    x, result = call.solve(x0, "x0")
     if not call.callback.uses_tensors:
         return result
     _needs_values(call, result)
@@ -210,7 +205,7 @@ def fsolve(call: _Call) -> Any:
 def root(call: _Call) -> Any:
     (x0,) = _start(call, "x0")
     keeps_shape = str(call.given.get("method", "hybr")).lower() not in ("hybr", "lm")
-    x, result = call.solve(x0 if keeps_shape else x0.ravel(), lambda result: result.x, "x0")
+    x, result = call.solve(x0 if keeps_shape else x0.ravel(), "x0")
     if not call.callback.uses_tensors:
         return result
     x = at_root(call.value, x, x0)
@@ -270,7 +265,7 @@ def _moves(call: _Call, constraints: Sequence[Constraint] = ()) -> bool:
 @_solver
 def minimize(call: _Call) -> Any:
     x0, constraints = with_rank(_start(call, "x0")[0], 1), _constraints(call)
-    x, result = call.solve(x0, lambda result: result.x, "x0")
+    x, result = call.solve(x0, "x0")
     if not _moves(call, constraints):
         return result
 
@@ -283,7 +278,7 @@ def minimize(call: _Call) -> Any:
 
 @_solver
 def minimize_scalar(call: _Call) -> Any:
-    x, result = call.solve(0.0, lambda result: result.x, "bracket")
+    x, result = call.solve(0.0, "bracket")
     if not _moves(call):
         return result
     box = _box(call.given.get("bounds"), 1, False)
@@ -297,7 +292,7 @@ def _only_the_minimizer(call: _Call) -> None:
 
 
 def _minimizing_a_number(call: _Call) -> Any:
-    x, result = call.solve(0.0, _first, "brack", "x1", "x2")
+    x, result = call.solve(0.0, "brack", "x1", "x2")
     ends = [call.given[name] for name in ("x1", "x2") if name in call.given]
     if not (_moves(call) or holds_tensor(ends)):
         return result
@@ -308,7 +303,7 @@ def _minimizing_a_number(call: _Call) -> Any:
 
 def _minimizing_a_vector(call: _Call) -> Any:
     x0 = _start(call, "x0")[0].ravel()
-    x, result = call.solve(x0, _first, "x0")
+    x, result = call.solve(x0, "x0")
     if not _moves(call):
         return result
     _only_the_minimizer(call)
@@ -325,7 +320,7 @@ fmin, fmin_bfgs, fmin_cg, fmin_powell = (
 
 def _nonlinear(call: _Call) -> Any:
     (x0,) = _start(call, "xin")
-    x, result = call.solve(x0, _first, "xin")
+    x, result = call.solve(x0, "xin")
     return at_root(call.value, x, x0) if call.callback.uses_tensors else result
 
 
@@ -337,7 +332,7 @@ anderson, broyden1, broyden2, newton_krylov = (
 @_solver
 def leastsq(call: _Call) -> Any:
     x0 = _start(call, "x0")[0].ravel()
-    x, result = call.solve(x0, _first, "x0")
+    x, result = call.solve(x0, "x0")
     if not _moves(call):
         return result
     _only_the_minimizer(call)
@@ -354,7 +349,7 @@ def _cost(residuals: Array, options: dict[str, Any]) -> Array:
 @_solver
 def least_squares(call: _Call) -> Any:
     x0 = with_rank(_start(call, "x0")[0], 1)
-    x, result = call.solve(x0, lambda result: result.x, "x0")
+    x, result = call.solve(x0, "x0")
     if not _moves(call):
         return result
     box = _box(call.given.get("bounds"), x0.size, False)

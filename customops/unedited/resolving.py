@@ -339,6 +339,11 @@ def _replacement(f: Any) -> Any:
         )
     if (replacement := _from_scipy(f)) is not None:
         return _of_ours(replacement)
+    if type(f).__module__.startswith("scipy.interpolate."):
+        from ..scipy import interpolate
+
+        if interpolate.is_curve(f):
+            return _of_ours(functools.partial(interpolate.evaluate, f))
     if package == "customops" or any(f is known for known in _TAKE_CALLBACKS):
         return _of_ours(f)
     return f if package in sys.stdlib_module_names or not callable(f) else _of_library(f)
@@ -443,7 +448,18 @@ def _of_library(f: Function) -> Function:
     """A function that knows nothing of Tensors. It gets plain arrays wherever there are any."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        return own(f(*map(_exported, args), **{name: _exported(x) for name, x in kwargs.items()}))
+        try:
+            return own(f(*map(_exported, args), **{k: _exported(x) for k, x in kwargs.items()}))
+        except (TypeError, ValueError, AttributeError) as error:
+            given = (*args, *kwargs.values())
+            is_ours = isinstance(error, TracingError) or any(type(x) is Sparse for x in given)
+            if not is_ours or package_of(f) != "scipy":
+                raise
+            raise TracingError(
+                f"SciPy's {getattr(f, '__name__', type(f).__name__)} has no form for Tensors in "
+                "customops.scipy, so no derivative can pass through it. Make it an op, for which "
+                "co.rules can supply the backward, or give it constants with co.stop_gradient."
+            ) from error
 
     return call
 

@@ -8,7 +8,14 @@ from typing import Any
 import numpy as np
 
 from ...core.arrays import Array, read_only
-from ...core.errors import NotDifferentiableError, TracingError, label, registered_name
+from ...core.catalog.registry import register
+from ...core.errors import (
+    CustomOpsError,
+    NotDifferentiableError,
+    TracingError,
+    label,
+    registered_name,
+)
 from ...core.op.immutable import attributes_of
 from ...core.spec import FLOATING, Spec
 from ...core.tracing.memory import private
@@ -21,10 +28,17 @@ from ..runtime.compiled import runner_of
 from ..runtime.scalars import on_floats
 from ..tracing import symbolic
 from ..tracing.symbolic import Symbolic, handle
-from .subgraphs import Stage, apply
+from .calls import GraphOp, example_inputs
+from .subgraphs import Stage, apply, inferred
 
 __all__ = ["closure"]
 
+_MOST_BRANCHES, _MOST_PATHS = 24, 128
+_NEEDS_VALUES = (
+    "A solver's callback loops on a value, converts one to an int or has very many branches. That "
+    "needs values, which vmap, a graph and an enclosing solver do not have yet. Use np.where, "
+    "np.interp or co.while_loop."
+)
 _STEPS: dict[str | None, Callable[..., Array]] = {
     **{
         name: getattr(np, name)
@@ -40,19 +54,35 @@ _STEPS: dict[str | None, Callable[..., Array]] = {
 """For each op whose floating result can jump: a function of its inputs that changes there."""
 
 
-class Recorded:
+@register("recorded")
+class Recorded(GraphOp):
     """A pure function of a callback's arguments and then of the Tensors that it closed over."""
 
-    def __init__(self, graph: Graph, outcomes: Sequence[Array]) -> None:
-        self._graph, self.outcomes = graph, outcomes
-        """What each `if` and `int()` of the callback got from a Tensor when it was recorded."""
+    graph: Graph
+    outcomes: tuple[Array, ...] = ()
+    """What each `if` and `int()` of the callback got from a Tensor when it was recorded."""
 
-    def __call__(self, *inputs: Array) -> Array:
+    def __post_init__(self) -> None:
+        self._check_graphs(self.graph)
+
+    def infer_outputs(self, *specs: Spec) -> Spec:
+        return inferred(self.graph, specs)[0]
+
+    def expand(self, *inputs: Array) -> Array:
         return self.checked(*inputs)[0]
+
+    __call__ = expand  # a solver calls it very often, and never as one node
+
+    def examples(self, rng: np.random.Generator) -> Iterator[tuple[Array, ...]]:
+        yield example_inputs(self.graph.input_values, rng)
+
+    @classmethod
+    def variants(cls) -> Iterator[Recorded]:
+        yield closure(lambda x: x * np.sin(x), Spec(2))[0]
 
     def checked(self, *inputs: Array) -> tuple[Array, Array]:
         """The result, and whether the callback would take the recorded path for these inputs."""
-        result, *found = apply(self._graph, [read_only(as_value(x)) for x in inputs])
+        result, *found = apply(self.graph, [read_only(as_value(x)) for x in inputs])
         same: Array = True
         for value, outcome in zip(found, self.outcomes, strict=True):
             same = same & np.all(value == outcome)
@@ -60,7 +90,7 @@ class Recorded:
 
     def repeated(self, *likes: Array | Spec) -> Callable[..., Array]:
         """The same function for plain arrays of these types, unchecked, to be called very often."""
-        lowered = runner_of(self._graph).lowered(list(map(Spec.of, likes)))
+        lowered = runner_of(self.graph).lowered(list(map(Spec.of, likes)))
 
         def on_arrays(*inputs: Array) -> Array:
             return np.array(lowered.run(*map(read_only, inputs))[0])
@@ -74,9 +104,9 @@ class Recorded:
         It covers the comparisons and roundings that depend on the `moving` inputs. If there are
         none, it is None.
         """
-        pairs = zip(self._graph.input_values, moving, strict=True)
-        found = list(_switches(self._graph, {value for value, flag in pairs if flag}))
-        graph = Graph(found, self._graph.inputs) if found else None
+        pairs = zip(self.graph.input_values, moving, strict=True)
+        found = list(_switches(self.graph, {value for value, flag in pairs if flag}))
+        graph = Graph(found, self.graph.inputs) if found else None
         return graph and (lambda *inputs: apply(graph, [read_only(np.asarray(x)) for x in inputs]))
 
 
@@ -120,8 +150,10 @@ class _Followed(Symbolic):
 
 
 class _Following(Stage):
-    def __init__(self, args: Sequence[Any]) -> None:
+    def __init__(self, args: Sequence[Any], script: Sequence[bool] | None) -> None:
+        """The `script` gives the first outcomes where there are no values. The others are True."""
         super().__init__()
+        self.script = script
         self.args, self.parameters = args, [nodes.parameter(Spec.of(x)) for x in args]
         self.conditions: list[Value] = []
         self.outcomes: list[Array] = []
@@ -137,17 +169,65 @@ class _Following(Stage):
         )
 
     def outcome(self, condition: Symbolic) -> Array:
+        if self.script is None:
+            found = self._evaluated(condition)
+        elif condition.dtype != bool or condition.size != 1 or len(self.outcomes) == _MOST_BRANCHES:
+            raise TracingError(_NEEDS_VALUES)
+        else:
+            found = np.array([*self.script, True][min(len(self.outcomes), len(self.script))])
+        self.conditions.append(self.value_of(condition))
+        self.outcomes.append(found)
+        return found
+
+    def _evaluated(self, condition: Symbolic) -> Array:
         (graph,), captured = self.close([[self.value_of(condition)]], self.parameters)
         with symbolic.recording(symbolic.GRAPHS):
             inputs = [*self.args, *stop_gradient(captured)]
         if any(isinstance(x, Spec | Tensor) for x in inputs):
-            raise TracingError(
-                "Python control flow (if, while, int) in a solver's callback needs values, which "
-                "vmap, a graph and an enclosing solver do not have yet. Use np.where."
-            )
-        self.conditions.append(self.value_of(condition))
-        self.outcomes.append(apply(graph, [read_only(as_value(x)) for x in inputs])[0])
-        return self.outcomes[-1]
+            raise _NoValues
+        return apply(graph, [read_only(as_value(x)) for x in inputs])[0]
+
+    def follow(self, f: Callable[..., Array]) -> tuple[Recorded, list[Array]]:
+        with self.active():
+            result = f(*private(tuple(map(self.wrap, self.parameters))))
+            value = self.value_of(as_value(result, "The result"))
+        (graph,), captured = self.close([[value, *self.conditions]], self.parameters)
+        return Recorded(graph, tuple(self.outcomes)), captured
+
+
+class _NoValues(BaseException):
+    """A callback branches where its values are not known. No handler of its own catches this."""
+
+
+def _every_path(f: Callable[..., Array], specs: Sequence[Spec]) -> tuple[Recorded, list[Array]]:
+    """`f` with both sides of each branch. A path on which it raises gives NaN."""
+    paths, failures = [], []
+    scripts: list[list[bool]] = [[]]
+    while scripts:
+        if len(paths) + len(failures) == _MOST_PATHS:
+            raise TracingError(_NEEDS_VALUES)
+        stage = _Following(specs, script := scripts.pop())
+        try:
+            paths.append(stage.follow(f))
+        except (ArithmeticError, AssertionError, RuntimeError, ValueError) as error:
+            if isinstance(error, CustomOpsError) or isinstance(error.__cause__, CustomOpsError):
+                raise
+            failures.append(error)
+        taken = list(map(bool, stage.outcomes))
+        scripts += [[*taken[:i], False] for i in range(len(script), len(taken))]
+    if not paths:
+        raise failures[0]
+
+    def merged(*args: Array) -> Array:
+        found = [function.checked(*args, *captured) for function, captured in paths]
+        if len({value.shape for value, _ in found}) > 1:
+            raise TracingError("The shape of a callback's result depends on its branches.")
+        total = found[0][0] if not failures else np.nan
+        for value, applies in found[not failures :]:
+            total = np.where(applies, value, total)
+        return total
+
+    return _Following(specs, None).follow(merged)
 
 
 def closure(f: Callable[..., Array], *args: Array | Spec) -> tuple[Recorded, list[Array]]:
@@ -156,11 +236,10 @@ def closure(f: Callable[..., Array], *args: Array | Spec) -> tuple[Recorded, lis
     `function(*args, *captured)` is `f(*args)`. It is pure and holds no Tensor, so an op can keep
     it as an attribute and take `captured`, the outer Tensors that `f` uses, as inputs. Where
     `args` are arrays and not Specs, `f` may branch on values, and its path there is recorded.
+    Without values, both sides of each `if` are.
     """
-    stage = _Following(args)
-    with stage.active():
-        result = stage.value_of(
-            as_value(f(*private(tuple(map(stage.wrap, stage.parameters)))), "The result")
-        )
-    (graph,), captured = stage.close([[result, *stage.conditions]], stage.parameters)
-    return Recorded(graph, stage.outcomes), captured
+    try:
+        return _Following(args, None).follow(f)
+    except _NoValues:
+        pass
+    return _every_path(f, list(map(Spec.of, args)))

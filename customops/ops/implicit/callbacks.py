@@ -6,8 +6,9 @@ import dis
 import functools
 import itertools
 import types
-from collections.abc import Callable, Sequence
-from typing import Any
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self
 
 import numpy as np
 
@@ -131,6 +132,15 @@ class Layout:
         self._skeleton = _map(self._take, like)
         self.eps = max(float(np.finfo(spec.dtype).eps) for spec in self.specs)
 
+    @property
+    def form(self) -> Any:
+        """The Specs in their nesting, from which this Layout can be made again."""
+        return _map(self.specs.__getitem__, self._skeleton, skeleton=True)
+
+    @property
+    def size(self) -> int:
+        return sum(spec.size * (1 + (spec.dtype.kind == "c")) for spec in self.specs)
+
     def _take(self, leaf: Any) -> int:
         self.specs.append(co.Spec(leaf.shape, floating_dtype(leaf)))
         return len(self.specs) - 1
@@ -165,6 +175,8 @@ _CONTAINERS = (tuple, list, dict)
 
 
 def _map(function: Function, node: Any, skeleton: bool = False) -> Any:
+    if isinstance(node, co.Spec):
+        return function(node)
     if isinstance(node, dict):
         return {key: _map(function, node[key], skeleton) for key in sorted(node)}
     if isinstance(node, tuple | list):
@@ -224,23 +236,21 @@ def repeated(f: Function, *likes: Any) -> Function:
     return co.closure(f, *specs)[0].repeated(*specs)
 
 
-class Computed(co.UserFunction):
-    """What a solver makes of plain arrays. Another op gives that result its derivative."""
-
-    solver: Any
-    result: co.Spec
-
-    def infer_outputs(self, *specs: co.Spec) -> co.Spec:
-        return self.result
-
-    def forward(self, ctx: co.Context, *inputs: Array) -> Array:
-        return np.asarray(self.solver(*inputs), self.result.dtype).reshape(self.result.shape)
+def sample(f: Function) -> co.UserFunction:
+    """`f` of two numbers as one op. A solver's ops make sense, and are verified, only together."""
+    return co.graph.Call(co.trace(f, co.Spec(2)))
 
 
-def computed(solver: Function, like: Any, *inputs: Array) -> Array:
-    """`like` is the result's Spec, or its shape for double precision."""
-    spec = like if isinstance(like, co.Spec) else co.Spec(like)
-    return Computed(solver, spec)(*co.stop_gradient(inputs))
+_LOADED: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+
+
+class Shared(co.UserFunction):
+    """An op that keeps a factorization. Equal ones that are loaded are one, and so share it."""
+
+    @classmethod
+    def deserialize(cls, state: dict[str, Any], version: int) -> Self:
+        op = cls(**state)
+        return _LOADED.setdefault(op, weakref.ref(op))() or op
 
 
 class Solution(co.UserFunction):
@@ -255,6 +265,7 @@ class Solution(co.UserFunction):
         return value
 
 
+@co.register("implicit.refused")
 class Refused(Solution):
     """A result that depends on the other inputs in a way that is not known."""
 
@@ -265,3 +276,7 @@ class Refused(Solution):
 
     def jvp(self, ctx: co.Context, *tangents: Array) -> Any:
         raise SolverError(self.problem)
+
+    @classmethod
+    def variants(cls) -> Iterator[co.UserFunction]:
+        yield sample(lambda x: x * cls("it is refused.")(co.stop_gradient(np.sign(x[0] ** 2 + 1))))

@@ -11,7 +11,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,12 +24,12 @@ from .callbacks import (
     Function,
     Solution,
     SolverError,
-    computed,
     joined,
     partly,
     pieces,
     placed,
     repeated,
+    sample,
 )
 
 _SCALAR = co.Spec(())
@@ -86,7 +86,8 @@ class Method:
             )
         if not (result.success and np.isfinite(result.y).all()):
             raise SolverError(
-                f"the equations for the derivative cannot be solved: {result.message}"
+                f"the differential equation, or that for its derivative, cannot be solved: "
+                f"{result.message}"
             )
         return result
 
@@ -108,12 +109,31 @@ class Method:
             f, span, y0, np.tile(self.atol, copies), self.jacobian(parameters), copies, **options
         )
 
-    def states(self, field: Any, y0: Array, times: Array, *parameters: Array) -> Array:
-        """y at each of `times`, which may come in any order and start with t0."""
-        span, order = _span(times)
-        if span[0] == span[1]:
-            return np.tile(y0, (len(times), 1))
-        return self.run(field, span, y0, parameters, t_eval=order[0]).y.T[order[1]]
+    def flow(
+        self,
+        field: Any,
+        y0: Array,
+        times: Array,
+        parameters: Sequence[Array],
+        rows: Array = None,
+        source: tuple[Any, int, tuple[bool, ...]] | None = None,
+    ) -> Array:
+        """y at each of `times`, with its derivative. `rows` are its values, if they are known."""
+        if rows is None:
+            rows = States(field, vars(self), source)(*co.stop_gradient((y0, times, *parameters)))
+        return Flow(field, vars(self))(rows, y0, times, *parameters)
+
+    def check(
+        self, field: Any, needs: Sequence[bool], y0: Array, times: Array, values: Sequence[Array]
+    ) -> None:
+        """Raise if the field jumps at a place that moves with y or a parameter that `needs` it."""
+
+        def visited() -> list[tuple[Array, Array]]:
+            path = self.run(field, _span(times)[0], y0, values)
+            return list(zip(path.t, path.y.T, strict=True))
+
+        with np.errstate(all="ignore"):
+            check_for_jumps(field, (False, True, *needs), visited, values)
 
 
 def _interpolating(solution: Any) -> Function:
@@ -141,15 +161,60 @@ def _span(times: Array) -> tuple[tuple[float, float], tuple[Array, Array]]:
     return (times[0], sign * distinct[-1]), (sign * distinct, places)
 
 
-class Flow(Solution):
-    """Inputs: y at each time, y(t0), the times, and the parameters of the recorded `field`."""
+@co.register("implicit.states")
+class States(co.UserFunction):
+    """y at each of the times, which start with t0 and may come in any order. It has no derivative.
+
+    Inputs: y(t0), the times, and the parameters of the recorded `field`.
+    """
 
     field: Any
-    method: Method
+    method: dict[str, Any]
+    source: tuple[Any, int, tuple[bool, ...]] | None = None
+    """For sensitivities: the field that they belong to, its size, and its moving parameters."""
+
+    def infer_outputs(self, y0: co.Spec, times: co.Spec, *specs: co.Spec) -> co.Spec:
+        return co.Spec((*times.shape, *y0.shape))
+
+    def forward(self, ctx: co.Context, y0: Array, times: Array, *parameters: Array) -> Array:
+        method = Method(**self.method)
+        if self.source:
+            field, size, needs = self.source
+            method.check(field, needs, y0[:size], times, parameters[: len(needs)])
+        span, (stops, places) = _span(times)
+        if span[0] == span[1]:
+            return np.tile(y0, (len(times), 1))
+        return method.run(self.field, span, y0, parameters, t_eval=stops).y.T[places]
+
+    @classmethod
+    def variants(cls) -> Iterator[co.UserFunction]:
+        field = co.closure(lambda t, y: -y, _SCALAR, co.Spec(2))[0]
+        op = cls(field, vars(Method(field, 2, 0, "RK45", 1e-3, np.full(2, 1e-6), np.inf)))
+        yield sample(lambda p: p * op(np.ones(2), np.array([0, 0.1]))[1])
+
+
+@co.register("implicit.flow")
+class Flow(Solution):
+    """The solution of a differential equation, which is the first input, with its derivative.
+
+    The other inputs are y(t0), the times, and the parameters of the recorded `field`.
+    """
+
+    field: Any
+    method: dict[str, Any]
 
     @property
     def checks(self) -> co.Checks:  # type: ignore[override]
-        return co.Checks(dtypes=("float64",), rtol=min(100 * self.method.rtol, 0.1))
+        return co.Checks(dtypes=("float64",), rtol=min(100 * self.method["rtol"], 0.1))
+
+    @classmethod
+    def variants(cls) -> Iterator[co.UserFunction]:
+        def decay(p: Array) -> Array:
+            field, captured = co.closure(lambda t, y: t - np.sin(p[0]) * y, _SCALAR, co.Spec(1))
+            method = Method(field, 1, len(captured), "DOP853", 1e-11, np.full(1, 1e-12), np.inf)
+            return method.flow(field, p[1:], np.array([0, 0.2]), captured)
+
+        yield sample(decay)
 
     def jvp(self, ctx: co.Context, _: Array, dy0: Array, dt: Array, *tangents: Array) -> Array:
         needs = ctx.needs_grad[3:]
@@ -193,16 +258,6 @@ class Flow(Solution):
             ctx.inputs[2], ctx.outputs[0]
         )
 
-    def _check(
-        self, needs: Sequence[bool], y0: Array, times: Array, parameters: Sequence[Array]
-    ) -> None:
-        def visited() -> list[tuple[Array, Array]]:
-            path = self.method.run(self.field, _span(times)[0], y0, parameters)
-            return list(zip(path.t, path.y.T, strict=True))
-
-        with np.errstate(all="ignore"):
-            check_for_jumps(self.field, (False, True, *needs), visited, parameters)
-
     def _sensitivities(self, ctx: co.Context, starts: Array, *directions: Array) -> Array:
         """s at each time, for several directions of y(t0) and the parameters, along axis 0."""
         (y0, times, *parameters), needs = ctx.inputs[1:], ctx.needs_grad[3:]
@@ -219,19 +274,15 @@ class Flow(Solution):
 
         z0 = joined([y0, starts])
         field, _ = co.closure(both, _SCALAR, *map(co.Spec.of, (z0, *arguments)))
-
-        def compute(z0: Array, times: Array, *values: Array) -> Array:
-            self._check(needs, z0[:size], times, values[: len(needs)])
-            return self.method.states(field, z0, times, *values)
-
-        z = computed(compute, (*times.shape, *z0.shape), z0, times, *arguments)
-        z = Flow(field, self.method)(z, z0, times, *arguments)
+        source = self.field, size, tuple(needs)
+        z = Method(**self.method).flow(field, z0, times, arguments, source=source)
         return z[:, size:].reshape(*times.shape, count, size)
 
     def _adjoint(self, ctx: co.Context, g: Array) -> Array:
         """The gradient by y(t0) and the parameters, for plain arrays."""
-        (y0, times, *parameters), needs, method = ctx.inputs[1:], ctx.needs_grad[3:], self.method
-        self._check(needs, y0, times, parameters)
+        (y0, times, *parameters), needs = ctx.inputs[1:], ctx.needs_grad[3:]
+        method = Method(**self.method)
+        method.check(self.field, needs, y0, times, parameters)
         span, (stops, places) = _span(times)
         size, copies, largest = y0.size, y0.size // method.size, np.abs(g).max()
         scale = joined([_scale(x) for x in (y0, *itertools.compress(parameters, needs))])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from customops import Array
 
 from ..common.values import holds_tensor
 from .branches import check_for_jumps
-from .callbacks import Solution, SolverError, computed, joined, partly, pieces, placed, repeated
+from .callbacks import Solution, SolverError, joined, partly, pieces, placed, repeated, sample
 
 _ONE_BY_ONE = 4
 """Up to so many integrands get QUADPACK, which can extrapolate towards a singular end."""
@@ -25,8 +25,12 @@ _TOLERANCES = (1e-10, 1e-7)
 _SCALAR = co.Spec(())
 
 
+@co.register("implicit.integral")
 class Integral(Solution):
-    """Inputs: the integral's value, a, b and the parameters of the vector `integrand`."""
+    """An integral, which is the first input, with its derivative.
+
+    The other inputs are a, b and the parameters of the recorded `integrand`, which gives a vector.
+    """
 
     integrand: Any
     breaks: tuple[float, ...] = ()
@@ -78,18 +82,49 @@ class Integral(Solution):
         """The integral of `f(x, *arguments)`, which is a derivative of the integrand."""
         inputs, needs = ctx.inputs[1:], ctx.needs_grad[3:]
         derived, _ = co.closure(f, _SCALAR, *map(co.Spec.of, arguments))
-
-        def compute(a: Array, b: Array, *values: Array) -> Array:
-            own, given = values[: len(needs)], values[len(needs) :]
-            visited = functools.partial(self._visited, float(a), float(b), own)
-            with np.errstate(all="ignore"):
-                check_for_jumps(self.integrand, (False, *needs), visited, own)
-                return self._quadrature(
-                    repeated(lambda x: derived(x, *given), _SCALAR), float(a), float(b), size
-                )
-
-        value = computed(compute, (size,), *inputs, *arguments)
+        quadrature = Quadrature(derived, size, self.breaks, self.integrand, tuple(needs))
+        value = quadrature(*co.stop_gradient((*inputs, *arguments)))
         return Integral(derived, self.breaks)(value, *inputs[:2], *arguments)
+
+    @classmethod
+    def variants(cls) -> Iterator[co.UserFunction]:
+        def area(p: Array) -> Array:
+            f, captured = co.closure(lambda x: np.cos(np.sin(p[0]) * x)[None], _SCALAR)
+            inputs = np.array(0.0), np.sin(p[1]), *captured
+            return cls(f)(Quadrature(f, 1)(*co.stop_gradient(inputs)), *inputs)
+
+        yield sample(area)
+
+
+@co.register("implicit.quadrature")
+class Quadrature(co.UserFunction):
+    """The integral of the recorded `integrand`, a vector of `size`. It has no derivative.
+
+    Inputs: a, b, the parameters of `source`, and those of `integrand`.
+    """
+
+    integrand: Any
+    size: int
+    breaks: tuple[float, ...] = ()
+    source: Any = None
+    """The function of which `integrand` is a derivative, by the parameters that are `moving`."""
+    moving: tuple[bool, ...] = ()
+
+    def infer_outputs(self, *specs: co.Spec) -> co.Spec:
+        return co.Spec(self.size)
+
+    def forward(self, ctx: co.Context, a: Array, b: Array, *values: Array) -> Array:
+        own, given = values[: len(self.moving)], values[len(self.moving) :]
+        with np.errstate(all="ignore"):
+            if self.source:
+                visited = functools.partial(self._visited, float(a), float(b), own)
+                check_for_jumps(self.source, (False, *self.moving), visited, own)
+            f = repeated(lambda x: self.integrand(x, *given), _SCALAR)
+            return np.asarray(self._quadrature(f, float(a), float(b), self.size), np.float64)
+
+    @classmethod
+    def variants(cls) -> Iterator[co.UserFunction]:
+        return Integral.variants()
 
     def _inside(self, a: float, b: float) -> list[float] | None:
         return [x for x in self.breaks if min(a, b) < x < max(a, b)] or None
@@ -101,7 +136,7 @@ class Integral(Solution):
 
         def f(x: float) -> Array:
             seen.append(x)
-            return self.integrand(x, *parameters)
+            return self.source(x, *parameters)
 
         quad_vec(f, a, b, epsrel=_LOOSEST, limit=200, points=self._inside(a, b))
         ends = [

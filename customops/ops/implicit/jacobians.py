@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from typing import Any
 
 import numpy as np
 
@@ -26,11 +27,12 @@ class Jacobian:
     """J, the derivative of `residual` at the vector `x`.
 
     `solver(product, b)` may solve with J or its transpose, given as a function. Its answer is
-    checked, and `eps` is the rounding unit of the residual.
+    checked. It is "diagonal" for a diagonal J. `eps` is the rounding unit of the residual.
     """
 
-    def __init__(self, residual: Function, x: Array, eps: float, solver: Function | None) -> None:
-        self._residual, self._x, self._eps, self._solver = residual, x, eps, solver
+    def __init__(self, residual: Function, x: Array, eps: float, solver: Any) -> None:
+        self._residual, self._x, self._eps = residual, x, eps
+        self._solver = _divided if solver == "diagonal" else solver
         self.value, self._pullback = co.vjp(residual, x)
         self._lu: Function | None = None
 
@@ -119,6 +121,10 @@ class Jacobian:
             nearby = co.vjp(self._residual, self._x - step)[1](step / distance)[0]
             if not np.abs(self.solve(nearby, True, 1e-3) - step / distance).max() < 0.1:
                 raise SolverError(_SINGULAR)
+
+
+def _divided(product: Function, b: Array) -> Array:
+    return b / product(np.ones_like(b))
 
 
 def _krylov(product: Function, b: Array) -> Array:

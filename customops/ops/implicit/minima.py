@@ -14,7 +14,7 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from ..common.values import floating, known, stacked
+from ..common.values import floating, holds_tensor, known, stacked
 from .callbacks import Callback, Function, Refused, joined
 from .roots import at_root
 
@@ -32,6 +32,27 @@ class Constraint(NamedTuple):
     high: Any
 
 
+def _in_box(gradient: Function, x: Array, start: Any, low: Array, high: Array) -> Array:
+    """Where x has no value yet, masks pick each entry's equation.
+
+    An entry that touches a bound without being held back gets none, so its derivative raises.
+    """
+    point, below, above, start = co.stop_gradient((x, low, high, floating(stacked(start))))
+    reach = _TOUCHING * np.maximum(np.max(np.abs(point)), np.minimum(np.max(np.abs(start)), 1))
+    at_low = point - below <= reach
+    at_high = ~at_low & (above - point <= reach)
+    inward = at_low.astype(point.dtype) - at_high
+    slope, pullback = co.vjp(gradient, point)
+    slope, curvature = co.stop_gradient((slope, pullback(inward)[0]))
+    firm = (inward * slope > 2 * reach * np.abs(curvature)) | (below == above)
+    bound = np.where(at_low, low, np.where(at_high, high, 0))
+
+    def conditions(x: Array) -> Array:
+        return np.where(at_low | at_high, firm * (x - bound), gradient(x))
+
+    return at_root(conditions, x, start, _TOLERANCE)
+
+
 def at_minimum(
     f: Function,
     x: Array,
@@ -43,6 +64,8 @@ def at_minimum(
     gradient = co.grad(lambda x: floating(f(x)))
     if box is None and not constraints:
         return at_root(gradient, x, start, _TOLERANCE)
+    if box and not constraints and holds_tensor(co.stop_gradient(x)):
+        return _in_box(gradient, x, start, *box)
     x = known(x, "Which bounds and constraints of a minimum are active")
     reach = _TOUCHING * np.abs(x).max(initial=min(np.abs(known(start, "The start")).max(), 1))
     sides = [(Constraint(Callback(lambda x: x), *box), np.ones(x.size))] if box else []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,16 +14,60 @@ from customops import Array
 
 from ..common.batching import InAxes
 from ..common.values import conj
-from ..implicit.callbacks import SolverError
+from ..implicit.callbacks import Shared, SolverError
 from ..linalg.common.matrices import common_dtype, is_complex, side_by_side
 
 
-class Pattern:
-    """The row and the column of each stored value. Values at the same place add up."""
+class _OnColumns(co.UserFunction):
+    """An op on stored values and a dense matrix, which treats each column of that alike."""
+
+    checks = co.Checks(dtypes=("float32", "float64", "complex128"), order=2)
+
+    def batch(self, in_axes: InAxes, values: Array, b: Array) -> Any:
+        if in_axes[0] is not None:
+            return NotImplemented
+        y = self(values, side_by_side(b))
+        return y.reshape(y.shape[0], b.shape[0], b.shape[2]), 1
+
+
+@co.register("sparse.matmul")
+class Pattern(Shared, _OnColumns):
+    """Y = A X, for the matrix A whose stored values are the first input.
+
+    The op holds the row and the column of each stored value. Values at the same place add up.
+
+    Backward: gX = A^H G, and the stored values get their entries of G X^H
+    """
+
+    rows: Array
+    columns: Array
+    shape: tuple[int, int]
+
+    keeps = ("inputs",)
 
     def __init__(self, rows: Array, columns: Array, shape: Sequence[int]) -> None:
-        self.rows, self.columns = (np.asarray(x, np.intp) for x in (rows, columns))
-        self.shape = (operator.index(shape[0]), operator.index(shape[1]))
+        shape = operator.index(shape[0]), operator.index(shape[1])
+        super().__init__(np.asarray(rows, np.intp), np.asarray(columns, np.intp), shape)
+
+    def infer_outputs(self, values: co.Spec, x: co.Spec) -> co.Spec:
+        return co.Spec((self.shape[0], x.shape[1]), np.result_type(values.dtype, x.dtype))
+
+    def forward(self, ctx: co.Context, values: Array, x: Array) -> Array:
+        return self.filled(values) @ x
+
+    def backward(self, ctx: co.Context, g: Array) -> tuple[Array, Array]:
+        (values, x), (needs_values, needs_x) = ctx.inputs, ctx.needs_grad
+        return (
+            self.sampled(g, x) if needs_values else None,
+            self.transposed(conj(values), g) if needs_x else None,
+        )
+
+    def examples(self, rng: np.random.Generator) -> Iterator[tuple[Array, Array]]:
+        yield rng.normal(size=len(self.rows)), rng.normal(size=(self.shape[1], 2))
+
+    @classmethod
+    def variants(cls) -> Iterator[Pattern]:
+        yield cls([0, 0, 1, 2, 0], [0, 3, 1, 0, 3], (3, 4))
 
     @functools.cached_property
     def transposed(self) -> Pattern:
@@ -36,9 +80,19 @@ class Pattern:
         return Pattern(*np.divmod(keys, max(self.shape[1], 1)), self.shape), targets
 
     @functools.cached_property
-    def factor(self) -> Callable[[Array], Any]:
-        """The factorization that all solves with the same values share."""
-        return factorization(Pattern(self.rows, self.columns, self.shape))  # no circle, to be freed
+    def _factorings(self) -> dict[str, Callable[[Array], Factors]]:
+        return {}
+
+    def factored(self, values: Array, options: dict[str, Any], lu: Any = None) -> Factors:
+        """The factors, which are kept for the latest values. `lu` is SciPy's, if it has them."""
+        if (key := repr(options)) not in self._factorings:
+            places = self.rows, self.columns, self.shape
+            self._factorings[key] = _factoring(places, options, [] if lu is None else [lu])
+        return self._factorings[key](values)
+
+    def copy(self) -> Pattern:
+        """An equal pattern that keeps factors of its own."""
+        return Pattern(self.rows, self.columns, self.shape)
 
     @property
     def keys(self) -> Array:
@@ -70,37 +124,7 @@ class Pattern:
         return own, order[np.arange(len(own)) + (starts - np.cumsum(each) + each)[own]]
 
 
-class _OnColumns(co.UserFunction):
-    """An op on stored values and a dense matrix, which treats each column of that alike."""
-
-    def batch(self, in_axes: InAxes, values: Array, b: Array) -> Any:
-        if in_axes[0] is not None:
-            return NotImplemented
-        y = self(values, side_by_side(b))
-        return y.reshape(y.shape[0], b.shape[0], b.shape[2]), 1
-
-
-class Product(_OnColumns):
-    """Y = A X. Backward: gX = A^H G, and the stored values get their entries of G X^H."""
-
-    pattern: Pattern
-
-    keeps = ("inputs",)
-
-    def infer_outputs(self, values: co.Spec, x: co.Spec) -> co.Spec:
-        return co.Spec((self.pattern.shape[0], x.shape[1]), np.result_type(values.dtype, x.dtype))
-
-    def forward(self, ctx: co.Context, values: Array, x: Array) -> Array:
-        return self.pattern.filled(values) @ x
-
-    def backward(self, ctx: co.Context, g: Array) -> tuple[Array, Array]:
-        (values, x), (needs_values, needs_x) = ctx.inputs, ctx.needs_grad
-        return (
-            self.pattern.sampled(g, x) if needs_values else None,
-            Product(self.pattern.transposed)(conj(values), g) if needs_x else None,
-        )
-
-
+@co.register("sparse.solve")
 class Solve(_OnColumns):
     """X with A X = B, or with `adjoint` A^H X = B.
 
@@ -108,19 +132,20 @@ class Solve(_OnColumns):
     """
 
     pattern: Pattern
-    factor: Any
-    """From plain values to `solve(b, adjoint)`. It is shared by all the ops of one matrix."""
+    options: dict[str, Any]
+    """Those of `scipy.sparse.linalg.splu`."""
     adjoint: bool = False
 
     def infer_outputs(self, values: co.Spec, b: co.Spec) -> co.Spec:
         return co.Spec(b.shape, common_dtype(values, b))
 
     def forward(self, ctx: co.Context, values: Array, b: Array) -> Array:
-        return self.factor(values)(b, self.adjoint).astype(common_dtype(values, b), copy=False)
+        x = self.pattern.factored(values, self.options)(b, self.adjoint)
+        return x.astype(common_dtype(values, b), copy=False)
 
     def backward(self, ctx: co.Context, g: Array) -> tuple[Array, Array]:
         values, (x,) = ctx.inputs[0], ctx.outputs
-        gb = Solve(self.pattern, self.factor, not self.adjoint)(values, g)
+        gb = Solve(self.pattern, self.options, not self.adjoint)(values, g)
         if not ctx.needs_grad[0]:
             return None, gb
         return self.pattern.sampled(*((-x, gb) if self.adjoint else (-gb, x))), gb
@@ -128,18 +153,32 @@ class Solve(_OnColumns):
     def jvp(self, ctx: co.Context, change: Array, db: Array) -> Array:
         if ctx.needs_grad[0]:
             pattern = self.pattern.transposed if self.adjoint else self.pattern
-            db = db - Product(pattern)(conj(change) if self.adjoint else change, ctx.outputs[0])
+            db = db - pattern(conj(change) if self.adjoint else change, ctx.outputs[0])
         return self(ctx.inputs[0], db)
 
+    def examples(self, rng: np.random.Generator) -> Iterator[tuple[Array, Array]]:
+        values = rng.uniform(-1, 1, len(self.pattern.rows))
+        diagonal = self.pattern.rows == self.pattern.columns
+        yield values + 8 * diagonal, rng.normal(size=(self.pattern.shape[0], 2))
 
-def factorization(pattern: Pattern, **options: Any) -> Callable[[Array], Any]:
-    """A `factor` for `Solve`, by SuperLU, which keeps the factors of the latest values."""
+    @classmethod
+    def variants(cls) -> Iterator[Solve]:
+        for adjoint in (False, True):
+            yield cls(Pattern([0, 1, 2, 0, 2, 0], [0, 1, 2, 2, 1, 2], (3, 3)), {}, adjoint)
+
+
+def _factoring(
+    places: tuple[Array, Array, tuple[int, int]], options: dict[str, Any], first: list[Any]
+) -> Callable[[Array], Factors]:
+    """It does not hold the pattern that holds it, so that the factors are freed with that."""
 
     @co.reuse
     def factor(values: Array) -> Any:
         import scipy.sparse.linalg
 
-        matrix = pattern.filled(values.astype(common_dtype(values), copy=False)).tocsc()
+        matrix = Pattern(*places).filled(values.astype(common_dtype(values), copy=False)).tocsc()
+        if first:
+            return Factors(first.pop(), matrix)
         try:
             return Factors(
                 scipy.sparse.linalg.splu(matrix, **(options or _ordering(matrix))), matrix

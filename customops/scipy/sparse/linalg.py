@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 from typing import Any
 
@@ -23,10 +22,11 @@ from ...ops.common.values import (
     known,
     unwrapped,
 )
-from ...ops.implicit.callbacks import Callback, Function, NoData, Refused, computed, plain
-from ...ops.implicit.roots import linear_root, run_solver
+from ...ops.implicit.callbacks import Callback, Function, NoData, Refused, plain
+from ...ops.implicit.roots import linear_root
+from ...ops.implicit.solvers import KRYLOV, krylov, run_solver
 from ...ops.linalg.common.matrices import as_columns, from_columns
-from ...ops.sparse.patterns import Factors, Solve, factorization
+from ...ops.sparse.patterns import Solve
 from ..replacing import array, falling_back_on, involves_tensors, on_arrays, replaces, stand_in
 from ..stored.matrix import Sparse, is_sparse
 
@@ -35,14 +35,18 @@ __all__ = [
     "aslinearoperator",
     "bicgstab",
     "cg",
+    "cgs",
     "factorized",
+    "gcrotmk",
     "gmres",
+    "lgmres",
     "minres",
     "norm",
     "spilu",
     "splu",
     "spsolve",
     "spsolve_triangular",
+    "tfqmr",
 ]
 __getattr__ = falling_back_on(_original)
 
@@ -53,13 +57,13 @@ def _square(A: Any) -> Sparse:
     return a
 
 
-def _solved(a: Sparse, factor: Any, b: Any, trans: str = "N") -> Array:
+def _solved(a: Sparse, options: dict[str, Any], b: Any, trans: str = "N") -> Array:
     if is_sparse(b) and b.shape[1] != 1:
         raise co.UnsupportedError("With Tensors, a sparse right-hand side must be one column.")
     b = Sparse.of(b).toarray() if is_sparse(b) else array(b)
     if b.ndim not in (1, 2) or not co.dims.compatible(b.shape[0], a.shape[0]):
         raise co.ShapeError(f"cannot solve a sparse {a.shape} for a side of shape {b.shape}.")
-    x = Solve(a.pattern, factor, trans != "N")(
+    x = Solve(a.pattern, options, trans != "N")(
         a.values, as_columns(conj(b) if trans == "T" else b, b)
     )
     return from_columns(conj(x) if trans == "T" else x, b)
@@ -67,9 +71,7 @@ def _solved(a: Sparse, factor: Any, b: Any, trans: str = "N") -> Array:
 
 @replaces(_original)
 def spsolve(A: Any, b: Any, permc_spec: str | None = None, use_umfpack: bool = True) -> Array:
-    a = _square(A)
-    factor = factorization(a.pattern, permc_spec=permc_spec) if permc_spec else a.pattern.factor
-    x = _solved(a, factor, b)
+    x = _solved(_square(A), {"permc_spec": permc_spec} if permc_spec else {}, b)
     return x[:, 0] if x.shape[1:] == (1,) else x
 
 
@@ -86,7 +88,7 @@ def spsolve_triangular(
     offsets = (a.pattern.columns - a.pattern.rows) * (-1 if lower else 1)
     a = a.chosen(offsets >= int(unit_diagonal))
     a = a + scipy.sparse.eye_array(a.shape[0], dtype=bool) if unit_diagonal else a
-    return _solved(a, factorization(a.pattern, permc_spec="NATURAL", diag_pivot_thresh=0), b)
+    return _solved(a, {"permc_spec": "NATURAL", "diag_pivot_thresh": 0}, b)
 
 
 class _SuperLU:
@@ -94,25 +96,19 @@ class _SuperLU:
 
     def __init__(self, A: Any, **options: Any) -> None:
         self._own = None if involves_tensors(A) else _original.splu(A, **options)
-        self._matrix = _square(A).copy()
-        self._factor = (
-            factorization(self._matrix.pattern, **options) if self._own is None else self._given
-        )
-        self.shape = self._matrix.shape
-
-    def _given(self, values: Array) -> Factors:
-        return self._factors
-
-    @functools.cached_property
-    def _factors(self) -> Factors:
-        return Factors(self._own, self._matrix.pattern.filled(floating(self._matrix.values)))
+        a, self._options = _square(A), options
+        self._matrix, self.shape = Sparse(a.pattern.copy(), a.values.copy()), a.shape
+        self._is_handed_over = self._own is None
 
     def solve(self, rhs: Any, trans: str = "N") -> Array:
         if self._own is not None and not holds_tensor(rhs):
             return on_arrays(self._own.solve, rhs, trans)
         if trans not in ("N", "T", "H"):
             raise co.InputError(f"trans must be 'N', 'T' or 'H', got {trans!r}.")
-        return _solved(self._matrix, self._factor, rhs, trans)
+        if not self._is_handed_over:
+            self._matrix.pattern.factored(plain(self._matrix.values), self._options, self._own)
+            self._is_handed_over = True
+        return _solved(self._matrix, self._options, rhs, trans)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -121,9 +117,8 @@ class _SuperLU:
             raise co.NotDifferentiableError(
                 f"splu: the factor {name} has no derivative. Use solve."
             )
-        return getattr(
-            self._own or self._factor(known(self._matrix.values, f"splu: {name}")).lu, name
-        )
+        values = known(self._matrix.values, f"splu: {name}")
+        return getattr(self._own or self._matrix.pattern.factored(values, self._options).lu, name)
 
 
 def splu(A: Any, *args: Any, **options: Any) -> Any:
@@ -137,6 +132,17 @@ def factorized(A: Any) -> Function:
     return splu(A if involves_tensors(A) else scipy.sparse.csc_array(A)).solve
 
 
+class _Preconditioned(co.UserFunction):
+    factors: Any
+    trans: str
+
+    def infer_outputs(self, b: co.Spec) -> co.Spec:
+        return b
+
+    def forward(self, ctx: co.Context, b: Array) -> Array:
+        return self.factors.solve(b, self.trans).astype(b.dtype, copy=False)
+
+
 class _Incomplete:
     """Incomplete factors of a matrix of Tensors. As a preconditioner they need no derivative."""
 
@@ -145,7 +151,7 @@ class _Incomplete:
 
     def solve(self, rhs: Any, trans: str = "N") -> Array:
         rhs = floating(array(rhs))
-        x = computed(lambda b: self._factors.solve(b, trans), co.Spec.of(rhs), rhs)
+        x = _Preconditioned(self._factors, trans)(co.stop_gradient(rhs))
         return Refused("spilu has no derivative. Use it to precondition.")(x, rhs, self._values)
 
 
@@ -224,20 +230,13 @@ def _iterative(name: str) -> Function:
         callback = Callback(product if shift is None else lambda x: product(x) - shift * x)
         options["M"] = _constant(options.get("M"), b)
 
-        def run(f: Function, b: Array, x0: Array = None, **changes: Any) -> tuple[Array, int]:
-            system = _original.LinearOperator(A.shape, f, dtype=b.dtype)
-            return original(system, b, x0, **plain(options) | changes)
-
         def again(system: Any, side: Array) -> Array:
-            return run(
-                system, side, rtol=1e-10, callback=None, **({} if name == "minres" else {"atol": 0})
-            )[0]
+            tight = {"rtol": 1e-10, "callback": None} | ({} if name == "minres" else {"atol": 0})
+            return krylov(name, system, side, **plain(options) | tight)[0]
 
-        def first(f: Function, *starts: Array) -> tuple[Array, int]:
-            f(starts[0])  # a side of zeros needs no product, and it may use Tensors all the same
-            return run(f, *starts)
-
-        x, info = run_solver(first, callback, b, b, *[x0][: not isinstance(x0, str | None)])
+        starts = {"b": b} if isinstance(x0, str | None) else {"b": b, "x0": x0}
+        method = f"scipy.sparse.linalg.{name}"
+        x, info = run_solver(method, callback, b, starts, options | {"x0": x0})
         if callback.uses_tensors or holds_tensor(b):
             x = linear_root(callback.traced, x, b, again, max(10 * options.get("rtol", 0), 1e-3))
         return x, info or 0
@@ -247,4 +246,4 @@ def _iterative(name: str) -> Function:
     return solver
 
 
-bicgstab, cg, gmres, minres = map(_iterative, ("bicgstab", "cg", "gmres", "minres"))
+bicgstab, cg, cgs, gcrotmk, gmres, lgmres, minres, tfqmr = map(_iterative, KRYLOV)

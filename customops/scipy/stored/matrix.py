@@ -23,7 +23,7 @@ from ...ops.common.arguments import check_shape, checked_axis, checked_int, no_o
 from ...ops.common.layout import with_rank
 from ...ops.common.values import cast, holds_tensor, is_weak, known, stacked, weak_or_value
 from ...ops.linalg.common.matrices import as_columns, from_columns
-from ...ops.sparse.patterns import Pattern, Product
+from ...ops.sparse.patterns import Pattern
 from .edits import Edits
 
 _FORMATS = ("csr", "csc", "coo", "dia", "lil", "dok", "bsr")
@@ -425,7 +425,7 @@ class Sparse:
         if other.ndim not in (1, 2) or not co.dims.compatible(other.shape[0], self.shape[1]):
             raise co.ShapeError(f"cannot multiply a sparse {self.shape} by shape {other.shape}.")
         if not isinstance(other, Sparse):
-            return from_columns(Product(self.pattern)(self.values, as_columns(other, other)), other)
+            return from_columns(self.pattern(self.values, as_columns(other, other)), other)
         for diagonal, full, side in ((other, self, "columns"), (self, other, "rows")):
             if diagonal.pattern.is_diagonal:
                 rows, columns = full.pattern.rows, full.pattern.columns
