@@ -52,8 +52,9 @@ def is_square(x: Array) -> bool:
 
 def is_hermitian(x: Array) -> bool:
     """Whether `x` holds matrices that equal their conjugate transposes, but for rounding."""
-    rounding = precision_of([x]).unit ** 0.6
-    return is_square(x) and largest(x - np.conjugate(x).mT) <= rounding * largest(x)
+    if not is_square(x) or np.any(np.isfinite(x) != np.isfinite(x).mT):  # as under a causal mask
+        return False
+    return largest(x - np.conjugate(x).mT) <= precision_of([x]).unit ** 0.6 * largest(x)
 
 
 def same_bits(a: Array, b: Array) -> bool:

@@ -56,7 +56,7 @@ def calls(dtype):
         "add_rms_norm": (ops.LigerFusedAddRMSNormFunction, x, other, w, 1e-6),
         "layer_norm": (ops.LigerLayerNormFunction, x, w, b, 1e-5),
         "group_norm": (ops.LigerGroupNormFunction, randn(2, 4, 6), weight(4), randn(4), 4, 2, 1e-5),
-        "poly_norm": (ops.LigerPolyNormFunction, x, weight(3), randn(1), 1e-6, False),
+        "poly_norm": (ops.LigerPolyNormFunction, x, weight(3), randn(), 1e-6, False),
         "rope": (ops.LigerRopeFunction, *heads, angles.cos(), angles.sin()),
         "embedding": (ops.LigerEmbeddingFunction, x, labels.clamp(0, 3)),
         "cross_entropy": cross_entropy(),
@@ -86,7 +86,8 @@ if __name__ == "__main__":
     parser.add_argument("--dtype", default="float32")
     options = parser.parse_args()
     for name, call in calls(getattr(torch, options.dtype)).items():
-        if re.search(options.pattern, name):
+        needs_gpu = name == "dyt"  # which is autotuned
+        if re.search(options.pattern, name) and not (needs_gpu and DEVICE == "cpu"):
             # Many of these kernels write in place on purpose, which then gives a note.
             report = co.check(*call, allow=["mutation"])
             text = str(report).partition("\n\nTo reproduce")[0]

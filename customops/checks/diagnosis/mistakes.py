@@ -83,6 +83,8 @@ def by_values(
         elif not lone and _explains(
             comparison, np.where(wrong, comparison.got / ratio, comparison.got), 1e-3
         ):
+            # In the other elements, the same factor may merely lie within the tolerance.
+            where *= not _explains(comparison, comparison.got / ratio, 1e-3)
             cause = "scale"
             meaning = f"is {ratio:.6g} times the true one{where}{hint}."
         elif got.size > 2 and _explains(comparison, comparison.got - offset * wrong):
@@ -209,6 +211,10 @@ def _factor_hint(ratio: float, sizes: dict[str, float], rtol: float = 1e-4) -> s
             for verb, factor in (("divided", 1 / size), ("multiplied", size)):
                 if math.isclose(ratio, factor, rel_tol=rtol):
                     return f", as if {verb} by {what} ({size:g})"
+    for size in (size for what, size in sizes.items() if what.startswith("the size") and size > 3):
+        for used, meant in ((size, size - 1), (size - 1, size)):
+            if rtol < 0.1 / size and math.isclose(ratio, meant / used, rel_tol=rtol):
+                return f", as if divided by {used:g} in place of {meant:g}"
     return ""
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import keyword
 import math
-import re
 import sys
 import types
 from pathlib import Path
@@ -18,7 +17,7 @@ from ...core.op.function import UserFunction
 from ...core.op.immutable import arguments_of
 from ...core.op.settings import settings_of
 from ..measures import is_floating
-from ..subjects.frameworks.base import NativeSubject
+from ..subjects.frameworks.base import NativeSubject, identifier
 from ..subjects.subject import Arrays
 
 _MOST_ELEMENTS = 2000
@@ -65,7 +64,7 @@ def native_snippet(subject: NativeSubject, inputs: Arrays, options: list[str]) -
         arguments = ["*inputs"] * (subject.wrapper is None)
     else:
         for i, x in enumerate(inputs):
-            name = re.sub(r"\W+", "_", subject.names[i]).strip("_")
+            name = identifier(subject.names[i])
             names[i] = (
                 f"{name}_" if name in (target, "co", subject.package, *names.values()) else name
             )

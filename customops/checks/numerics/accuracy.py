@@ -54,7 +54,9 @@ class Accuracy(NamedTuple):
             own = point.steps[i]
             gradients[i], effects[i], steps[i] = least(i, 1.0), least(i, own), largest(own)
         outputs = [typical(y) for y in point.outputs]
-        flat = [i for i in point.wanted if effects[i] <= 1e-9 * max(outputs) and not rtol]
+        flat = [
+            i for i in point.wanted if effects[i] <= 1e-9 * max(outputs, default=0) and not rtol
+        ]
         if flat and not point.case.generated and not point.case.is_large:
             # At a stationary point, the scale of the gradient shows only further away.
             away = point.moved(point.random_direction(point.rng("scale")), 0.1)

@@ -22,7 +22,7 @@ from ..inputs import sampling
 from ..inputs.points import Point
 from ..measures import finite_part, replaced, typical, widened
 from ..subjects.failures import Failure
-from ..subjects.subject import Arrays, Cotangents
+from ..subjects.subject import Arrays, Call, Cotangents
 from ..tolerances import precision_of
 
 Style = Literal["signed", "positive", "aligned", "still"]
@@ -124,8 +124,8 @@ class Segments:
             chosen = walk.smooth & (walk.still if style == "still" else walk.moving)
             g = self._flat(self._cotangents(weights * chosen), self._live)
             terms = [
-                xp.where(walk.half != 0, self._gradient(inputs, g) * walk.half, 0)
-                for inputs in (walk.ends[0], self._inputs(self._x), walk.ends[1])
+                xp.where(walk.half != 0, self._gradient(call, g) * walk.half, 0)
+                for call in (self._run(walk.ends[0]), self._centre, self._run(walk.ends[1]))
             ]
         except Failure:
             return None
@@ -156,8 +156,9 @@ class Segments:
             self._uniform(self._x) - 0.5
         )
         try:
-            here = self._gradient(self._inputs(self._x), weights)
-            there = self._gradient(self._inputs(self._in_domain(beside)), 1.37 * weights) / 1.37
+            here = self._gradient(self._centre, weights)
+            call = self._run(self._inputs(self._in_domain(beside)))
+            there = self._gradient(call, 1.37 * weights) / 1.37
             walk = self._walk(step, self._along(here), None)
         except Failure:
             return False
@@ -196,13 +197,16 @@ class Segments:
     def _blur(self, step: Step) -> float:
         """The noise in an output beside its change. 1 if none moves, infinite if most are rough."""
         noise = change = clean = rough = 0.0
-        for _ in range(1 if self._y.shape[0] > 16 else 3):
+        is_few = self._y.shape[0] <= 16
+        for _ in range(3 if is_few and not self.point.case.is_large else 1):
             try:
                 walk = self._walk(step, self._pilot, None)
             except Failure:
                 return math.inf
             kept = walk.smooth & walk.moving
-            noise = math.hypot(noise, _norm(walk.noise * kept))
+            # A few outputs may round well by luck, which must not favour a short step.
+            unlucky = is_few * self._out.unit * _norm(self._y * kept)
+            noise = math.hypot(noise, _norm(walk.noise * kept), unlucky)
             change = math.hypot(change, _norm(walk.change * kept))
             clean, rough = clean + _total(kept), rough + _total(self._usable & ~walk.smooth)
         if rough > 2 * clean:
@@ -217,7 +221,9 @@ class Segments:
     def _guided(self, step: Step, weights: Array) -> Array:
         """The gradient's signs beside the point, where its rounding errors are other ones."""
         beside = self._x + self._lengths(step) * (self._uniform(self._x) - 0.5) / 2
-        return self._along(self._gradient(self._inputs(self._in_domain(beside)), weights))
+        return self._along(
+            self._gradient(self._run(self._inputs(self._in_domain(beside))), weights)
+        )
 
     def _along(self, gradient: Array) -> Array:
         drawn = self._uniform(self._x) - 0.5
@@ -281,9 +287,16 @@ class Segments:
     def _values(self, inputs: Arrays) -> Array:
         return self._flat(self._fitting(self.point.subject.value(inputs)), self._live)
 
-    def _gradient(self, inputs: Arrays, weights: Array) -> Array:
+    @functools.cached_property
+    def _centre(self) -> Call:
+        return self._run(self._inputs(self._x))
+
+    def _run(self, inputs: Arrays) -> Call:
         call = self.point.run(inputs)
         self._fitting(call.outputs)
+        return call
+
+    def _gradient(self, call: Call, weights: Array) -> Array:
         return self._flat([call.pull(self._cotangents(weights))[self.index]])
 
     def _fitting(self, outputs: Arrays) -> Arrays:

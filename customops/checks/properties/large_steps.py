@@ -29,6 +29,8 @@ from ..trial import Trial
 _WITNESS = "differences over large steps"
 _MOST_ELEMENTS = 48
 """How many elements of a wrong gradient are worked out, to name the mistake."""
+_ELEMENTS_TO_MOVE = 3_000_000
+"""Over all the segments that sharpen one verdict."""
 
 
 class _Part(NamedTuple):
@@ -183,7 +185,8 @@ class _Inquiry:
 
     def _gathered(self, step: Step, part: _Part, is_main: bool) -> Evidence:
         evidence = Evidence(self._precision)
-        most = 2 if not (self._sharpen or self._hastily) else 6 if self._large else 160
+        affordable = min(max(_ELEMENTS_TO_MOVE // self._point.case.size, 6), 160)
+        most = affordable if self._sharpen or self._hastily else 2
         for count in range(1, max(most, 6 if self._large else 10) + 1):
             if measured := self._segments.measure(step, *part[:2]):
                 evidence.add(measured)

@@ -180,6 +180,8 @@ def _finished(name: str, trials: Trials, start: float) -> Report:
     run(trials, start)
     for trial in trials:
         subject = native(trial.subject)
+        if trial.points and not any(point.outputs for point in trial.points):
+            trial.note(f"it returns no array of {subject.package}'s")
         for remark in subject.remarks:
             trial.note(remark)
         for j in subject.frozen_outputs:

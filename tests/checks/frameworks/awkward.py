@@ -11,7 +11,7 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from tests.checks.frameworks import kernels as k
-from tests.checks.frameworks.faulty import affine_inputs, jax_norm, norm_inputs, qkv, sine
+from tests.checks.frameworks.faulty import affine_inputs, causal, jax_norm, norm_inputs, qkv, sine
 from tests.checks.frameworks.kernels import BF16, F16, F32, F64, normal, randn
 
 
@@ -125,6 +125,12 @@ AWKWARD = {
         for d in (BF16, F32)
     },
     "softmax in bfloat16": lambda: (k.softmax(BF16), randn(8, 32, dtype=BF16, scale=3.0)),
+    "a loss over many classes": lambda: (
+        k.cross_entropy(BF16),
+        randn(4, 1000, dtype=BF16),
+        k.labels(4, 1000),
+    ),
+    "a causal mask": lambda: (k.softmax(BF16), causal(BF16)),
     "a long norm": lambda: (k.rms_norm(BF16), *norm_inputs(BF16, 4, 2048)),
     "many rows": lambda: (k.rms_norm(BF16), *norm_inputs(BF16, 1024, 16)),
     "every step in bfloat16": lambda: (only(BF16, k.plain_rms_norm), *norm_inputs(BF16)),

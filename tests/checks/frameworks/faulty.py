@@ -20,6 +20,11 @@ def qkv(dtype):
     return [randn(2, 12, 16, dtype=dtype, seed=seed) for seed in range(3)]
 
 
+def causal(dtype):
+    future = torch.ones(6, 6, dtype=torch.bool).triu(1)
+    return randn(6, 6, dtype=dtype, grad=False).masked_fill(future, -torch.inf)
+
+
 def without_tail(dx, x):
     dx = dx.clone(memory_format=torch.contiguous_format)
     dx.view(-1)[dx.numel() // 128 * 128 :] = 0
@@ -124,6 +129,11 @@ FAULTY = {
         "scale",
         lambda: (k.cross_entropy(BF16, 0.97), randn(16, 10, dtype=BF16), k.labels(16, 10)),
     ),
+    "3% of a loss over many classes": (
+        "scale",
+        lambda: (k.cross_entropy(BF16, 1.03), randn(8, 4096, dtype=BF16), k.labels(8, 4096)),
+    ),
+    "3% under a causal mask": ("scale", lambda: (k.softmax(BF16, 1.03), causal(BF16))),
     "3% of the keys in float16": ("scale", lambda: (k.attention(F16, 1.03), *qkv(F16))),
     "3% in bfloat16, any dtype taken": (
         "scale",

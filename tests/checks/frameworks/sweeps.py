@@ -46,6 +46,7 @@ def torch_calls(name, dtype, samples, device="cpu"):
         return dense and any(x.requires_grad and x.numel() for x in tensors)
 
     torch.manual_seed(0)
+    torch.backends.cuda.matmul.allow_tf32 = device != "cpu"  # as training scripts set it
     usable = list(filter(has_gradient, op.sample_inputs(device, dtype, requires_grad=True)))
     for number in np.unique(np.linspace(len(usable) - 1, 0, min(samples, len(usable))).astype(int)):
         sample = usable[number]
@@ -153,6 +154,7 @@ def main():
     parser.add_argument("--only", default="", help="a regular expression for the names")
     parser.add_argument("--narrow", action="store_true", help="refuse other dtypes (PyTorch)")
     parser.add_argument("--wrong", action="store_true", help="scale each gradient (PyTorch)")
+    parser.add_argument("--verbose", action="store_true", help="list every sample")
     options = parser.parse_args()
     is_torch = options.framework == "torch"
     calls, names = (torch_calls, opinfos()) if is_torch else (jax_calls, jax_functions())
@@ -174,7 +176,8 @@ def main():
             for dtype in SLIPS
             if re.search(options.only, name)
         }
-        for job, name in jobs.items():
+        for job in concurrent.futures.as_completed(jobs):
+            name = jobs[job]
             if job.exception():
                 tallies["any"]["raised"] += 1
                 print(
@@ -186,6 +189,8 @@ def main():
                 seconds.append(time)
                 if status != ("failed" if options.wrong else "passed") or time > 10:
                     print(f"## {label} {dtype} {time:.1f} s {text}", flush=True)
+                elif options.verbose:
+                    print(f"{label} {dtype} {time:.1f} s {status}", flush=True)
     for dtype, tally in tallies.items():
         print(dtype, dict(tally))
     print(f"median {np.median(seconds):.2f} s, longest {max(seconds):.0f} s")

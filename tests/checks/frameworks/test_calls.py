@@ -101,7 +101,7 @@ def test_an_allowed_write_leaves_the_other_checks_running():
         return faulty.sine(lambda g, x: k.stored(g, by * g * x.cos()))
 
     report = co.verify(in_place(1), randn(4, 8), allow=["mutation"])
-    assert any("overwrites the grad_output" in note for note in report.notes)
+    assert any("overwrites its grad_output" in note for note in report.notes)
     assert causes(co.check(in_place(2), randn(4, 8), allow=["mutation"])) == ["scale"]
 
 
@@ -149,3 +149,28 @@ def test_wrong_calls_are_refused():
         co.check(torch.neg, randn(3), under=["export"])
     with pytest.raises(co.InputError, match="reference must be"):
         co.check(torch.neg, randn(3), reference=3)
+    with pytest.raises(co.InputError, match="'weight' has no values yet"):
+        co.check(torch.nn.LazyLinear(2), randn(3))
+
+
+def test_a_function_that_returns_no_tensor_is_inconclusive():
+    report = co.check(lambda x: x.sum().item(), randn(3))
+    assert report.status == "inconclusive" and "returns no array" in str(report)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_a_scripted_module_is_verified():
+    co.verify(torch.jit.script(awkward.seeded(lambda: torch.nn.Linear(4, 3))), randn(2, 4))
+
+
+def test_a_factor_is_named_for_all_the_elements():
+    def biased(g, x):
+        return g[:, None] * 2 * (x - x.mean(-1, keepdim=True)) / x.shape[-1]
+
+    variance = k.saving(lambda x: x.float().var(-1).to(x.dtype), biased)
+    summary = co.check(variance, randn(4, 32, dtype=BF16)).summary
+    assert summary.endswith("times the true one, as if divided by 32 in place of 31.")
+
+
+def test_an_operators_inputs_are_named_as_in_its_schema():
+    assert "for 'x' is" in co.check(torch.ops.customops_tests.wrong_cube, randn(4)).summary

@@ -79,6 +79,28 @@ def test_wrong_options_are_refused(options):
         co.from_torch(torch.sin, **options)
 
 
+@pytest.mark.parametrize("wrap", [co.from_torch, co.from_jax])
+def test_a_missing_device_is_named(wrap):
+    with pytest.raises(co.InputError, match="the device 'abacus' cannot be used"):
+        co.check(wrap(abs, signature="()->()", device="abacus"))
+
+
+def test_a_domain_goes_by_name_or_by_position():
+    def within(key):
+        return co.Checks(domain={key: co.domains.positive}, dtypes=("float64",), order=1)
+
+    for f, key in ((torch.log, 0), (lambda x: x.log(), "x")):
+        report = co.verify(co.from_torch(f, signature="()->()", checks=within(key)))
+        assert "Declare its domain" not in str(report)
+    with pytest.raises(co.InputError, match="A position, such as 0"):
+        co.from_torch(torch.log, checks=within("x"))
+
+
+def test_outputs_must_fit_the_signature():
+    report = co.check(co.from_torch(lambda x: x.sum(-1), signature="(n)->(n)"))
+    assert report.findings[0].cause == "shape"
+
+
 def test_a_crash_fails_alone_on_the_command_line(tmp_path):
     (tmp_path / "kernels.py").write_text(KERNELS)
     run = python(tmp_path, "customops", "verify", "kernels.py", "--json", "--html=page.html")

@@ -60,6 +60,9 @@ def fitted_cases(subject: NativeSubject, op: UserFunction, cases: Sequence[Case]
     else:
         finding = next(iter(faults), None)
         return Fitted([complete(subject, sample)] if finding is None else [], notes, finding)
+    first = _point(subject, _arranged(sample, layout, ways[0]))
+    if finding := first and _against_signature(first, op):
+        return Fitted([], [], finding)
     notes += [fault.message for fault in faults[:1]]
     if faults and not ways[0].batched:
         return Fitted([], [], faults[0])
@@ -83,6 +86,23 @@ def complete(subject: NativeSubject, case: Case) -> Case:
         for x in subject.inputs[subject.arguments :]
     ]
     return case._replace(inputs=(*case.inputs, *held))
+
+
+def _against_signature(point: Point, op: UserFunction) -> Finding | None:
+    """Only core axes count, since a loss may sum over the leading ones."""
+    signature = settings_of(op).signature
+    assert signature is not None
+    shapes = [y.shape for y in point.outputs]
+    arguments = point.inputs[: len(signature.inputs)]
+    layout = settings_of(op).layout(op, tuple(x.shape for x in arguments))
+    cores = signature.output_shapes(layout._replace(leading=()))
+    fits = len(shapes) >= len(cores) and all(
+        len(shape) >= len(core)
+        and all(a == b for a, b in zip(shape[::-1], core[::-1], strict=False) if type(b) is int)
+        for shape, core in zip(shapes, cores, strict=False)
+    )
+    message = f"the outputs have the shapes {shapes}, which do not fit {signature.text}."
+    return None if fits else Finding("shape", message, point.inputs)
 
 
 def _ways(

@@ -89,7 +89,8 @@ def _twin(subject: NativeSubject, point: Point, widen: Callable[[Array], Array])
     if precision_of(inputs) >= point.precision:
         return None
     remarks = dict(subject.remarks)
-    twin = point.beside(point.case._replace(inputs=inputs))
+    label = f"{point.case.label}, widened from {_named(point)}"
+    twin = point.beside(point.case._replace(inputs=inputs, label=label))
     subject.remarks = remarks
     if twin is None or not point.fits(twin.outputs) or len(twin.pulls) != len(point.pulls):
         return None

@@ -7,6 +7,7 @@ import copy
 import functools
 import inspect
 import random
+import re
 import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
@@ -90,8 +91,8 @@ class NativeSubject(Subject):
         self.title, self.checks, self.reference = type(op).__name__, op.checks, reference
         self.wrapper = op
         for i, name in enumerate(self.names):
-            if name in op.checks.domain:
-                self.domains[i] = op.checks.domain[name]
+            if domain := op.checks.domain.get(name) or op.checks.domain.get(identifier(name)):
+                self.domains[i] = domain
         self.can &= ~Can.of(BE_DIFFERENCED=op.checks.surrogate, NEST=op.checks.order == 1)
 
     def use(self, needs: Needs) -> Call:
@@ -157,6 +158,8 @@ def title_of(f: Any) -> str:
 
 def parameter_names(f: Any) -> list[str]:
     """The names of the positional parameters, as far as they can be found out."""
+    if schema := getattr(getattr(f, "_opoverload", None) or getattr(f, "default", f), "_schema", 0):
+        return [a.name for a in schema.arguments if not a.kwarg_only]  # of a torch.library operator
     owner = getattr(f, "__self__", None)
     f = getattr(owner if isinstance(owner, type) else f, "forward", None) or getattr(f, "fun", f)
     try:
@@ -170,6 +173,11 @@ def parameter_names(f: Any) -> list[str]:
 def argument_names(f: Any, count: int) -> list[str]:
     names = parameter_names(f)
     return [names[k] if k < len(names) else f"args[{k}]" for k in range(count)]
+
+
+def identifier(name: str) -> str:
+    """A variable for an input: `args_0` for `args[0]`."""
+    return re.sub(r"\W+", "_", name).strip("_")
 
 
 def _plainly(f: Callable[..., Any], *args: Any) -> Any:

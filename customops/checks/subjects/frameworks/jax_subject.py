@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ....core.arrays import Array
+from ....core.errors import InputError
 from ...measures import is_floating, largest, replaced, widened
 from ...tolerances import precision_of
 from ..devices import Device
@@ -66,7 +67,7 @@ class JaxSubject(NativeSubject):
         )
         self.inputs = tuple(np.array(x, order="C") for x in arrays)
         self.judged = (True,) * len(given)
-        place = jax.devices(device or None)[0] if isinstance(device, str) else device
+        place = _first_device(device) if isinstance(device, str) else device
         self._shardings = [x.sharding if getattr(x, "committed", False) else place for x in given]
         self._platform = next(
             (next(iter(x.devices())) for x in given if isinstance(x, jax.Array)), place
@@ -257,6 +258,13 @@ class _JaxDevice(Device):
 
     def uniform(self, rng: np.random.Generator, size: int) -> Array:
         return self.put(jax.random.uniform(jax.random.key(rng.integers(2**31)), (size,), "float32"))
+
+
+def _first_device(platform: str) -> Any:
+    try:
+        return jax.devices(platform or None)[0]
+    except RuntimeError as error:
+        raise InputError(f"from_jax: the device {platform!r} cannot be used: {error}") from None
 
 
 def _is_plain(x: Any) -> bool:

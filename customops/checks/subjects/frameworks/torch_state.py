@@ -49,6 +49,7 @@ class Modules:
     def isolated(self) -> Iterator[None]:
         """Attributes that the modules assign to themselves, such as caches, are put back."""
         tables = [t for module in self.modules for t in (vars(module), module._buffers)]
+        tables = [table for table in tables if isinstance(table, dict)]  # TorchScript's are fixed
         saved = [dict(table) for table in tables]
         try:
             yield

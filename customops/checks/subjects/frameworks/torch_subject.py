@@ -17,7 +17,7 @@ import torch
 from torch.autograd import forward_ad
 
 from ....core.arrays import Array
-from ....core.errors import NotDifferentiableError
+from ....core.errors import InputError, NotDifferentiableError
 from ...measures import replaced
 from ..devices import Device
 from ..failures import Failure, calling
@@ -36,6 +36,7 @@ from .torch_tensors import (
     private_copy,
     to_host,
     to_tensor,
+    usable_device,
 )
 
 _MODES = {"vmap": under_vmap, "autocast": under_autocast}
@@ -72,7 +73,7 @@ class TorchSubject(NativeSubject):
         """NumPy arrays among `args` pass through, unless there is a `device` to put them on."""
         super().__init__(callable_of(f), seed)
         self.can |= Can.TAKE_VIEWS
-        self._args = tuple(args if device is None else on_device(args, torch.device(device)))
+        self._args = tuple(args if device is None else on_device(args, usable_device(device)))
         paths = argument_names(self.f, len(args))
         leaves = [
             x for path, arg in zip(paths, self._args, strict=True) for x in leaves_of(arg, path)
@@ -82,6 +83,10 @@ class TorchSubject(NativeSubject):
         given = [leaf for _, leaf in leaves if is_plain(leaf)]
         self._given, self.arguments = [*given, *modules.tensors], len(given)
         self.names = [path for path, leaf in leaves if is_plain(leaf)] + modules.names
+        for name, x in zip(self.names, self._given, strict=True):
+            if torch.nn.parameter.is_lazy(x) or x.is_meta:
+                advice = "Put it on a real device." if x.is_meta else "Call the module once first."
+                raise InputError(f"check: {name!r} has no values yet. {advice}")
         self.inputs = tuple(np.array(to_host(x), order="C") for x in self._given)
         chosen = any(x.requires_grad for x in given)
         self.judged = (
@@ -301,7 +306,8 @@ class TorchSubject(NativeSubject):
             if g is not None:
                 ys.append(y)
                 seeds.append(private_copy(source := _seed(g, y), g))
-                watched.append((f"the grad_output for {name}", seeds[-1], source))
+                what = f"the grad_output for {name}" if len(outputs) > 1 else "its grad_output"
+                watched.append((what, seeds[-1], source))
         wanted = [i for i, leaf in enumerate(done.leaves) if leaf.requires_grad]
         with self._calling("backward", done.tensors, backward=True):
             leaves = [done.leaves[i] for i in wanted]

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from ....core.arrays import Array
+from ....core.errors import InputError
 from ...tolerances import BFLOAT16
 from ..devices import Device
 from .nests import map_leaves
@@ -102,6 +103,14 @@ class TorchDevice(Device):
     def uniform(self, rng: np.random.Generator, size: int) -> Array:
         generator = torch.Generator(self._device).manual_seed(int(rng.integers(2**31)))
         return torch.rand(size, generator=generator, device=self._device, dtype=torch.float32)
+
+
+def usable_device(name: Any) -> torch.device:
+    try:
+        return torch.empty(0, device=name).device
+    except Exception as error:
+        reason = str(error).partition("\n")[0]
+        raise InputError(f"from_torch: the device {name!r} cannot be used: {reason}") from None
 
 
 def on_device(args: Sequence[Any], device: torch.device) -> Any:

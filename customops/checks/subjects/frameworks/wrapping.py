@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple
@@ -14,7 +15,7 @@ from ....core.errors import InputError, NotDifferentiableError, label
 from ....core.op.checks import Checks
 from ....core.op.function import UserFunction
 from ....core.op.settings import settings_of
-from .base import NativeSubject, parameter_names, title_of
+from .base import NativeSubject, argument_names, identifier, parameter_names, title_of
 from .loading import subject_for
 from .nests import leaves_of
 
@@ -130,19 +131,31 @@ def _wrapped(
         ctx.state = call.pull
         return call.outputs[0] if len(call.outputs) == 1 else call.outputs
 
-    # `checks.domain` names the inputs as `f` does.
-    names = [n for n in parameter_names(f) if n not in ("self", "ctx", "inputs")]
+    # `checks.domain` names the inputs as `f` does, or else by their positions.
+    checks = Checks() if checks is None else checks
+    keys: list[Any] = list(checks.domain) if isinstance(checks, Checks) else []
+    count = max([len(parameter_names(f)), *(k + 1 for k in keys if isinstance(k, int))])
+    names = [identifier(n) or n for n in argument_names(f, count)]
+    if keys:
+        domain = {names[k] if isinstance(k, int) else k: checks.domain[k] for k in keys}
+        if unknown := [key for key in domain if key not in names]:
+            raise InputError(
+                f"from_{package}: checks.domain names {unknown[0]!r}, but the function's "
+                f"parameters are {parameter_names(f) or 'unnamed'}. A position, such as 0, "
+                "also serves as a key."
+            )
+        checks = dataclasses.replace(checks, domain=domain)
     kinds = inspect.Parameter
     parameters = [
-        kinds(n, kinds.POSITIONAL_OR_KEYWORD, default=None) for n in ("self", "ctx", *names)
+        kinds(n, kinds.POSITIONAL_OR_KEYWORD, default=None) for n in ("_op", "_ctx", *names)
     ]
-    forward.__signature__ = inspect.Signature([*parameters, kinds("inputs", kinds.VAR_POSITIONAL)])  # type: ignore[attr-defined]
+    forward.__signature__ = inspect.Signature([*parameters, kinds("_rest", kinds.VAR_POSITIONAL)])  # type: ignore[attr-defined]
     body = {
         "__module__": inspect.stack(0)[2].frame.f_globals.get("__name__", "__main__"),
         "__doc__": getattr(f, "__doc__", None),
         "forward": forward,
         "signature": signature,
-        "checks": Checks() if checks is None else checks,
+        "checks": checks,
         "source": source,
     }
     op = type(name or title_of(f), (Wrapped,), body)()
