@@ -13,7 +13,12 @@ from customops.core.calling.rules import only, select
 from customops.core.op.settings import settings_of
 
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
-BUILTINS = [name for name in co.list_ops() if co.get(name).__module__.startswith("customops.")]
+SOLVERS = ("implicit.", "sparse.solve")
+BUILTINS = [
+    name
+    for name in co.list_ops()
+    if co.get(name).__module__.startswith("customops.") and not name.startswith(SOLVERS)
+]
 LINEAR_ALGEBRA_ON_THE_HOST = {
     *("cholesky_banded", "solve_banded", "solveh_banded", "eigh_function", "legacy_lstsq"),
     *("logm", "sqrtm", "solve_riccati", "solve_sylvester"),
@@ -119,9 +124,17 @@ def test_values_and_gradients_are_numpys(name, device):
     assert compared
 
 
+@pytest.mark.parametrize("name", ["implicit.root", "implicit.flow", "sparse.solve"])
+def test_a_solver_runs_on_the_host_alone(name):
+    op, inputs = next(samples(name))
+    with pytest.raises(co.TracingError, match="cannot run on PyTorch tensors"):
+        co.to_torch(op, native=True)(*map(torch.tensor, inputs))
+
+
 @pytest.mark.parametrize(
     "name",
     [
+        "sparse.matmul",
         *(f"linalg.{name}" for name in ("pinv", "lstsq", "polar", "det", "expm")),
         *(f"special.{name}" for name in ("i0", "i0e", "i1", "i1e")),
     ],

@@ -23,6 +23,13 @@ def overwritten(x):
     return first + np.sum(r**2)
 
 
+def gathered(x):
+    index = np.array([0, 0, 1])
+    r = abs(x)[index]
+    index[:] = 1
+    return np.sum(r**2)
+
+
 SQUARES = {
     "abs": (lambda x: np.sum(np.abs(x) ** 2), 2 * EYE),
     "fabs": (lambda x: np.sum(np.power(np.fabs(x), np.float64(2))), 2 * EYE),
@@ -40,6 +47,12 @@ SQUARES = {
     "norm of abs": (lambda x: norm(abs(x)) ** 2, 2 * EYE),
     "distances": (lambda x: np.sum(np.exp(-(cdist(x[:, None], x[:, None]) ** 2))), 4 - 8 * EYE),
     "writes": (overwritten, 2 * EYE),
+    "inner product": (lambda x: abs(x) @ abs(x) + np.dot(r := np.hypot(x, x), r), 6 * EYE),
+    "rearranged": (lambda x: np.sum(abs(x).copy().reshape(2, 1).T ** 2), 2 * EYE),
+    "gathered": (gathered, np.diag([4, 2])),
+    "joined": (lambda x: np.sum(np.stack([abs(x[0]), norm(x)]) ** 2), np.diag([4, 2])),
+    "negated": (lambda x: -norm(x) * norm(x) + 3 * (-norm(x)) ** 2, 4 * EYE),
+    "math": (co.traceable(lambda x: math.pow(abs(x[0]), 2) + float(norm(x)) ** 2), np.diag([4, 2])),
 }
 
 
@@ -106,6 +119,7 @@ def test_the_same_in_the_native_bridge(jax64):
         (np.exp2, 1024.0, lambda x: 2**x),
         (special.exp2, 1024.0, lambda x: 2**x),
         (np.exp2, np.float32(128), lambda x: 2**x),
+        (lambda x: np.hypot(x, x), 1.5e308, lambda x: mpmath.sqrt(2) * x),
         (special.expi, 713.0, mpmath.ei),
         (lambda x: special.powm1(2, x), 1024.0, lambda x: 2**x),
         (lambda x: 2**x, 1024.0, lambda x: 2**x),
@@ -115,7 +129,9 @@ def test_the_same_in_the_native_bridge(jax64):
 def test_a_slope_that_is_finite_where_the_value_is_not(f, x, exact):
     with np.errstate(over="ignore"):
         for slope in gradients(f, np.array(x)):
-            assert slope == pytest.approx(float(mpmath.diff(exact, float(x))), rel=1e-6)
+            assert slope == pytest.approx(
+                float(mpmath.diff(exact, float(x), h=abs(float(x)) * 1e-12)), rel=1e-6
+            )
 
 
 @pytest.mark.parametrize("x", [30.0, 2e3, 1e12])

@@ -210,6 +210,8 @@ class Tensor(Refusals):
 
     def _compute(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """The value of a call. Who is a view of whom is `_apply`'s business."""
+        if self.note is not None:
+            return self.note.compute(dispatch, function, args, kwargs)
         return dispatch(function, *args, **kwargs)
 
     def _apply(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -2,11 +2,12 @@
 
 The slope of a magnitude r is 0 at its kink, so the chain rule would give r**2 the curvature 0
 there. A magnitude therefore carries a note of how to compute its square without the root. Scaling
-and slicing pass the note on, and a square, an even power or a product with itself uses it.
+and rearranging pass the note on, and a square, an even power or a product with itself uses it.
 """
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -16,7 +17,15 @@ import customops as co
 from customops import Array
 
 Operation = Callable[[Array, Array], Array]
-_DEEPEST = 5
+_DEEPEST = 8
+_REARRANGING = frozenset(
+    {operator.getitem, np.reshape, np.ravel, np.transpose, np.matrix_transpose, np.swapaxes}
+    | {np.moveaxis, np.squeeze, np.expand_dims, np.atleast_1d, np.atleast_2d, np.broadcast_to}
+    | {np.copy, np.astype, np.take, np.flip, np.roll, np.tile, np.repeat, np.fft.fftshift}
+    | {np.fft.ifftshift, np.diagonal, np.diag, np.triu, np.tril, np.positive}
+)
+_JOINING = frozenset({np.stack, np.concatenate, np.hstack, np.vstack, np.column_stack})
+_INNER = frozenset({np.matmul, np.dot, np.inner, np.vdot, np.vecdot})
 
 
 class _Note(NamedTuple):
@@ -28,6 +37,40 @@ class _Note(NamedTuple):
     is_root: bool = False
     """Whether NumPy finds the magnitude from its square, so that the two overflow together."""
     depth: int = 0
+
+    def compute(self, run: Any, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """`run(function, *args, **kwargs)`, where an argument has this note."""
+        is_inner = function in _INNER and len(args) == 2 and not kwargs and all(map(_of, args))
+        if is_inner and args[0].ndim == 1 and args[0].shape == args[1].shape:
+            return np.sum(args[0] * args[1])
+        y = run(function, *args, **kwargs)
+        if not (args and isinstance(y, co.Tensor)) or y.note or self.depth >= _DEEPEST:
+            return y
+        if function is np.negative:
+            y.note = self._replace(
+                scalings=(*self.scalings, (np.multiply, -1)), depth=self.depth + 1
+            )
+        elif function in _JOINING or (function in _REARRANGING and _of(args[0]) is self):
+            joins, rest, options = function in _JOINING, _fixed(args[1:]), _fixed(kwargs)
+
+            def square(*parts: Array) -> Array:
+                squares = list(map(np.square, parts))
+                return function(squares if joins else squares[0], *rest, **options)
+
+            parts = args[0] if joins else args[:1]
+            # A square in a narrower dtype than the result's would lose digits.
+            if all(_of(x) and np.can_cast(y.dtype, x.dtype) for x in parts):
+                magnitude(y, object(), square, *parts)
+        return y
+
+
+def _fixed(x: Any) -> Any:
+    """An argument, such as an index, where no later write reaches it."""
+    if isinstance(x, dict):
+        return {name: _fixed(item) for name, item in x.items()}
+    if type(x) in (tuple, list):
+        return type(x)(map(_fixed, x))
+    return _kept(x, 0) if isinstance(x, co.Tensor | np.ndarray) else x
 
 
 def magnitude(
@@ -59,15 +102,6 @@ def _of(x: Any) -> _Note | None:
 
 def is_magnitude(x: Any) -> bool:
     return _of(x) is not None
-
-
-def sliced(y: Array, x: Array, take: Callable[[Array], Array]) -> Array:
-    """`y`, which is `take(x)`, with the note of `x`."""
-    if (note := _of(x)) and not note.scalings and note.depth < _DEEPEST:
-        whole = note.square
-        source = (*note.source, take)
-        y.note = _Note(source, lambda: take(whole()), (), note.is_root, note.depth + 1)
-    return y
 
 
 def squared(square: Callable[[Array], Array], x: Array) -> Array:

@@ -141,6 +141,8 @@ class Direction(co.UserFunction):
         return (Hypot().infer_outputs(x, y),) * 2
 
     def forward(self, ctx: co.Context, x: Array, y: Array) -> tuple[Array, Array]:
+        size = safe_divisor(np.maximum(np.abs(x), np.abs(y)))  # r itself may overflow
+        x, y = x / size, y / size
         r = safe_divisor(np.hypot(x, y))
         return x / r, y / r
 

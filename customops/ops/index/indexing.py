@@ -14,7 +14,6 @@ from customops import Array
 
 from ..common.arguments import checked_int
 from ..common.layout import Shape, moved
-from ..common.squares import sliced
 from ..common.values import cast, is_weak
 from .gathering import Gather, Scatter, ScatterAdd
 from .slicing import EVERYTHING, Basic, SetSlice, Slice, Unslice, sliced_shape
@@ -153,12 +152,10 @@ def _slicing(kind: Any, plain: tuple[Any, ...]) -> Any:
 @co.implements(operator.getitem)
 def getitem(x: Array, key: Any) -> Array:
     if (basic := _plain(key, x.ndim)) is not None:
-        op = _slicing(Slice, basic)
-        return sliced(op(x), x, op) if getattr(x, "note", None) else op(x)
+        return _slicing(Slice, basic)(x)
     index = _parsed(key, x.shape)
     if not index.arrays:
-        op = Slice(index.basic)
-        return sliced(op(x), x, op)
+        return Slice(index.basic)(x)
     part = x if index.is_whole else x[index.basic]
     result = Gather()(moved(part, index.axes, range(len(index.axes))), *index.arrays)
     return moved(result, range(index.rank), range(index.place, index.place + index.rank))

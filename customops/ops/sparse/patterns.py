@@ -124,6 +124,12 @@ class Pattern(Shared, _OnColumns):
         return own, order[np.arange(len(own)) + (starts - np.cumsum(each) + each)[own]]
 
 
+@co.lowering("formula", Pattern)
+def _by_gathering(op: Pattern, values: Array, x: Array) -> Array:
+    terms = values[:, None] * x[op.columns]
+    return co.at(np.zeros((op.shape[0], x.shape[1]), terms.dtype))[op.rows].add(terms)
+
+
 @co.register("sparse.solve")
 class Solve(_OnColumns):
     """X with A X = B, or with `adjoint` A^H X = B.
