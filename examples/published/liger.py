@@ -7,18 +7,15 @@ Install the two in an environment of their own, since torch.compile changes once
 docs/findings.md lists what this prints.
 """
 
-import argparse
-import re
-
 import torch
 from interpreter import DEVICE  # before any kernel is defined
 from liger_kernel import ops
-
-import customops as co
+from survey import survey
 
 
 def calls(dtype):
     """By name, each function and its arguments."""
+    dtype = getattr(torch, dtype)
 
     def randn(*shape, scale=1.0, shift=0.0, grad=True):
         return (torch.randn(shape) * scale + shift).to(DEVICE, dtype).requires_grad_(grad)
@@ -50,7 +47,7 @@ def calls(dtype):
         "relu_squared": (ops.LigerReLUSquaredFunction, x),
         "swiglu": (ops.LigerSiLUMulFunction, x, other),
         "geglu": (ops.LigerGELUMulFunction, x, other),
-        "dyt": (ops.LigerDyTFunction, x, weight(1), w, b),
+        **({"dyt": (ops.LigerDyTFunction, x, weight(1), w, b)} if DEVICE == "cuda" else {}),
         "rms_norm": (ops.LigerRMSNormFunction, x, w, 1e-6),
         "rms_norm, not in place": (ops.LigerRMSNormFunction, x, w, 1e-6, 0.0, "llama", False),
         "add_rms_norm": (ops.LigerFusedAddRMSNormFunction, x, other, w, 1e-6),
@@ -81,14 +78,5 @@ def calls(dtype):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("pattern", nargs="?", default="")
-    parser.add_argument("--dtype", default="float32")
-    options = parser.parse_args()
-    for name, call in calls(getattr(torch, options.dtype)).items():
-        needs_gpu = name == "dyt"  # which is autotuned
-        if re.search(options.pattern, name) and not (needs_gpu and DEVICE == "cpu"):
-            # Many of these kernels write in place on purpose, which then gives a note.
-            report = co.check(*call, allow=["mutation"])
-            text = str(report).partition("\n\nTo reproduce")[0]
-            print(f"## {name} ({report.seconds:.1f} s) {text}", flush=True)
+    # Many of these kernels write in place on purpose, which then gives a note.
+    survey(__doc__, calls, allow=["mutation"])
