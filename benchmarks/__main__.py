@@ -12,7 +12,11 @@ from typing import Any
 
 from .harness import Benchmark, Measurement, Unavailable
 
-_SCALES = {"s": [(1, "s"), (1e-3, "ms"), (1e-6, "µs")], "B": [(1e6, "MB"), (1e3, "kB")]}
+_SCALES = {
+    "s": [(1, "s"), (1e-3, "ms"), (1e-6, "µs")],
+    "B": [(1e6, "MB"), (1e3, "kB")],
+    "calls": [(1, "calls")],
+}
 
 
 def discover() -> dict[str, Benchmark]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 
 class Measurement(NamedTuple):
-    """Our figure and the peer's, in one unit: "s" or "B". Lower is better."""
+    """Our figure and the peer's, in one unit: "s", "B" or "calls". Lower is better."""
 
     ours: float
     peer: float

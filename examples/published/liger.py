@@ -41,13 +41,18 @@ def calls(dtype):
         options = b, None, -100, 0.0, 0.0, reduction
         return ops.LigerFusedLinearCrossEntropyFunction, hidden, head, labels, *options
 
+    beyond_the_interpreter = {
+        "dyt": (ops.LigerDyTFunction, x, weight(1), w, b),
+        "linear_jsd": (ops.LigerFusedLinearJSDFunction, hidden, head, *teacher),
+        "linear_kl_div": (ops.LigerFusedLinearKLDivFunction, hidden, head, q),
+    }
     return {
+        **(beyond_the_interpreter if DEVICE == "cuda" else {}),
         "softmax": (ops.LigerSoftmaxFunction, x),
         "sparsemax": (ops.LigerSparsemaxFunction, x, -1),
         "relu_squared": (ops.LigerReLUSquaredFunction, x),
         "swiglu": (ops.LigerSiLUMulFunction, x, other),
         "geglu": (ops.LigerGELUMulFunction, x, other),
-        **({"dyt": (ops.LigerDyTFunction, x, weight(1), w, b)} if DEVICE == "cuda" else {}),
         "rms_norm": (ops.LigerRMSNormFunction, x, w, 1e-6),
         "rms_norm, not in place": (ops.LigerRMSNormFunction, x, w, 1e-6, 0.0, "llama", False),
         "add_rms_norm": (ops.LigerFusedAddRMSNormFunction, x, other, w, 1e-6),
@@ -67,8 +72,6 @@ def calls(dtype):
         "kl_div, per element": (ops.LigerKLDivLossFunction, log_p, q, "none"),
         "kl_div, both learnt": (ops.LigerKLDivLossFunction, log_p, q.clone().requires_grad_()),
         "jsd": (ops.LigerJSDFunction, log_p, log_q),
-        "linear_jsd": (ops.LigerFusedLinearJSDFunction, hidden, head, *teacher),
-        "linear_kl_div": (ops.LigerFusedLinearKLDivFunction, hidden, head, q),
         "tvd": (ops.LigerTVDLossFunction, p, q),
         "multi_token_attention": (
             ops.LigerMultiTokenAttentionFunction,

@@ -18,7 +18,7 @@ from ..diagnosis.mistakes import by_values, diagnose, factor_hint
 from ..findings import Comparison, Finding
 from ..inputs.cases import Case
 from ..inputs.points import Point
-from ..measures import finite_part, widened
+from ..measures import finite_part, replaced, widened
 from ..numerics.evidence import Evidence
 from ..numerics.segments import Segments, Step, Style
 from ..subjects.failures import Failure
@@ -161,7 +161,7 @@ class _Inquiry:
 
     def _judged(self, step: Step, part: _Part, is_main: bool = False) -> Finding | None:
         evidence = self._gathered(step, part, is_main)
-        if evidence.is_wrong and not evidence.claim.any() and self._segments.is_staircase(step):
+        if evidence.is_wrong and not evidence.claim.any() and self._is_staircase(step):
             self._is_best, self.reason = True, "its outputs are a staircase, as rounded ones are"
             if self._point.unit == precision_of(self._point.inputs).unit:
                 self.resolution = 0.0
@@ -202,6 +202,26 @@ class _Inquiry:
             if not (wants_more or evidence.is_suspect):
                 break
         return evidence
+
+    def _is_staircase(self, step: Step) -> bool:
+        """Treads that are narrower than the input's rounding show in double precision alone."""
+        point, index = self._point, self._index
+        if self._segments.is_staircase(step):
+            return True
+        wide = [widened(x) for x in point.inputs]
+        try:
+            here, *sides = (
+                point.subject.value(replaced(wide, [index], [np.asarray(k * wide[index])]))
+                for k in (1, 1 - 1e-5, 1 + 1e-5)
+            )
+            far = point.subject.value(replaced(wide, [index], [np.asarray(1.3 * wide[index])]))
+        except Failure:
+            return False
+        if precision_of(here).narrow or not all(map(point.fits, (here, far, *sides))):
+            return False
+        groups = list(zip(here, far, *sides, strict=True))
+        moving = sum(np.count_nonzero(y != z) for y, z, _, _ in groups)
+        return 2 * sum(np.count_nonzero((y != a) & (y != b)) for y, _, a, b in groups) < moving
 
     def _is_nothing(self, evidence: Evidence, step: Step) -> bool:
         """Whether the input has no effect, and its gradient is zero but for rounding."""

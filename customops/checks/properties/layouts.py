@@ -100,6 +100,9 @@ def check_layouts(trial: Trial, point: Point) -> Iterator[Finding]:
         trial.checked["memory layouts"] = None
         found = first_difference(point, "contiguous arrays", got, expected, rtol, arguments)
         if found and side == "inputs":
+            if is_native and native(subject).reads_storage:
+                trial.note("it applies as_strided to an input, so its results depend on the layout")
+                continue
             if is_native and native(subject).is_random and not same_bits(got[0], expected[0]):
                 trial.note("the random numbers that it draws depend on the layout of its inputs")
                 continue

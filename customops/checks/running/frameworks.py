@@ -31,6 +31,10 @@ from .runner import quiet, run
 from .verdict import summarized
 
 _MOST_EXAMPLES = 200
+_TO_DECLARE = (
+    "If it takes only some dtypes or values, pass checks=co.Checks(dtypes=..., domain=...). If it "
+    "takes only some shapes, or arguments that are no arrays, pass examples."
+)
 
 Trials = dict[Trial, list[Case]]
 
@@ -186,6 +190,8 @@ def _finished(name: str, trials: Trials, start: float) -> Report:
             trial.note(remark)
         for j in subject.frozen_outputs:
             trial.note(f"output {j} is cut off from the gradient, so it was taken to have none")
+        if "raised" in trial.findings and not (trial.points or trial.given):
+            trial.findings["raised"].message += f"\n{_TO_DECLARE}"
         for finding in trial.findings.values():
             finding.snippet = native_snippet(subject, finding.inputs, trial.options.arguments())
     return summarized(name, list(trials), start)

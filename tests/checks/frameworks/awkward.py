@@ -197,6 +197,7 @@ AWKWARD = {
         randn(4, 8),
     ),
     "only the given layout taken": lambda: (lambda x: contiguous(x.T).sin(), randn(4, 8).T),
+    "as_strided": lambda: (lambda x: x.as_strided((3, 4), (2, 1)), randn(8)),
     "NumPy inside, not declared": lambda: (
         k.saving(by_numpy(np.sin), by_numpy(lambda g, x: g * np.cos(x)), once=False),
         randn(4, 8),

@@ -96,6 +96,13 @@ def test_what_rounding_hides_is_inconclusive():
     assert report.status == "inconclusive" and "reference" in report.summary
 
 
+@pytest.mark.parametrize(("x", "decimals"), [(randn(20, scale=5.0), 3), (torch.tensor(8.5), 0)])
+def test_a_staircase_is_no_missing_gradient(x, decimals):
+    assert not co.check(lambda x: x.round(decimals=decimals), x.to(BF16)).findings
+    lost = k.saving(lambda x: x.float().sin().to(x.dtype), lambda g, x: 0 * g)
+    assert causes(co.check(lost, x.to(BF16))) == ["zero"]
+
+
 def test_an_allowed_write_leaves_the_other_checks_running():
     def in_place(by):
         return faulty.sine(lambda g, x: k.stored(g, by * g * x.cos()))

@@ -96,6 +96,12 @@ def test_a_domain_goes_by_name_or_by_position():
         co.from_torch(torch.log, checks=within("x"))
 
 
+def test_a_refusal_of_every_generated_input_names_the_remedy():
+    assert "co.Checks(dtypes=" in str(
+        co.check(co.from_torch(k.softmax(BF16), signature="(n)->(n)"))
+    )
+
+
 def test_outputs_must_fit_the_signature():
     report = co.check(co.from_torch(lambda x: x.sum(-1), signature="(n)->(n)"))
     assert report.findings[0].cause == "shape"

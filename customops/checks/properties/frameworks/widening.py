@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -146,7 +147,10 @@ def check_against_twin(trial: Trial, point: Point) -> Iterator[Finding]:
         for i in (i for i in point.wanted if gradients[i].size):
             what = f"in {_named(point)}, {point.subject.gradient_name(i)}"
             found = yardstick.judge(count + i, what, witness, gradients[i], 8)
-            if found and not _is_lost_in_a_tail(point, i, cotangents, found):
+            if found and not (
+                _is_lost_in_a_tail(point, i, cotangents, found)
+                or _is_beside_a_kink(point, twin, i, cotangents, found)
+            ):
                 finding = diagnose_with_factor(point, i, pull, found)
                 finding.cause = "dtype" if finding.cause == "mismatch" else finding.cause
                 yield finding
@@ -164,6 +168,24 @@ def _is_lost_in_a_tail(point: Point, index: int, cotangents: Cotangents, found: 
     errors = (found.got - found.expected)[found.excess > 1]
     is_slight = bool(np.all(abs(errors) < rounding))
     return is_slight and shared_factor(found, point.precision) is None
+
+
+def _is_beside_a_kink(
+    point: Point, twin: Point, index: int, cotangents: Cotangents, found: Comparison
+) -> bool:
+    """Rounding inside, as of x + 1, can carry a few elements further than rounding x does."""
+    wrong = found.excess > 1
+    if np.count_nonzero(wrong) > wrong.size / 16:
+        return False
+    rng, errors = point.rng("kinks nearby"), abs(found.got - found.expected)
+    for _ in range(1 if point.case.is_large else 4):
+        direction = twin.random_direction(rng)
+        for step in (4 * point.unit, -4 * point.unit):
+            with contextlib.suppress(Failure):
+                call = twin.run(twin.moved(direction, step))
+                if point.fits(call.outputs):
+                    wrong &= ~(abs(call.pull(cotangents)[index] - found.expected) > errors / 2)
+    return not wrong.any()
 
 
 def _named(point: Point) -> str:

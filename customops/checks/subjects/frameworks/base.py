@@ -51,6 +51,8 @@ class NativeSubject(Subject):
     wrapper: UserFunction | None = None
     is_random = False
     """Whether it has drawn random numbers, which may depend on the inputs' dtype and layout."""
+    reads_storage = False
+    """Whether it openly addresses its inputs' memory, which gives their layout a meaning."""
     is_used = False
     """Whether it is called for its results, and not to be verified."""
     is_witness = False

@@ -82,6 +82,15 @@ def drops_tangents(outputs: Sequence[torch.Tensor]) -> bool:
     return any(node.name().startswith("GeneratedBackwardFor") for node in _nodes(outputs))
 
 
+def reads_storage(outputs: Sequence[torch.Tensor], inputs: Sequence[torch.Tensor]) -> bool:
+    """Whether as_strided was applied to an input, and no autograd.Function took part."""
+    given = {x.grad_fn for x in inputs}
+    nodes = set(_nodes(outputs)) - given
+    return not any(isinstance(node, BackwardCFunction) for node in nodes) and any(
+        node.name().startswith("AsStrided") and node.next_functions[0][0] in given for node in nodes
+    )
+
+
 def _nodes(tensors: Sequence[torch.Tensor]) -> Iterator[Any]:
     pending, seen = [x.grad_fn for x in tensors], set()
     while pending:

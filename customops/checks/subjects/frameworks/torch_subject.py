@@ -24,7 +24,13 @@ from ..failures import Failure, calling
 from ..subject import Arrays, Call, Can, Cotangents, Needs, Words
 from .base import DeviceLost, NativeSubject, argument_names
 from .nests import leaves_of, map_leaves, reached_by
-from .torch_graphs import drops_tangents, gradients_of, has_rule_of_its_own, refuse_if_opaque
+from .torch_graphs import (
+    drops_tangents,
+    gradients_of,
+    has_rule_of_its_own,
+    reads_storage,
+    refuse_if_opaque,
+)
 from .torch_modes import Application, Tensors, as_reference, plainly, under_autocast, under_vmap
 from .torch_state import Generators, Modules, WatchingWrites, has_lost_cuda
 from .torch_tensors import (
@@ -251,6 +257,7 @@ class TorchSubject(NativeSubject):
                 self._keeps_strides = False
                 raise failure from failure.__cause__
         self._has_run, self.is_random = True, self._generators.have_drawn
+        self.reads_storage = reads_storage(done.outputs, done.tensors)
         if any(y.requires_grad for y in done.outputs):
             floating = [y.is_floating_point() or y.is_complex() for y in done.outputs]
             self.frozen_outputs = [
