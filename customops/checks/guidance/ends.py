@@ -68,9 +68,8 @@ def _on_end(guide: Guide, index: int, end: float, label: str) -> Iterator[Point]
         for row in itertools.product(*values)
         if row
     ]
-    if guide.is_elementwise:
-        rows += _corners(guide, base, index)
-    for case in guide.cases(rows[: None if guide.is_elementwise else 3], label):
+    rows = [*rows[: None if guide.is_elementwise else 3], *_corners(guide, base, index)]
+    for case in guide.cases(rows, label):
         if point := guide.point(case.inputs, label, "closed"):
             yield point
 
@@ -81,8 +80,10 @@ def _corners(guide: Guide, base: Arrays, index: int) -> Iterator[Arrays]:
         domain = guide.subject.domain(i)
         ends = domain.low, domain.high - domain.is_integer
         for end in filter(math.isfinite, () if needed or i == index else ends):
-            if guide.is_generated:
-                yield replaced(base, [i], [np.full_like(base[i], end)])
+            if guide.is_generated and (guide.is_elementwise or base[i].shape == base[index].shape):
+                target = base[i].copy()
+                target.flat[0] = end
+                yield replaced(base, [i], [target])
 
 
 def _is_smooth(point: Point, index: int) -> bool:

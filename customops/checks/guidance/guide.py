@@ -92,6 +92,8 @@ class Guide:
                 if point is None or not point.is_finite:
                     break
                 search = Search(point, self.accuracy)
+                if search.dispute and self._is_foreseen(index, point):
+                    return domain
                 was_wrong |= search.dispute is not None
                 if search.dispute or not search.compared:
                     break
@@ -100,6 +102,19 @@ class Guide:
                 return domain
         self.refused += [index] * was_wrong
         return None
+
+    def _is_foreseen(self, index: int, point: Point) -> bool:
+        """Whether `forward` has a branch for values that lie beyond an example of no structure."""
+        if not _is_unstructured(example := self.start.inputs[index]):
+            return False
+        usual, fresh = (self.decisions(p.inputs) for p in (self.start, point))
+        for site in (site for site in usual.keys() & fresh.keys() if site[0] == "forward"):
+            for a, b in zip(usual[site], fresh[site], strict=False):
+                is_direct = a.kind == "inequality" and np.array_equal(abs(a.left), abs(example))
+                side = np.unique(np.sign(a.margin))
+                if is_direct and side.size == 1 and np.any(b.margin * side < 0):
+                    return True
+        return False
 
     def with_values(self, values: dict[int, Array], base: Arrays | None = None) -> Arrays | None:
         """The base with some inputs replaced, unless one would leave its domain."""
@@ -162,6 +177,18 @@ class Guide:
 def inside(domain: domains.Domain, x: Array) -> Array:
     """Which elements lie between a domain's ends."""
     return (x > domain.low) & (x < domain.high)
+
+
+def _is_unstructured(x: Array) -> bool:
+    """Of both signs, in no order, without repeats, and with no row of unit length or sum."""
+    if x.size < 4 or not x.min() < 0 < x.max() or np.unique(abs(x)).size < x.size:
+        return False
+    for axis in range(x.ndim):
+        steps, sums = np.diff(x, axis=axis), [np.sum(x**k, axis) for k in (1, 2)]
+        is_sorted = steps.size and (np.all(steps > 0) or np.all(steps < 0))
+        if is_sorted or any(np.allclose(s, np.round(s), atol=1e-5) for s in sums):
+            return False
+    return True
 
 
 def is_scalar(domain: domains.Domain) -> bool:

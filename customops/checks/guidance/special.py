@@ -1,8 +1,7 @@
-"""The inputs at which rules are known to break, and the labels that an op treats apart."""
+"""The inputs at which rules are known to break."""
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 from collections.abc import Iterator
 
@@ -12,10 +11,7 @@ from ...core.arrays import Array
 from ...core.op import domains
 from ..inputs import sampling
 from ..inputs.cases import Case
-from ..measures import replaced
-from ..subjects.failures import Failure
 from .guide import Guide, inside, is_scalar
-from .sizes import resized
 
 ROUND = (0.0, 1.0, -1.0, 2.0, 0.5)
 _REGIMES = {
@@ -24,7 +20,6 @@ _REGIMES = {
     "all equal": "equal elements",
     "whole": "round numbers",
 }
-_SETTINGS_FOR_LABELS = ("ignore", "pad", "blank", "mask", "void")
 
 
 def special_cases(guide: Guide) -> Iterator[Case]:
@@ -34,7 +29,6 @@ def special_cases(guide: Guide) -> Iterator[Case]:
         yield from guide.cases(rows, "combinations of round numbers")
     for label, values in itertools.chain(_of_one_input(guide), _of_several_inputs(guide)):
         yield from guide.cases([guide.with_values(values)], label)
-    yield from _labels(guide)
 
 
 def _of_one_input(guide: Guide) -> Iterator[tuple[str, dict[int, Array]]]:
@@ -100,51 +94,3 @@ def tiny_cases(guide: Guide) -> Iterator[Case]:
         like = np.sign(guide.base[i]) if guide.is_elementwise else guide.base[i]
         rows = [guide.with_values({i: size * like}) for size in sizes]
         yield from guide.cases(rows, f"values of {guide.subject.name(i)} very near zero", "minute")
-
-
-def _labels(guide: Guide) -> Iterator[Case]:
-    """A label outside its domain is tried only if the op shows that it expects that one."""
-    integers = [i for i, x in enumerate(guide.base) if x.dtype.kind in "iu"]
-    attributes = {k: v for k, v in guide.subject.attributes.items() if type(v) is int}
-    expected = {v for k, v in attributes.items() if any(s in k for s in _SETTINGS_FOR_LABELS)}
-    for i in integers[:2]:
-        x, domain = guide.base[i], guide.subject.domain(i)
-        compared = {
-            int(b)
-            for decisions in guide.decisions(guide.base).values()
-            for d in decisions
-            for a, b in ((d.left, d.right), (d.right, d.left))
-            if d.kind == "equality" and b.ndim == 0 and b.dtype.kind in "iu"
-            if a.dtype == x.dtype and np.array_equal(a.ravel(), x.ravel())
-        }
-        low, high = x.min(), x.max() + 1
-        if guide.is_generated:
-            low, high = (0, high) if domain.dimension else (domain.low, domain.high)
-        valid = {v for v in attributes.values() if low <= v < high}
-        if guide.source.is_plain:
-            others = sorted(v for v in {*attributes.values()} - expected if not low <= v < high)
-            valid |= compared | expected | {v for v in others if _is_singled_out(guide, i, v)}
-        for value in sorted(valid)[:6]:
-            if not np.iinfo(x.dtype).min <= value <= np.iinfo(x.dtype).max:
-                continue
-            label = f"labels equal to {value} in {guide.subject.name(i)}"
-            bases = [guide.base]
-            if guide.is_generated and domain.dimension and high <= value < 5000:
-                bases += filter(None, [resized(guide, domain.dimension, value + 2)])
-            for base, every in itertools.product(bases, (2, 1)):
-                labels = base[i].copy()
-                labels.flat[::every] = value
-                yield from guide.cases([replaced(base, [i], [labels])], label)
-
-
-def _is_singled_out(guide: Guide, index: int, label: int) -> bool:
-    """Whether `forward` takes a label, and refuses those on both sides of it."""
-
-    def takes(value: int) -> bool:
-        with contextlib.suppress(Failure, OverflowError), guide.bounded():
-            labels = np.full_like(guide.base[index], value)
-            guide.subject.value(replaced(guide.base, [index], [labels]))
-            return True
-        return False
-
-    return takes(label) and not takes(label - 1) and not takes(label + 1)

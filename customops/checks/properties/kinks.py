@@ -11,7 +11,7 @@ import numpy as np
 from ...core.arrays import Array
 from ..findings import Finding
 from ..guidance.watching import Decisions, Watch
-from ..inputs.points import Point
+from ..inputs.points import Direction, Point
 from ..measures import is_floating, largest, widened
 from ..numerics.accuracy import Accuracy
 from ..numerics.kinks import Outside, Surroundings, inward
@@ -33,6 +33,8 @@ class Screening(NamedTuple):
 
 
 def check_kinks(trial: Trial, point: Point) -> Iterator[Finding]:
+    if any(x.dtype.kind == "c" for x in point.inputs):
+        yield from _non_finite_in_the_plane(point)
     if not can_have_kinks(point) or not (point := _unbroadcast(point)):  # type: ignore[assignment]
         return
     accuracy = trial.accuracy(point)
@@ -168,6 +170,40 @@ def _non_finite(trial: Trial, around: Surroundings) -> Finding | None:
                 continue
             return Finding("non_finite", f"{what}{_place(point)}, although {reason}.")
     return None
+
+
+def _non_finite_in_the_plane(point: Point) -> Iterator[Finding]:
+    """The same for complex inputs, which have a slope in every direction at a kink such as abs."""
+    if not point.pulls or point.has_finite_gradients or not point.is_finite:
+        return
+    if point.precision.narrow or point.case.is_large:
+        return
+    rng = point.rng("plane")
+    for i in point.wanted:
+        if all(np.isfinite(gradients[i]).all() for _, gradients in point.pulls):
+            continue
+        directions = [{i: point.direction(rng, i)} for _ in range(2)]
+        if all(_has_slope(point, v, sign) for v in directions for sign in (1, -1)):
+            what = point.subject.gradient_name(i)
+            message = f"{what} is not finite, although the slopes on all sides are."
+            yield Finding("non_finite", message)
+            return
+
+
+def _has_slope(point: Point, direction: Direction, sign: int) -> bool:
+    """Whether one-sided quotients settle, for every element of the outputs."""
+    quotients = []
+    for step in (1e-5, 1e-7):
+        try:
+            outputs = point.subject.value(point.moved(direction, sign * step))
+        except Failure:
+            return False
+        if not point.fits(outputs):
+            return False
+        pairs = zip(outputs, point.outputs, strict=True)
+        quotients.append(np.hstack([np.ravel(y - z) / step for y, z in pairs if is_floating(y)]))
+    coarse, fine = quotients
+    return bool(np.all(abs(coarse - fine) <= 1e-2 * abs(fine) + 1e-4 * largest(coarse) + 1e-7))
 
 
 def _outside(trial: Trial, around: Surroundings, outside: Outside, pull: int) -> Finding | None:

@@ -32,6 +32,7 @@ from ..properties.hooks.guided import (
 from ..properties.hooks.inference import advise_on_mixed_dtypes, check_inference
 from ..properties.hooks.magnitudes import check_given_magnitudes, check_magnitudes
 from ..properties.hooks.masks import check_masked, check_masks
+from ..properties.hooks.missing import check_beside_missing, check_missing_values
 from ..properties.hooks.serialization import check_serialization
 from ..properties.hooks.symmetry import check_symmetry
 from ..properties.hooks.threads import check_threads
@@ -258,6 +259,15 @@ TABLE = (
     _guided("thresholds", check_thresholds),
     _guided("masks", check_masks),
     Check("masks", _each(check_masked), _judged, _WATCH, _GRADIENTS, is_asked=_is_given),
+    _guided("missing values", check_missing_values),
+    Check(
+        "missing values",
+        _each(check_beside_missing),
+        _judged,
+        _WATCH,
+        _GRADIENTS,
+        is_asked=_is_given,
+    ),
     _guided("magnitudes", check_magnitudes),
     Check("magnitudes", check_given_magnitudes, _sound, _WATCH, _GRADIENTS, is_asked=_is_given),
     _guided("long axes", check_long_axes),

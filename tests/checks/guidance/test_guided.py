@@ -10,40 +10,17 @@ import pytest
 from scipy import special
 
 import customops as co
-from customops.checks.diagnosis import shrinking
 from customops.checks.guidance import guide
-from customops.checks.running import runner
 from tests.checks.guidance.hidden_faults import FAULTS, transposed_solve
 from tests.checks.guidance.right_ops import RIGHT, Huber
 from tests.checks.shipped import PAIRS, elementwise
 from tests.checks.zoo import DOUBLE, make, unary, within
 
 SEEDS = int(os.environ.get("CUSTOMOPS_TEST_SEEDS", "0"))
-LONG = {
-    name
-    for name in [*PAIRS, *FAULTS, *RIGHT]
-    if any(
-        word in name
-        for word in ("block", "long", "grid", "16 bits", "recurrence", "pooling", "kernel")
-    )
-}
 
 
 def seeds(names):
     return [(n, seed) for k, n in enumerate(names) for seed in range(SEEDS) or [k % 7]]
-
-
-@pytest.fixture
-def quick(monkeypatch, request):
-    """Leaves out what takes most of the time and has tests of its own."""
-    slow = {"JAX", "second derivatives", "memory layouts", "narrow dtypes", "derived jvp"}
-    slow |= {"needs_grad", "serialization", "infer_outputs"}
-    if not SEEDS and not (
-        "name" in request.fixturenames and request.getfixturevalue("name") in LONG
-    ):
-        slow.add("long axes")
-    monkeypatch.setattr(runner, "TABLE", [row for row in runner.TABLE if row.name not in slow])
-    monkeypatch.setattr(shrinking, "_ATTEMPTS", 1)
 
 
 @pytest.mark.parametrize(("name", "seed"), seeds(n for n in PAIRS if not PAIRS[n].strict))

@@ -12,6 +12,7 @@ import numpy as np
 
 from ...guidance.ends import towards_ends
 from ...guidance.guide import Guide
+from ...guidance.labels import emptied_points, label_cases
 from ...guidance.lines import Follower, TooMuchWork, lines_of
 from ...guidance.sizes import long_cases
 from ...guidance.special import special_cases, tiny_cases
@@ -32,7 +33,9 @@ def check_ends(trial: Trial, guide: Guide) -> None:
 
 def check_special_points(trial: Trial, guide: Guide) -> None:
     tiny = () if guide.accuracy.declared else tiny_cases(guide)
-    _judge(trial, _points(trial, guide, [*special_cases(guide), *tiny]), "special points")
+    cases = [*special_cases(guide), *label_cases(guide), *tiny]
+    points = itertools.chain(_points(trial, guide, cases), emptied_points(guide))
+    _judge(trial, points, "special points")
     for i in guide.refused:
         trial.note(
             f"the gradient is wrong for some values of {trial.subject.name(i)} that are unlike the "
