@@ -552,7 +552,8 @@ FAULTY = {
         ),
         "key misspelled": scaled(serialize=lambda self: {"scale": self.factor}),
         "attribute transformed twice": scaled(
-            __post_init__=lambda self: setattr(self, "factor", 2 * self.factor)
+            __post_init__=lambda self: setattr(self, "factor", 2 * self.factor),
+            deserialize=classmethod(lambda cls, state, version: cls(2 * state["factor"])),
         ),
     },
     "value": {

@@ -102,7 +102,7 @@ def check_second_order(trial: Trial, points: Sequence[Point]) -> None:
         for cause, finding in inner.findings.items():
             if _is_noise(finding, group[0]):
                 continue
-            if group is not binding:
+            if group is not binding or (not strict and _is_within_solver_error(trial, finding)):
                 trial.note(
                     " ".join(finding.message.splitlines())
                     + " With checks.order = 2 or strict=True this fails."
@@ -124,6 +124,14 @@ def _is_noise(finding: Finding, second: Point) -> bool:
         return False
     rounding = min(1e3 * second.unit, 1e-2) * min(max(map(largest, second.outputs)), 1)
     return max(largest(found.got), largest(found.expected)) < rounding
+
+
+def _is_within_solver_error(trial: Trial, finding: Finding) -> bool:
+    """Each derivative of an adaptive solver's result is much less exact than the one before."""
+    found = finding.overview
+    if trial.subject.checks.rtol is None or found is None or not np.isfinite(found.got).all():
+        return False
+    return largest(found.got - found.expected) < 0.1 * largest(found.expected)
 
 
 def _is_binding(second: Point, subject: Subject) -> bool:

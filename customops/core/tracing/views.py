@@ -94,7 +94,7 @@ def stand_in(like: Any, steps: Sequence[Step] = (), scrambled: bool = False) -> 
     With `scrambled`, no two axes of that memory can be merged, so whatever is a view of it is a
     view in every layout.
     """
-    shape = concrete(like.shape)
+    shape = _any_shape(like.shape)
     dtype = np.complex64 if like.dtype.kind == "c" else np.int8
     if scrambled:
         array = np.empty([n + 1 for n in shape], dtype, "F")[tuple(map(slice, shape))]
@@ -108,10 +108,15 @@ def concrete(value: Any) -> Any:
     if isinstance(value, dims.Dim):
         return dims.substitute(value, dict.fromkeys(value.names, _ANY_SIZE))
     if isinstance(value, Refusals):
-        return np.broadcast_to(np.int8(0), concrete(value.shape)) if value.shape else 0
+        return np.broadcast_to(np.int8(0), _any_shape(value.shape)) if value.shape else 0
     if isinstance(value, slice):
         return slice(*concrete((value.start, value.stop, value.step)))
     return type(value)(map(concrete, value)) if type(value) in (tuple, list) else value
+
+
+def _any_shape(shape: dims.Shape) -> tuple[int, ...]:
+    """A size such as n - 9 would be negative for the number that stands for n."""
+    return tuple(map(abs, concrete(shape)))
 
 
 def ask_numpy(step: Step, source: Array) -> list[Array | None]:

@@ -37,7 +37,7 @@ def start(folder, source, *arguments):
 
 def test_a_timeout_keeps_what_was_found(tmp_path):
     source = HEAD.format(forward="time.sleep(1000 * (x.size == 0))", factor=2)
-    run = start(tmp_path, source, "customops", "verify", "--timeout=2", "--json", "some.py::Op")
+    run = start(tmp_path, source, "customops", "verify", "--timeout=2", "some.py::Op", "--json")
     (report,) = json.loads(run.communicate()[0])["reports"]
     found, timeout = report["findings"]
     assert found["cause"] == "scale" and "timed out" in timeout["message"]

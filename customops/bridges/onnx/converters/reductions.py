@@ -52,22 +52,23 @@ _REDUCTIONS: dict[str, Callable[..., Array]] = {
     "ReduceLogSum": lambda x, axes, keep: np.log(np.sum(x, axes, keepdims=keep)),
     "ReduceLogSumExp": log_sum_exp,
 }
+_SAFE_IN_HALF = ("ReduceSum", "ReduceMax", "ReduceMin")
 
 
-def _reduction(reduce: Callable[..., Array]) -> Callable[..., Array]:
+def _reduction(reduce: Callable[..., Array], widens: bool) -> Callable[..., Array]:
     def convert(
         x: Array, axes: Any = (), *, keepdims: int = 1, noop_with_empty_axes: int = 0
     ) -> Array:
         if not entries(axes):
             axes = () if noop_with_empty_axes else tuple(range(x.ndim))
-        wide = beyond_half(x)
+        wide = beyond_half(x) if widens else x
         return with_axes(axes, x.ndim, lambda chosen: reduce(wide, chosen, bool(keepdims)))
 
     return convert
 
 
 for _name, _reduce in _REDUCTIONS.items():
-    converts(_name)(_reduction(_reduce))
+    converts(_name)(_reduction(_reduce, _name not in _SAFE_IN_HALF))
 
 
 def _position(function: Callable[..., Array]) -> Callable[..., Array]:
