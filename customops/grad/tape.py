@@ -33,10 +33,12 @@ _WORTH_A_SEARCH = 1 << 14  # bytes that take as long to copy as one call takes t
 class Taped(Tensor):
     """A floating value whose gradient the tape can give. Integers are never wrapped."""
 
-    def __init__(self, trace: Trace, value: Array, slot: int) -> None:
+    def __init__(self, trace: Trace, value: Array, slot: int, types: Any = None) -> None:
         self._trace = trace
         self._value = value
         self._slot = slot
+        self._types = types
+        """`((shape, dtype),)` if the value is known to be a plain array. Calls share it."""
 
     def marker(self) -> Taped:
         """Names this Tensor to `sweep` without keeping its value alive."""
@@ -58,6 +60,8 @@ class Tape(Trace):
         """Each call's ctx, and the slots for the cotangents of its inputs and its outputs. A
         Segment stands in the place of a ctx, without slots."""
         self._slots = itertools.count()
+        self._shared = dict[Any, Any]().setdefault
+        """One of each equal tuple. On a long tape, that halves the garbage collector's work."""
         self._outer: dict[Trace, Tensor] = {}
         """A Tensor of each other transform that has been seen."""
         self._segment: Segment | None = None
@@ -99,7 +103,8 @@ class Tape(Trace):
         slot = next(self._slots)
         if value.dtype.char == "e":
             self._halves.add(slot)
-        return Taped(self, value, slot)
+        types = ((value.shape, value.dtype),) if type(value) is _ndarray else None
+        return Taped(self, value, slot, types)
 
     def watch_where(self, values: Sequence[Array], mask: Sequence[bool]) -> list[Array]:
         return [self.watch(x) if flag else x for x, flag in zip(values, mask, strict=True)]
@@ -114,9 +119,19 @@ class Tape(Trace):
             return self._forgotten(self._segment, op, inputs)
 
         sources: Sequence[Slot]
-        if len(inputs) == 1 and type(x := inputs[0]._value) is _ndarray:
-            sources = (inputs[0]._slot,)
-            ctx = Context(op, (x,), (True,), ((x.shape, x.dtype),))
+        x, y = inputs[0], inputs[-1]
+        if len(inputs) == 1 and x._types:
+            sources = (x._slot,)
+            ctx = Context(op, (x._value,), (True,), x._types)
+        elif (
+            len(inputs) == 2
+            and type(x) is Taped is type(y)
+            and x._trace is y._trace
+            and x._types
+            and y._types
+        ):
+            sources, types = (x._slot, y._slot), x._types + y._types
+            ctx = Context(op, (x._value, y._value), (True, True), self._shared(types, types))
         else:
             values, sources, needs_grad, types = self._unwrap(inputs)
             if len(types) < len(values):
@@ -124,7 +139,9 @@ class Tape(Trace):
                 result, ctx = derivatives.record(op, values, needs_grad)
                 self._remark(op, ctx, result)
                 return self._append(ctx, sources, result, inputs)
-            ctx = Context(op, values, needs_grad, types)
+            ctx = Context(
+                op, values, self._shared(needs_grad, needs_grad), self._shared(types, types)
+            )
 
         result = run_forward(op, ctx)
         if settings.traits.selects:
@@ -136,14 +153,15 @@ class Tape(Trace):
         # The line above, written out for one floating output: the tape's speed is decided here.
         result = result.view()
         result.setflags(False)
-        ctx._output_types = ((result.shape, dtype),)
+        types = ((result.shape, dtype),)
+        ctx._output_types = types = self._shared(types, types)
         if settings.keeps_outputs:
             ctx._outputs = (result,)
         if not settings.keeps_inputs:
             ctx._inputs = None
         slot = next(self._slots)
         self._calls.append((ctx, sources, slot))
-        return Taped(self, result, slot)
+        return Taped(self, result, slot, types)
 
     @contextlib.contextmanager
     def forgetting(self) -> Iterator[None]:

@@ -64,6 +64,7 @@ class _Executable:
             return jaxpr_as_fun(ClosedJaxpr(traced.jaxpr, constants))(*values[len(places) :])
 
         self.jitted = jax.jit(program)
+        self._is_small = all(y.size * y.dtype.itemsize < SMALL_BYTES for y in traced.out_avals)
 
     def _constant(self, data: Array) -> Array:
         if data.nbytes <= _EMBEDDED_BYTES or 0 in data.strides:
@@ -74,8 +75,13 @@ class _Executable:
 
     def __call__(self, *inputs: Array) -> Sequence[Array]:
         try:
-            with jax.enable_x64(True):
+            if jax.enable_x64.value:  # switching it takes a fifth of a small call's time
                 results = self.jitted(*self._arguments, *inputs)
+            else:
+                with jax.enable_x64(True):
+                    results = self.jitted(*self._arguments, *inputs)
+            if self._is_small:
+                return [np.asarray(y).copy() for y in results]
             return _taken_over(results, inputs, self._arguments)
         except (jax.errors.JaxRuntimeError, ValueError) as error:
             if (original := original_error(error)) is None:

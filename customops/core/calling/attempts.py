@@ -128,15 +128,17 @@ def _libraries() -> tuple[str, ...]:
     return "<", _PACKAGE + os.sep, *map(sysconfig.get_path, ("stdlib", "purelib", "platlib"))
 
 
+def _outside_engine(stack: list[traceback.FrameSummary]) -> list[traceback.FrameSummary]:
+    return [f for f in stack if not f.filename.startswith((*_ENGINE, contextlib.__file__))]
+
+
 def _frame(error: BaseException) -> traceback.FrameSummary | None:
     """The last line of a traceback that is the hook's own, or else that of a helper of its."""
-    frames = [
-        frame
-        for frame in traceback.extract_tb(error.__traceback__)
-        if not frame.filename.startswith(_ENGINE) and frame.filename != contextlib.__file__
-    ]
-    if error.__cause__ and (not frames or isinstance(error, NotDifferentiableError)):
-        return _frame(error.__cause__)
+    stack = list(traceback.extract_tb(error.__traceback__))
+    while error.__cause__ and (error is not _root(error) or not _outside_engine(stack)):
+        error = error.__cause__
+        stack += traceback.extract_tb(error.__traceback__)
+    frames = _outside_engine(stack)
     if not frames:
         return None
     first, libraries = frames[0].filename, _libraries()

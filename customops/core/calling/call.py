@@ -23,7 +23,8 @@ if TYPE_CHECKING:
     from ..op.function import UserFunction
 
 _ndarray, _scope = np.ndarray, scope.get
-_WEAK = (int, float, complex, dims.Dim)
+_REAL = (int, float)
+_WEAK = (*_REAL, complex, dims.Dim)
 
 
 def call(op: UserFunction, /, *inputs: Any, **named: Any) -> Any:
@@ -32,6 +33,13 @@ def call(op: UserFunction, /, *inputs: Any, **named: Any) -> Any:
     if op._sized and inputs and all(map(has_data, inputs)):
         inputs = (_into_graph(as_value(inputs[0])), *inputs[1:])
     trace, running = None, _scope()
+    if len(inputs) == 2 and not (named or settings.integers or settings.input_dtypes):
+        # A number beside a Tensor, as `prepare` would convert it, in a fifth of the time.
+        x, y = inputs
+        if type(x) in _REAL and x and isinstance(y, Tensor) and y._trace.differentiates:
+            inputs = _number(x, y.dtype), y
+        elif type(y) in _REAL and y and isinstance(x, Tensor) and x._trace.differentiates:
+            inputs = x, _number(y, x.dtype)
     ready = not (named or settings.input_dtypes) and settings.fewest <= len(inputs) <= settings.most
     permuted = False
     for x in inputs:
@@ -126,11 +134,6 @@ def prepare(op: UserFunction, inputs: Sequence[Any]) -> tuple[Array, ...]:
     settings = op.__settings__
     if not settings.fewest <= len(inputs) <= settings.most:
         settings.check_arity(op, len(inputs))
-    if len(inputs) == 2 and not (settings.integers or settings.input_dtypes):
-        # A number beside a Tensor, in a third of the time.
-        x, y = inputs if type(inputs[1]) in (int, float) else inputs[::-1]
-        if type(y) in (int, float) and y and isinstance(x, Tensor) and x._trace.differentiates:
-            return (x, _number(y, x.dtype)) if x is inputs[0] else (_number(y, x.dtype), x)
     values = list(inputs)
     weak, free = [], []  # `free`: the inputs that are not declared to be integers
     for i, x in enumerate(inputs):

@@ -220,7 +220,9 @@ def get_item(tensor: Any, key: Any) -> Array:
         result = shared.read((*view.steps, Step.indexing(key)))
     else:
         result = _detached(shared.content._compute(operator.getitem, shared.content, key))
-    if basic and (result.shape or _has_ellipsis(key)) and (shared is not None or tensor.shape):
+    if type(key) is slice or (
+        basic and (result.shape or _has_ellipsis(key)) and (shared is not None or tensor.shape)
+    ):
         return linked(result, view if shared is not None else tensor._view(), Step.indexing(key))
     return unlinked(result, (tensor,))
 

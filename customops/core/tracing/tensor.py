@@ -171,7 +171,7 @@ class Tensor(Refusals):
     def _clone(self) -> Any:
         """Another Tensor for the present value, which no write to this one reaches."""
         clone = object.__new__(type(self))
-        clone.__dict__.update(self.__dict__)
+        clone.__dict__ = self.__dict__.copy()
         if (view := self._alias) is not None:
             clone._alias = PERMUTED if view.permuted else None
         if self._frozen is True:

@@ -24,10 +24,13 @@ def _softplus(x: Array) -> Array:
 
 
 def _tanh(x: Array) -> Array:
-    """1 / cosh(x)**2. Where cosh would overflow, the result has long been zero."""
+    """1 / cosh(x)**2. Beyond the limits that keep it from overflowing, it has long been zero."""
+    if x.dtype.kind == "f":
+        small = np.exp(-2 * np.minimum(np.abs(x), 6000))
+        return 4 * small / np.square(1 + small)
     limit = float(np.log(np.finfo(x.dtype).max)) - 1
     bounded = np.clip(x.real, -limit, limit)
-    return np.square(1 / np.cosh(bounded + 1j * x.imag if x.dtype.kind == "c" else bounded))
+    return np.square(1 / np.cosh(bounded + 1j * x.imag))
 
 
 def _arcsin(x: Array) -> Array:

@@ -129,6 +129,9 @@ def _plain(key: Any, ndim: int) -> tuple[Any, ...] | None:
     """An index of ints and slices of ints, in a form that can be hashed. Loops are full of them."""
     if type(key) is int:
         return (key,) if ndim else None
+    if type(key) is slice and key.step is None and ndim:
+        start, stop = key.start, key.stop
+        return ((start, stop, None),) if type(start) in _BOUNDS and type(stop) in _BOUNDS else None
     items = key if type(key) is tuple else (key,)
     plain: list[Any] = []
     for item in items:
