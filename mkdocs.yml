@@ -8,8 +8,10 @@ validation:
   anchors: warn
 nav:
   - index.md
+  - fit-a-simulation.md
   - Your ops:
       - writing-ops.md
+      - derivative-rules.md
       - extending.md
       - verification.md
       - guided-inputs.md
@@ -18,11 +20,13 @@ nav:
   - Differentiating:
       - transforms.md
       - unedited-code.md
+      - debugging.md
       - control-flow.md
       - compiling.md
       - numpy.md
       - linear-algebra.md
       - scipy.md
+      - solvers.md
       - networks.md
       - recurrent.md
   - Graphs and other frameworks:

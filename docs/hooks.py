@@ -12,7 +12,8 @@ from mkdocs.structure.files import File, Files
 
 import customops as co
 
-NAMESPACES = ["", "ops", "ops.linalg", "ops.special", "ops.nn", "ops.rnn", "domains", "dims"]
+NAMESPACES = ["", "ops", "ops.linalg", "ops.special", "ops.nn", "ops.rnn"]
+NAMESPACES += ["ops.implicit", "rules", "domains", "dims"]
 
 
 def on_files(files: Files, config: Any) -> Files:

@@ -1,6 +1,6 @@
 """A sparse solve, first as plain SciPy and then as an op of your own, with one factorization each.
 
-Write the op when the solver is not SciPy's, or when it must be saved in a graph. Verify it with
+Write the op when the solver is not SciPy's. Verify it with
 `customops verify examples/sparse_solver.py`.
 """
 

@@ -61,3 +61,13 @@ def test_numpys_own_zeros_like_stays_plain():
 def test_an_array_without_a_derivative_leaves_a_transform_as_a_plain_one():
     out, _, aux = co.vjp(lambda x: (cnp.ones(2), cnp.ones(2)), X, has_aux=True)
     assert type(out) is type(aux) is np.ndarray
+
+
+def test_only_a_tensor_without_a_derivative_is_exported_by_dlpack():
+    def f(x):
+        assert np.from_dlpack(cnp.ones(2)).tolist() == [1, 1]
+        with pytest.raises(co.TracingError, match="drop its derivative"):
+            np.from_dlpack(x)
+        return np.linalg.pinv(np.diag(x), rtol=x[0] * 1e-9).sum()
+
+    np.testing.assert_allclose(co.grad(f)(X), -1 / X**2)

@@ -105,6 +105,7 @@ def test_the_bridges_and_pickles(name, jax64):
     f, p = loss(name), torch.tensor(P, requires_grad=True)
     expected = co.grad(f)(P)
     np.testing.assert_allclose(jax64.jit(jax64.grad(co.to_jax(f)))(P), expected, rtol=1e-6)
+    np.testing.assert_allclose(co.jit(co.grad(f))(P), expected, rtol=1e-6)
     co.to_torch(pickle.loads(pickle.dumps(co.trace(f, P))))(p).backward()
     np.testing.assert_allclose(p.grad, expected, rtol=1e-6)
 

@@ -66,6 +66,21 @@ class Refusals:
     base, ctypes, data, flags = map(_of_arrays_only, ("base", "ctypes", "data", "flags"))
     strides, tobytes, view = map(_of_arrays_only, ("strides", "tobytes", "view"))
 
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: Any = None,
+        dl_device: Any = None,
+        copy: Any = None,
+    ) -> Any:
+        """Only a Tensor that converts to an array can be exported."""
+        options = {"max_version": max_version, "dl_device": dl_device, "copy": copy}
+        return self.__array__().__dlpack__(stream=stream, **options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return np.empty(0).__dlpack_device__()
+
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         box = for_sparse_operator(self)
         return self._not_an_array() if box is None else box

@@ -10,6 +10,7 @@ import numpy as np
 import customops as co
 from customops import Array
 
+from ..common.values import known
 from ..common.verifying import Examples, Rng
 from .common.guards import hermitian_direction
 from .common.matrices import (
@@ -174,7 +175,7 @@ def pinv(a: Array, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _U
         rcond = 1e-15 if rtol is _UNSET else rtol
     elif rtol is not _UNSET:
         raise co.InputError("linalg.pinv: rcond and rtol are one setting. Pass only one.")
-    op = Pinv(rcond, bool(hermitian))
+    op = Pinv(known(rcond, "linalg.pinv: the cutoff"), bool(hermitian))
     if np.ndim(op.rcond):
         a = co.broadcast_to(a, co.dims.broadcast_shapes(a.shape, (*op.rcond.shape, 1, 1)))
     return op(a)
