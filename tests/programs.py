@@ -3,6 +3,7 @@
 A step is kept if JAX accepts its shapes, so customops has no say in which programs are drawn.
 """
 
+import dataclasses
 import functools
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -209,10 +210,128 @@ STEPS = {
     "scan": lambda m, x, y, a: _scanned(m, x, y),
 }
 
+
+def _through_a_view(x, y, a):
+    z = x + 0 * y.sum()
+    view = np.moveaxis(z, a, 0)[::-1]
+    view[0] *= y.mean()
+    z += 0.5
+    return z * view.sum()
+
+
+def _overlapping(x, y, a):
+    z = x + 0 * y.sum()
+    z[1:] += z[:-1]
+    z[[0, 0]] *= y.sum()
+    return z
+
+
+def _through_a_mask(x, y, a):
+    z = np.tanh(x[None]) + 0 * y.sum()
+    z[z > 0.123] = y.mean()
+    np.add.at(z, [0, 0], x)
+    return np.multiply(z, x, out=z)[0]
+
+
+def _scalars(x, y, a):
+    first = second = x.sum()
+    second += y.mean()
+    low = high = np.argmax(_ramp(x))
+    high *= 0
+    return first * second + x.ravel()[low] - 2 * x.ravel()[high]
+
+
+def _overwritten(x, y, a):
+    z = np.log(np.stack([1 + x * x, -1 - x * x])) + 0 * y.sum()
+    z[1] = y.mean()
+    return z
+
+
+@dataclasses.dataclass
+class Pair:
+    left: Any
+    right: Any
+
+
+def _in_containers(x, y, a):
+    def step(carry, _):
+        return {"pair": Pair(np.sin(carry["pair"].left * carry["pair"].right.mean()), y)}, None
+
+    return co.scan(step, {"pair": Pair(x, y)}, None, 2, checkpoint=True)[0]["pair"].left
+
+
+def _looped(x, y, a):
+    def step(state):
+        return state[0] + 1, np.sin(state[1] + y.sum())
+
+    return co.while_loop(lambda state: state[0] < 2, step, (0, x))[1]
+
+
+def _data(x, gap):
+    return np.array([2.0, gap], x.dtype)
+
+
+# These are written in NumPy as people would, and in JAX in the careful way that it needs.
+TWO_FORMS = {
+    "view": (
+        _through_a_view,
+        lambda x, y, a: (
+            (z := x.at[(slice(None),) * (a % x.ndim) + (-1,)].multiply(y.mean()) + 0.5) * z.sum()
+        ),
+    ),
+    "overlap": (_overlapping, lambda x, y, a: x.at[1:].add(x[:-1]).at[0].multiply(y.sum())),
+    "mask": (
+        _through_a_mask,
+        lambda x, y, a: (jnp.where(jnp.tanh(x) > 0.123, y.mean(), jnp.tanh(x)) + 2 * x) * x,
+    ),
+    "scalars": (
+        _scalars,
+        lambda x, y, a: (
+            x.sum() * (x.sum() + y.mean()) + x.ravel()[jnp.argmax(_ramp(x))] - 2 * x.ravel()[0]
+        ),
+    ),
+    "overwritten": (_overwritten, lambda x, y, a: jnp.stack([jnp.log1p(x * x), 0 * x + y.mean()])),
+    "containers": (_in_containers, lambda x, y, a: jnp.sin(jnp.sin(x * y.mean()) * y.mean())),
+    "while": (_looped, lambda x, y, a: jnp.sin(jnp.sin(x + y.sum()) + y.sum())),
+    "checkpoint": (
+        lambda x, y, a: co.checkpoint(lambda v: np.cos(v) * y.sum())(x),
+        lambda x, y, a: jnp.cos(x) * y.sum(),
+    ),
+    "guarded root": (
+        lambda x, y, a: np.where(x > 0.123, np.sqrt(x), 0),
+        lambda x, y, a: jnp.where(x > 0.123, jnp.sqrt(jnp.where(x > 0.123, x, 1)), 0),
+    ),
+    "missing data": (
+        lambda x, y, a: np.nansum(np.sin(x[..., None] * _data(x, np.nan)), -1),
+        lambda x, y, a: jnp.sin(2 * x),
+    ),
+    "infinite data": (
+        lambda x, y, a: np.min((1 + x[..., None] ** 2) * _data(x, np.inf), -1),
+        lambda x, y, a: 2 * (1 + x**2),
+    ),
+    "unread data": (
+        lambda x, y, a: np.moveaxis(np.exp(x[..., None] * _data(x, np.nan) / 4), -1, 0)[0],
+        lambda x, y, a: jnp.exp(x / 2),
+    ),
+}
+STEPS |= {
+    name: lambda m, x, y, a, forms=forms: forms[m is JAX](x, y, a)
+    for name, forms in TWO_FORMS.items()
+}
+
+IN_HALF_PRECISION = [
+    *("add", "subtract", "multiply", "divide", "power", "cube", "tanh", "expm1", "log1p", "hypot"),
+    *("logaddexp", "softmax", "log softmax", "sum", "mean", "var", "prod", "cumsum", "diff", "row"),
+    *("transpose", "reshape", "slice", "gather", "set", "scatter", "concatenate", "tile", "repeat"),
+    *("matmul", "outer", "einsum", "broadcast", "scan", "user op", "view", "overlap", "while"),
+    *("overwritten", "containers", "checkpoint", "missing data", "infinite data", "unread data"),
+]
+"""Steps that keep float16, and in which rounding cannot cross a jump or a kink."""
+
 NEED_NUMBERS = {
     *("max", "sort", "take along", "max pool", "median"),
     *("solve", "inverse", "cholesky", "slogdet", "eigh", "svdvals", "det", "qr", "svd", "pinv"),
-    "matrix power",
+    *("matrix power", "scalars"),
 }
 """The steps that build a plain array from a size, which therefore cannot be a named one."""
 
@@ -221,34 +340,34 @@ class Program(NamedTuple):
     inputs: tuple[np.ndarray, np.ndarray]
     steps: list[tuple[str, int, int, int]]
 
-    def function(self, library: Any):
+    def function(self, library: Any, rounded=lambda value: value):
         """The program as a function of its inputs. Every step counts toward its scalar result."""
 
         def run(*inputs):
             values = list(inputs)
             for name, first, second, axis in self.steps:
                 value = STEPS[name](library, values[first], values[second], axis)
-                values.append(library.np.arcsinh(value))  # keeps the program well conditioned
+                values.append(rounded(library.np.arcsinh(value)))  # which keeps it moderate
             return sum(library.np.mean(library.np.sin(v + 0.3)) for v in values)
 
         return run
 
 
-def draw(seed: int, length: int = 8) -> Program:
+def draw(seed: int, length: int = 8, names=(*STEPS, *TWO_FORMS, *TWO_FORMS)) -> Program:
     rng = np.random.default_rng(seed)
     shape = tuple(rng.integers(1, 5, size=rng.integers(1, 4)).tolist())
     other = [shape, shape[-1:], (), shape[::-1]][rng.integers(4)]
     program = Program((rng.normal(size=shape), np.asarray(rng.normal(size=other))), [])
     values = list(program.inputs)
     while len(program.steps) < length:
-        name = str(rng.choice(list(STEPS)))
+        name = str(rng.choice(names))
         first, second = (int(i) for i in rng.integers(len(values), size=2))
         rank = values[first].ndim
         axis = int(rng.integers(-rank, rank)) if rank else 0
         try:
             step = functools.partial(STEPS[name], JAX, a=axis)
             value = jax.eval_shape(step, values[first], values[second])
-        except (ValueError, TypeError, IndexError):
+        except (ValueError, TypeError, IndexError, ZeroDivisionError):
             continue
         if 0 < value.size <= 64:
             values.append(value)

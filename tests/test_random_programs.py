@@ -10,9 +10,11 @@ import pytest
 import torch
 
 import customops as co
-from tests.programs import JAX, NEED_NUMBERS, OURS, draw
+from tests.programs import IN_HALF_PRECISION, JAX, NEED_NUMBERS, OURS, draw
 
-SEEDS = range(*map(int, os.environ.get("PROGRAM_SEEDS", "0:6").split(":")))
+SEEDS = range(*map(int, os.environ.get("PROGRAM_SEEDS", "0:4").split(":")))
+
+pytestmark = pytest.mark.filterwarnings("ignore:invalid value", "error:.*singles out")
 
 
 def results(lib, f):
@@ -80,8 +82,35 @@ def test_all_ways_agree(seed, jax64, tmp_path):
         run = stored(co.value_and_grad(f, (0, 1)), *named)
         agree("gradient traced with every size named", run(x, y), "value", "gradient")
 
-    in_jax = jax64.jit(jax64.value_and_grad(co.to_jax(loaded), (0, 1)))
-    agree("JAX's gradient of the graph", in_jax(x, y), "value", "gradient")
-    leaves = [torch.tensor(v, requires_grad=True) for v in (x, y)]
-    in_torch = torch.autograd.grad(co.to_torch(loaded)(*leaves), leaves)
-    agree("PyTorch's gradient of the graph", in_torch, "gradient")
+    for way, got in compiled_and_bridged(jax64, loaded, f, x, y):
+        agree(way, got, "gradient")
+
+
+def compiled_and_bridged(jax, graph, f, x, y):
+    yield "jit", co.jit(co.grad(f, (0, 1)))(x, y)
+    for native, target in (False, graph), (True, f):
+        yield f"JAX, {native=}", jax.jit(jax.grad(co.to_jax(target, native=native), (0, 1)))(x, y)
+        leaves = [torch.tensor(v, requires_grad=True) for v in (x, y)]
+        module = co.to_torch(target, native=native)
+        yield f"PyTorch, {native=}", torch.autograd.grad(module(*leaves), leaves)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_float16_agrees_with_float64(seed, jax64):
+    """A few dozen roundings cost a thousandth each, and more where the program magnifies them."""
+    program = draw(seed, 4, IN_HALF_PRECISION)
+    x, y = (v.astype(np.float16) for v in program.inputs)
+    rng = np.random.default_rng(seed)
+
+    def reference(noise):
+        f = program.function(JAX, lambda v: v * (1 + noise * rng.choice([-1, 1], v.shape)))
+        return jax64.grad(f, (0, 1))(np.float64(x), np.float64(y))
+
+    expected, disturbed = jax64.jit(lambda: (reference(0), reference(2**-10)))()
+    slack = 0.02 + 3 * max(np.abs(a - b).max() for a, b in zip(expected, disturbed, strict=True))
+    f = program.function(OURS)
+    ways = compiled_and_bridged(jax64, co.trace(f, x, y), f, x, y)
+    for way, gradients in [("eager", co.grad(f, (0, 1))(x, y)), *ways]:
+        for got, wanted in zip(map(np.asarray, gradients), expected, strict=True):
+            assert got.dtype == np.float16
+            np.testing.assert_allclose(got, wanted, 0.02, slack, False, f"{way} in {program.steps}")

@@ -102,7 +102,8 @@ def require_known_sizes(op: UserFunction, outputs: Sequence[Spec], user: str) ->
     if any(isinstance(n, dims.Dim) and n.is_unknown for spec in outputs for n in spec.shape):
         message = (
             f"the size of an output depends on the data, and {user} needs every shape beforehand. "
-            "Pad the output to a fixed size, and return a mask or a count with it."
+            "In place of x[mask], write np.where(mask, x, 0). In an op, pad the output to a fixed "
+            "size, and return a mask or a count with it."
         )
         raise op_error(TracingError, subject(op), "", message)
 

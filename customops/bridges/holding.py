@@ -73,7 +73,11 @@ def may_leave_state(op: UserFunction) -> bool:
     Such a call needs no ticket and, unless it keeps them, no inputs for its derivative. Under
     `jax.jit` that saves three of a small op's eight buffers, and the memory of those inputs.
     """
-    return settings_of(op).loops or _names_context(type(op).forward)
+    return settings_of(op).loops or may_set_state(op)
+
+
+def may_set_state(op: UserFunction) -> bool:
+    return _names_context(type(op).forward)
 
 
 @functools.lru_cache(maxsize=1024)

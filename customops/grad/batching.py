@@ -162,7 +162,8 @@ def _refuse_data_dependence(op: UserFunction, specs: list[Spec]) -> None:
     ):
         message = (
             "the size of an output depends on the data, so vmap cannot stack the examples. "
-            "Loop in Python, or use an op that pads and returns a mask."
+            "In place of x[mask], write np.where(mask, x, 0). Otherwise loop in Python, or use an "
+            "op that pads and returns a mask."
         )
         raise op_error(TracingError, op, "", message)
 

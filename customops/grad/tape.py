@@ -20,7 +20,7 @@ from ..core.errors import locate
 from ..core.op.function import UserFunction
 from ..core.tracing.memory import array_under
 from ..core.tracing.tensor import Tensor, added
-from ..core.tracing.traces import Trace
+from ..core.tracing.traces import Trace, scope
 from . import comparisons, derivatives, held, liveness
 from .liveness import Call, Liveness, Slot
 from .segments import Segment
@@ -223,7 +223,7 @@ class Tape(Trace):
             ctx._inputs = (*inputs[:index], None, *inputs[index + 1 :])
         elif traits.equality is not None and (found := array_under(result)) is not None:
             equal = found == traits.equality
-            if equal.any():
+            if scope.get() is self and equal.any():  # and not in the rule of an inner transform
                 self._equalities.append(equal.copy())
 
     def _unwrap(self, inputs: Sequence[Array]) -> tuple[Any, Any, Any, Any]:

@@ -44,8 +44,7 @@ class Translator:
     def call(self, op: UserFunction, values: Sequence[Array]) -> Sequence[Array]:
         if settings_of(op).composite and (lower := lowering_of("jax", op)):
             return lower(op, self._subgraph, *values)
-        native = self._mode is Mode.HOST and is_primitive(op)
-        return apply(op, values, Mode.EITHER if native else self._mode)
+        return apply(op, values, Mode.EITHER if is_primitive(op) else self._mode)
 
     def run(self, graph: Graph, inputs: Sequence[Array]) -> list[Array]:
         """The outputs of a pure graph whose inputs have known sizes."""

@@ -19,7 +19,7 @@ from ...grad.liveness import kind_of
 from ...graph import Call, While
 from ...graph.control.calls import Wrapped, as_one_op
 from ...graph.io.text import subgraphs
-from ..holding import may_leave_state
+from ..holding import may_set_state
 from .graphs import Translator
 from .native import is_primitive
 from .primitive import Mode, apply
@@ -48,7 +48,7 @@ def translated(call: Call, values: Sequence[Array], mode: Mode) -> Sequence[Arra
     graphs = list(_nested(call.graph))
     ops = [node.op for graph in graphs for node in graph.nodes if node.op]
     # As one op, the graph would compute the state of a call on the host a second time.
-    holds = mode is Mode.HOST and any(may_leave_state(op) and not is_primitive(op) for op in ops)
+    holds = mode is Mode.HOST and any(may_set_state(op) and not is_primitive(op) for op in ops)
     if any(isinstance(op, While) for op in ops) or (not holds and any(map(_needs_masks, graphs))):
         return apply(Whole(call.graph, mode), values, Mode.NATIVE)
     return Translator(mode).call(call, values)

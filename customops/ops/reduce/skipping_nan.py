@@ -80,6 +80,7 @@ def _route_position(function: Any, extreme: Any) -> None:
         a = co.stop_gradient(a)
         if not isinstance(a, co.Tensor):
             return function(a, axis, keepdims=keepdims)
+        a = co.stop_gradient(a)
         return np.argmax(a == extreme(a, axis, keepdims=True), axis, keepdims=keepdims)
 
 
