@@ -19,7 +19,7 @@ from customops import Array
 from ..ops.common.arguments import only_default
 from ..ops.common.layout import with_rank
 from ..ops.common.values import cast, holds_tensor
-from ..ops.implicit.branches import recorded
+from ..ops.implicit.branches import Rates, recorded
 from ..ops.implicit.callbacks import (
     Callback,
     Function,
@@ -164,6 +164,7 @@ class _Problem:
             max(rtol * tighter, 1e-13),
             atol * tighter,
             options.get("max_step", np.inf),
+            float(np.clip(1000 * rtol, 1e-4, Method.agreement)),
         )
 
     def at(self, times: Array, values: Array = None) -> Array:
@@ -222,7 +223,7 @@ def solve_ivp(
 ) -> Any:
     """`scipy.integrate.solve_ivp`, differentiable in the times, in `y0` and in what `fun` uses."""
     args = () if args is None else tuple(args)
-    callback, (t0, t1) = Callback(fun, args), t_span
+    callback, (t0, t1) = Rates(fun, args), t_span
     watched = [_event(f, args) for f in ([events] if callable(events) else events or ())]
     if callable(options.get("jac")):
         options["jac"] = Callback(options["jac"], args)
@@ -315,7 +316,7 @@ def odeint(func: Any, y0: Any, t: Any, args: Any = (), *rest: Any, **options: An
     """`scipy.integrate.odeint`, differentiable in the times, in `y0` and in what `func` uses."""
     given = inspect.signature(_original.odeint).bind(func, y0, t, args, *rest, **options).arguments
     options = {k: v for k, v in given.items() if k not in ("func", "y0", "t", "args")}
-    callback, order = Callback(func, args), 1 if options.get("tfirst") else -1
+    callback, order = Rates(func, args), 1 if options.get("tfirst") else -1
     if options.get("Dfun"):
         options["Dfun"] = Callback(options["Dfun"], args)
 

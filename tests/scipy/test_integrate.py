@@ -1,3 +1,5 @@
+import types
+
 import numpy as np
 import pytest
 import scipy.integrate
@@ -254,3 +256,53 @@ def sums(y, x):
 test_rules_for_samples = conform(
     [case(sums, (2, 6), (6,), real=True, named=False, dtypes=(), low=0.5)]
 )
+
+
+@pytest.mark.parametrize("count", [1, 300])
+@pytest.mark.parametrize(("method", "centre"), [("RK45", 8.0), ("BDF", 2.0), ("BDF", 6.0)])
+def test_a_pulse_that_the_solver_met_is_in_the_derivative(method, centre, count):
+    def end(p):
+        def rate(t, y):
+            return -0.1 * y + np.mean(p) * np.exp(-(((t - centre) / 0.05) ** 2)) * 10
+
+        return integrate.solve_ivp(rate, (0, 10), [1.0], method, rtol=1e-6, atol=1e-9).y[0, -1]
+
+    value, gradient = co.value_and_grad(end)(np.ones(count))
+    assert value > 0.7, "SciPy's steps have changed, and it passes over this pulse"
+    assert gradient.sum() == pytest.approx(value - np.exp(-1), abs=1e-4)  # the end is linear in p
+
+
+def test_tensors_in_an_object_are_not_computed_with_at_every_step():
+    calls = []
+
+    def end(rate):
+        model = types.SimpleNamespace(rate=rate)
+
+        def f(t, y):
+            calls.append(t)
+            return [-model.rate * y[0]]
+
+        return integrate.solve_ivp(f, (0, 2), [1], rtol=1e-12, atol=1e-12).y[0, -1]
+
+    assert co.grad(end)(0.5) == pytest.approx(-2 / np.e, rel=1e-9)
+    assert len(calls) < 20
+
+
+def test_a_callback_that_changes_as_the_solver_goes_is_refused():
+    def end(rate):
+        model = types.SimpleNamespace(rate=rate, calls=0)
+
+        def f(t, y):
+            model.calls += 1
+            return -model.rate * y * (1 + (model.calls > 3))
+
+        return integrate.solve_ivp(f, (0, 9), [1.0], rtol=1e-12, atol=1e-12).y[0, -1]
+
+    with pytest.raises(co.NotDifferentiableError, match="another result"):
+        co.grad(end)(0.5)
+
+
+def test_each_step_of_a_fit_gets_the_derivative_for_its_own_constants():
+    for c in (1.0, 2.0, 1.0):
+        slope = co.grad(lambda p: last(lambda t, y: -np.array([c]) * p * y))(1.0)  # noqa: B023
+        assert slope == pytest.approx(-c * np.exp(-c), rel=1e-5)

@@ -17,6 +17,7 @@ from ...core.errors import (
     registered_name,
 )
 from ...core.op.immutable import attributes_of
+from ...core.op.traits import traits_of
 from ...core.spec import FLOATING, Spec
 from ...core.tracing.memory import private
 from ...core.tracing.tensor import Tensor, as_value
@@ -33,7 +34,7 @@ from .subgraphs import Stage, apply, inferred
 
 __all__ = ["closure"]
 
-_MOST_BRANCHES, _MOST_PATHS = 24, 128
+_MOST_BRANCHES, _MOST_PATHS, _SMALL = 24, 128, 1000
 _NEEDS_VALUES = (
     "A solver's callback loops on a value, converts one to an int or has very many branches. That "
     "needs values, which vmap, a graph and an enclosing solver do not have yet. Use np.where, "
@@ -88,15 +89,34 @@ class Recorded(GraphOp):
             same = same & np.all(value == outcome)
         return boundary.results([result])[0], same
 
-    def repeated(self, *likes: Array | Spec) -> Callable[..., Array]:
-        """The same function for plain arrays of these types, unchecked, to be called very often."""
-        lowered = runner_of(self.graph).lowered(list(map(Spec.of, likes)))
+    def repeated(self, *likes: Array | Spec, fixed: Sequence[Array] = ()) -> Callable[..., Array]:
+        """The same function for plain arrays of these types, unchecked, to be called very often.
+
+        Its last inputs are `fixed`, and what depends on those alone is computed once.
+        """
+        specs, fixed = list(map(Spec.of, likes)), [read_only(np.asarray(x)) for x in fixed]
+        lowered = runner_of(self.graph).lowered([*specs, *map(Spec.of, fixed)])
 
         def on_arrays(*inputs: Array) -> Array:
-            return np.array(lowered.run(*map(read_only, inputs))[0])
+            return np.array(lowered.run(*map(read_only, inputs), *fixed)[0])
 
-        fastest = on_floats(lowered.graph, on_arrays)
-        return lambda *inputs: fastest(*map(np.asarray, inputs))
+        fastest = None if self.outcomes else on_floats(lowered.graph, on_arrays, fixed)
+        if fastest is None and (fixed or self.outcomes):
+            return closure(lambda *x: self(*x, *fixed), *specs)[0].repeated(*specs)
+        run = fastest or on_arrays
+        return lambda *inputs: run(*map(np.asarray, inputs))
+
+    @property
+    def is_small(self) -> bool:
+        """Whether it is cheap to compare and to keep, and holds nothing that could change."""
+        return (
+            len(self.graph.nodes) <= _SMALL
+            and all(
+                traits_of(type(node.op)).primitive if node.op else node.specs[0].size <= _SMALL
+                for node in self.graph.nodes
+            )
+            and not any(isinstance(node.op, GraphOp) for node in self.graph.nodes)
+        )
 
     def switches(self, moving: Sequence[bool]) -> Callable[..., Sequence[Array]] | None:
         """A function of the same inputs, whose results change wherever this one can jump.

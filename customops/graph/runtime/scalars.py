@@ -80,14 +80,16 @@ _bare = np.frompyfunc(lambda x: x[()] if isinstance(x, np.ndarray) else x, 1, 1)
 
 
 class _Floats:
-    def __init__(self, graph: Dataflow) -> None:
+    def __init__(self, graph: Dataflow, fixed: Sequence[Array]) -> None:
         self.initial: list[Any] = [None]  # register 0 stands for no register
         self.steps: list[tuple[Function, int, int, int]] = []
         self._known: dict[Any, _Number] = {}
         self._limit = _STEPS_PER_NODE * len(graph.nodes)
-        values: dict[Value, Array] = {}
-        for value in graph.input_values:
-            values[value] = self._unknown(value)
+        count = len(graph.input_values) - len(fixed)
+        values = dict(zip(graph.input_values[count:], fixed, strict=True))
+        values.update((value, self._unknown(value)) for value in graph.input_values[:count])
+        self.first = len(self.initial)
+        """The first register after those of the inputs."""
         for node in graph.nodes:
             if node.kind == "constant":
                 values[Value(node)] = node.data
@@ -194,19 +196,20 @@ class _Floats:
         return results
 
 
-def on_floats(graph: Dataflow, on_arrays: Function) -> Function:
+def on_floats(graph: Dataflow, on_arrays: Function, fixed: Sequence[Array]) -> Function | None:
     """A function of arrays that gives the one output of a pure graph of known shapes.
 
-    `on_arrays` does the same, and serves where floats would be slower or raise an exception. A
-    product with a constant zero is zero here, even if the other factor is not finite.
+    It is None if floats would be slower. The last inputs are `fixed`. `on_arrays` does the same,
+    and serves where floats raise an exception. A product with a constant zero is zero here, even if
+    the other factor is not finite.
     """
     try:
         with np.errstate(all="ignore"):
-            program = _Floats(graph)
+            program = _Floats(graph, fixed)
     except _Unsuitable:
-        return on_arrays
+        return None
     steps, outputs, shape = program.steps, program.outputs, program.shape
-    rest = program.initial[1 + sum(x.spec.size for x in graph.input_values) :]
+    rest = program.initial[program.first :]
 
     def run(*inputs: Array) -> Array:
         r: list[Any] = [None]

@@ -11,12 +11,47 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from .callbacks import Function, SolverError, plain, real_parameters
+from ..common.values import holds_tensor, stacked
+from .callbacks import Callback, Function, SolverError, is_plain, plain, real_parameters
 
-_MOST_PATHS = 200
+_MOST_PATHS, _COMPARED_EVERY = 200, 100
 _BISECTIONS = 60
 _JUMP = 1e-7
 """The change across a switch, relative to the function's size, from which it counts as a jump."""
+
+
+class Rates(Callback):
+    """The right-hand side of a differential equation, which a solver calls thousands of times.
+
+    Tensors that it finds in an object cannot be swapped for their values, and computing with them
+    is slow. So then a recording runs in its place, and is compared with it now and again.
+    """
+
+    _calls = 0
+    _recording: Function | None = None
+
+    def __call__(self, *x: Any) -> Any:
+        if self._recording is None or list(map(np.shape, x)) != self._shapes:
+            result = self._call(*x)
+            if is_plain(result):
+                return result
+            self._calls += 1
+            if self._calls == 1 and holds_tensor(result):
+                self._shapes, self._recording = list(map(np.shape, x)), self._recorded(x)
+            return self._handed_over(result)
+        self._calls += 1
+        result = self._recording(*x)
+        if not self._calls % _COMPARED_EVERY:
+            _check_repeats(np.asarray(super().__call__(*x)), result)
+        return result
+
+    def _recorded(self, x: Sequence[Any]) -> Function | None:
+        x = list(map(np.asarray, x))
+        if any(each.dtype.kind not in "fc" for each in x):
+            self._calls = 0  # SciPy may start with integers
+            return None
+        function, captured = co.closure(lambda *x: stacked(self.traced(*x)), *x)
+        return None if function.outcomes else function.repeated(*x, fixed=plain(captured))
 
 
 def recorded(f: Function, first: Sequence[Any], visit: Function) -> tuple[Any, list[Array]]:

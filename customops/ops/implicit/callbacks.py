@@ -37,6 +37,12 @@ def plain(value: Any) -> Any:
     return unwrapped(value)
 
 
+def is_plain(result: Any) -> bool:
+    """A quick test for the commonest results that hold no Tensor."""
+    kind = type(result)
+    return kind in _PLAIN or (kind in (list, tuple) and _PLAIN.issuperset(map(type, result)))
+
+
 class Callback:
     """`f(*x, *args)` as a solver calls it: on plain arrays, and with a plain result."""
 
@@ -60,9 +66,9 @@ class Callback:
 
     def __call__(self, *x: Any) -> Any:
         result = self._call(*x)
-        kind = type(result)
-        if kind in _PLAIN or (kind in (list, tuple) and _PLAIN.issuperset(map(type, result))):
-            return result
+        return result if is_plain(result) else self._handed_over(result)
+
+    def _handed_over(self, result: Any) -> Any:
         if hasattr(result, "to_scipy"):  # a sparse Jacobian
             return result.to_scipy()
         self.uses_tensors |= holds_tensor(result)

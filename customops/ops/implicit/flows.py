@@ -11,7 +11,9 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+import types
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,6 +37,10 @@ from .callbacks import (
 _SCALAR = co.Spec(())
 _FEW = 256
 """Up to so many sensitivities cost little more than y alone."""
+_ROUGHLY = 0.25
+_FINER = (100, 1000)
+"""The numbers of steps that are forced on a solve which has passed over something."""
+_UNSOLVED = "the differential equation, or that for its derivative, cannot be solved"
 _EXPLICIT = ("RK23", "RK45", "DOP853")
 _POWERS = np.arange(9.0)
 _NODES = np.cos(np.pi * _POWERS / 8)
@@ -53,6 +59,8 @@ class Method:
     rtol: float
     atol: Array
     max_step: float
+    agreement: float = _ROUGHLY
+    """How far two solves of the field may lie apart, relative to the size of y."""
 
     def solve(
         self,
@@ -80,16 +88,28 @@ class Method:
 
         if name not in _EXPLICIT and start.size > 4 * copies:
             options["jac"] = jac
+        if name == "LSODA" and "t_eval" in options:
+            return self._by_odeint(f, start, atol, options["t_eval"], options.get("jac"))
         with np.errstate(all="ignore"):
             result = scipy.integrate.solve_ivp(
                 f, span, start, name, rtol=self.rtol, atol=atol, max_step=self.max_step, **options
             )
         if not (result.success and np.isfinite(result.y).all()):
-            raise SolverError(
-                f"the differential equation, or that for its derivative, cannot be solved: "
-                f"{result.message}"
-            )
+            raise SolverError(f"{_UNSOLVED}: {result.message}")
         return result
+
+    def _by_odeint(self, f: Function, start: Array, atol: Array, times: Array, jac: Any) -> Any:
+        """The same method as `solve_ivp` has, without a step of Python for each of its own."""
+        from scipy.integrate import ODEintWarning, odeint
+
+        limits = {"hmax": 0 if self.max_step == np.inf else self.max_step, "mxstep": 10**7}
+        limits |= {"rtol": self.rtol, "atol": atol, "tcrit": np.full(len(times), times[-1])}
+        quiet = warnings.catch_warnings(action="ignore", category=ODEintWarning)
+        with np.errstate(all="ignore"), quiet:
+            y, report = odeint(f, start, times, Dfun=jac, tfirst=True, full_output=True, **limits)
+        if "successful" not in report["message"] or not np.isfinite(y).all():
+            raise SolverError(f"{_UNSOLVED}: {report['message']}")
+        return types.SimpleNamespace(y=y.T)
 
     def jacobian(self, parameters: Sequence[Array]) -> Function:
         """f_y as a plain function of t and y. It is recorded when it is first needed."""
@@ -101,13 +121,37 @@ class Method:
         self, field: Any, span: Any, y0: Array, parameters: Sequence[Array], **options: Any
     ) -> Any:
         """Solve for the flow of the field itself, or of one that is derived from it."""
-        f, copies = (
-            repeated(lambda t, y: field(t, y, *parameters), _SCALAR, y0),
-            y0.size // self.size,
-        )
+        f, copies = field.repeated(_SCALAR, y0, fixed=parameters), y0.size // self.size
         return self.solve(
             f, span, y0, np.tile(self.atol, copies), self.jacobian(parameters), copies, **options
         )
+
+    def retraced(
+        self, run: Callable[[Method], tuple[Any, Array]], expected: Array, length: float
+    ) -> tuple[Method, Any]:
+        """The method with which `run`, which gives a result and y, meets the `expected` y again.
+
+        Another sequence of steps may pass over a pulse that the first solve met.
+        """
+        scale = np.abs(expected).max(0) + 1000 * np.resize(self.atol, expected.shape[1])
+        tried = []
+        for count in (0, *_FINER):
+            step = min(self.max_step, length / count if count else np.inf)
+            method = dataclasses.replace(self, max_step=step)
+            result, y = run(method)
+            gap = np.max(np.abs(y - expected) / np.where(scale == 0, 1, scale))
+            if gap <= self.agreement:
+                return method, result
+            tried.append((gap, method, result))
+        gap, method, result = min(tried, key=lambda each: each[0])
+        if gap > _ROUGHLY:
+            warnings.warn(
+                "Solving a differential equation again for its derivative gave another solution, "
+                "so the value is not accurate. Tighten rtol, or set max_step if there is a pulse.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        return method, result
 
     def flow(
         self,
@@ -116,11 +160,10 @@ class Method:
         times: Array,
         parameters: Sequence[Array],
         rows: Array = None,
-        source: tuple[Any, int, tuple[bool, ...]] | None = None,
     ) -> Array:
         """y at each of `times`, with its derivative. `rows` are its values, if they are known."""
         if rows is None:
-            rows = States(field, vars(self), source)(*co.stop_gradient((y0, times, *parameters)))
+            rows = States(field, vars(self))(*co.stop_gradient((y0, times, *parameters)))
         return Flow(field, vars(self))(rows, y0, times, *parameters)
 
     def check(
@@ -170,21 +213,28 @@ class States(co.UserFunction):
 
     field: Any
     method: dict[str, Any]
-    source: tuple[Any, int, tuple[bool, ...]] | None = None
-    """For sensitivities: the field that they belong to, its size, and its moving parameters."""
+    source: tuple[Any, tuple[bool, ...]] | None = None
+    """For sensitivities: their field and its moving parameters. Its y is then one more input."""
 
     def infer_outputs(self, y0: co.Spec, times: co.Spec, *specs: co.Spec) -> co.Spec:
         return co.Spec((*times.shape, *y0.shape))
 
     def forward(self, ctx: co.Context, y0: Array, times: Array, *parameters: Array) -> Array:
-        method = Method(**self.method)
-        if self.source:
-            field, size, needs = self.source
-            method.check(field, needs, y0[:size], times, parameters[: len(needs)])
-        span, (stops, places) = _span(times)
+        method, (span, (stops, places)) = Method(**self.method), _span(times)
         if span[0] == span[1]:
             return np.tile(y0, (len(times), 1))
-        return method.run(self.field, span, y0, parameters, t_eval=stops).y.T[places]
+        if not self.source:
+            return method.run(self.field, span, y0, parameters, t_eval=stops).y.T[places]
+        (field, needs), (*values, expected) = self.source, parameters
+        size = expected.shape[1]
+
+        def run(method: Method) -> tuple[Array, Array]:
+            z = method.run(self.field, span, y0, values, t_eval=stops).y.T[places]
+            return z, z[:, : method.size]
+
+        method, z = method.retraced(run, expected[:, : method.size], abs(span[1] - span[0]))
+        method.check(field, needs, y0[:size], times, values[: len(needs)])
+        return z
 
     @classmethod
     def variants(cls) -> Iterator[co.UserFunction]:
@@ -262,40 +312,47 @@ class Flow(Solution):
         """s at each time, for several directions of y(t0) and the parameters, along axis 0."""
         (y0, times, *parameters), needs = ctx.inputs[1:], ctx.needs_grad[3:]
         (count, size), arguments = starts.shape, [*parameters, *directions]
-
-        def both(t: Array, z: Array, *values: Array) -> Array:
-            f, point = partly(
-                functools.partial(self.field, t), (z[:size], *values[: len(needs)]), (True, *needs)
-            )
-            changes = co.vmap(lambda *d: co.jvp(f, point, d)[1])(
-                z[size:].reshape(count, size), *values[len(needs) :]
-            )
-            return np.concatenate([f(*point), changes.ravel()])
-
         z0 = joined([y0, starts])
-        field, _ = co.closure(both, _SCALAR, *map(co.Spec.of, (z0, *arguments)))
-        source = self.field, size, tuple(needs)
-        z = Method(**self.method).flow(field, z0, times, arguments, source=source)
+        derive = _remembered if self.field.is_small else _with_sensitivities
+        field = derive(self.field, tuple(needs), count, size, *map(co.Spec.of, arguments))
+        states = States(field, self.method, (self.field, tuple(needs)))
+        z = states(*co.stop_gradient((z0, times, *arguments, ctx.outputs[0])))
+        z = Flow(field, self.method)(z, z0, times, *arguments)
         return z[:, size:].reshape(*times.shape, count, size)
 
     def _adjoint(self, ctx: co.Context, g: Array) -> Array:
         """The gradient by y(t0) and the parameters, for plain arrays."""
         (y0, times, *parameters), needs = ctx.inputs[1:], ctx.needs_grad[3:]
         method = Method(**self.method)
-        method.check(self.field, needs, y0, times, parameters)
         span, (stops, places) = _span(times)
         size, copies, largest = y0.size, y0.size // method.size, np.abs(g).max()
         scale = joined([_scale(x) for x in (y0, *itertools.compress(parameters, needs))])
         if not 0 < largest < np.inf:
             return 0 * largest * scale
-        kicks = co.at(np.zeros((len(stops), size)))[places].add(g / largest)
+        if span[0] == span[1]:
+            return np.concatenate([g.sum(0), 0 * scale[size:]])
 
         def pulled(t: Array, y: Array, z: Array) -> Array:
             f, point = partly(functools.partial(self.field, t), (y, *parameters), (True, *needs))
             return joined(co.vjp(f, *point)[1](-z[:size]))
 
         rates, jacobian = repeated(pulled, _SCALAR, y0, scale), method.jacobian(parameters)
-        path = _interpolating(method.run(self.field, span, y0, parameters, dense_output=True).sol)
+
+        def run(method: Method) -> tuple[Any, Array]:
+            solution = method.run(self.field, span, y0, parameters, dense_output=True).sol
+            return solution, solution(times).T[:, : method.size]
+
+        expected = ctx.outputs[0][:, : method.size]
+        method, solution = method.retraced(run, expected, abs(span[1] - span[0]))
+        method.check(self.field, needs, y0, times, parameters)
+        path, sudden = _interpolating(solution), _sudden(solution.ts)
+        kicks = dict(
+            zip(
+                stops.tolist(),
+                co.at(np.zeros((len(stops), size)))[places].add(g / largest),
+                strict=True,
+            )
+        )
         atol = np.concatenate([np.full(size, method.rtol / 1000), method.atol.min() / scale[size:]])
         z, step = np.zeros(scale.size), np.inf
 
@@ -305,21 +362,55 @@ class Flow(Solution):
         def block(t: float, z: Array) -> Array:
             return -jacobian(t, path(t)).T
 
-        for i in range(len(stops) - 1, 0, -1):
-            z[:size] += kicks[i]
+        for ends in itertools.pairwise(sorted({*kicks, *sudden}, reverse=bool(span[0] < span[1]))):
+            z[:size] += kicks.get(ends[0], 0)
             if not z[:size].any():
                 continue
             # A part of the gradient that passes through zero need not hold the steps back.
             usual = np.concatenate([_typical(x) for x in (z[:size], (z * scale)[size:])])
             usual[size:] /= scale[size:]
-            ends = stops[i], stops[i - 1]
+            step = sudden.get(ends[0], step)
             first = {"first_step": min(step, abs(ends[0] - ends[1]))} if step < np.inf else {}
             tolerance = np.maximum(atol, method.rtol * usual)
             leg = method.solve(rate, ends, z, tolerance, block, copies, **first)
             z = leg.y[:, -1].copy()
             step = np.abs(np.diff(leg.t)).max() if method.name in _EXPLICIT else np.inf
-        z[:size] += kicks[0]
+        z[:size] += kicks[span[0]]
         return largest * z
+
+
+def _with_sensitivities(
+    field: Any, needs: tuple[bool, ...], count: int, size: int, *specs: co.Spec
+) -> Any:
+    """The field of y and `count` sensitivities, whose directions follow the parameters."""
+
+    def both(t: Array, z: Array, *values: Array) -> Array:
+        f, point = partly(
+            functools.partial(field, t), (z[:size], *values[: len(needs)]), (True, *needs)
+        )
+        changes = co.vmap(lambda *d: co.jvp(f, point, d)[1])(
+            z[size:].reshape(count, size), *values[len(needs) :]
+        )
+        return np.concatenate([f(*point), changes.ravel()])
+
+    return co.closure(both, _SCALAR, co.Spec((count + 1) * size), *specs)[0]
+
+
+_remembered = functools.lru_cache(maxsize=8)(_with_sensitivities)
+"""A fit records the same field at each of its steps, and deriving it takes as long as a solve."""
+
+
+def _sudden(ends: Array) -> dict[float, float]:
+    """The times at which a solver's steps were far shorter than those around, and those steps.
+
+    Something brief happens there, which the adjoint must not step over.
+    """
+    steps = np.abs(np.diff(ends))[:-1]  # the last one is cut short
+    if len(steps) < 3:
+        return {}
+    around = np.lib.stride_tricks.sliding_window_view(np.pad(steps, 12, "edge"), 25)
+    found = np.flatnonzero((steps == around.min(1)) & (steps < around.max(1) / 10))
+    return {float(ends[i + 1]): float(steps[i]) for i in found if i > 1}
 
 
 def _typical(x: Array) -> Array:

@@ -15,7 +15,7 @@ from customops import Array
 
 from ..common.values import holds_tensor
 from .branches import check_for_jumps
-from .callbacks import Solution, SolverError, joined, partly, pieces, placed, repeated, sample
+from .callbacks import Solution, SolverError, joined, partly, pieces, placed, sample
 
 _ONE_BY_ONE = 4
 """Up to so many integrands get QUADPACK, which can extrapolate towards a singular end."""
@@ -119,7 +119,7 @@ class Quadrature(co.UserFunction):
             if self.source:
                 visited = functools.partial(self._visited, float(a), float(b), own)
                 check_for_jumps(self.source, (False, *self.moving), visited, own)
-            f = repeated(lambda x: self.integrand(x, *given), _SCALAR)
+            f = self.integrand.repeated(_SCALAR, fixed=given)
             return np.asarray(self._quadrature(f, float(a), float(b), self.size), np.float64)
 
     @classmethod

@@ -40,9 +40,11 @@ def _newton(residual: Function, x0: Any, linear: Function | None) -> Any:
         check_shape("the residual", result.shape, v.shape, "an equation for each unknown")
         return result
 
+    function = None
     for _ in range(_NEWTON_STEPS):
-        function, captured = co.closure(flat, x)
-        values = plain(captured)
+        if function is None or function.outcomes:  # a recording without branches holds everywhere
+            function, captured = co.closure(flat, x)
+            values = plain(captured)
         jacobian = Jacobian(lambda x, f=function, p=values: f(x, *p), x, layout.eps, linear)
         if not jacobian.value.any():
             return layout.rebuild(x)

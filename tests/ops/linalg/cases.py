@@ -164,7 +164,12 @@ def floating(result):
 
 
 def inner(xs, ys):
-    return sum(np.sum(np.real(np.conj(x) * y)) for x, y in zip(xs, ys, strict=True))
+    """The real inner product, in as few ops as will do: each is slow under nested transforms."""
+    products = [
+        np.real(np.conj(x) * y) if np.iscomplexobj(x) or np.iscomplexobj(y) else x * y
+        for x, y in zip(xs, ys, strict=True)
+    ]
+    return sum(map(np.sum, products[1:]), np.sum(products[0])) if products else 0
 
 
 def differences(f, inputs, directions, step=1e-4):
@@ -197,11 +202,12 @@ def assert_two_derivatives(rng, f, inputs, tolerance=1e-7):
     """Check both modes at first order, and all four pairings at second, against differences."""
     every = tuple(range(len(inputs)))
     u, v = ([draw(rng, x.shape, x.dtype) for x in inputs] for _ in range(2))
-    weights = [draw(rng, y.shape, y.dtype) for y in f(*inputs)]
+    weights = np.concatenate([np.ravel(draw(rng, y.shape, y.dtype)) for y in f(*inputs)])
 
     def loss(*xs):
         ys = f(*xs)
-        return inner(weights, ys) + inner(ys, ys) / 4
+        ys = ys[0].ravel() if len(ys) == 1 else np.concatenate([y.ravel() for y in ys])
+        return inner([weights + 0.25 * ys], [ys])
 
     def slope(*xs):
         return co.jvp(loss, xs, v)[1]
