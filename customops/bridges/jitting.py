@@ -6,9 +6,10 @@ import functools
 import importlib
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec, Protocol, TypeVar, cast
+from typing import Any, Protocol, cast
 
 import numpy as np
+from typing_extensions import ParamSpec, TypeVar
 
 from ..core.arrays import Array, read_only
 from ..core.calling.call import bind
@@ -31,8 +32,8 @@ from ..unedited.surroundings import Surroundings
 
 __all__ = ["jit"]
 
-P = ParamSpec("P")
-R = TypeVar("R", covariant=True)
+P = ParamSpec("P", default=...)
+R = TypeVar("R", covariant=True, default=Any)
 
 _BACKENDS = ("jax", "numpy")
 _CACHED_TRACES = 64

@@ -10,11 +10,11 @@ import numpy as np
 from ..core.arrays import Array
 from ..core.spec import FLOATING
 from .findings import Comparison
-from .tolerances import BFLOAT16, precision_of
+from .tolerances import is_bfloat16, precision_of
 
 
 def is_floating(x: Array) -> bool:
-    return x.dtype.kind in FLOATING or x.dtype == BFLOAT16
+    return x.dtype.kind in FLOATING or is_bfloat16(x.dtype)
 
 
 def widened(x: Array) -> Array:

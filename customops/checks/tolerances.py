@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from ..core.arrays import Array
-
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 
 
 class Precision(NamedTuple):
@@ -46,7 +43,12 @@ SINGLE = Precision(2.0**-23, 1e-3, 300 * 2.0**-23, 1e-5, 2.5e-4, 9e-4, 1e-37, 3e
 HALF = Precision(2.0**-10, 2e-2, 0.15, 3e-4, 3e-3, 0.01, 6e-8, 65504.0)
 BRAIN = Precision(2.0**-7, 8e-2, 0.15, 2.4e-3, 0.01, 0.027, 1e-37, 3e38)
 
-_BY_CODE = {"f": SINGLE, "F": SINGLE, "e": HALF, BFLOAT16.char: BRAIN}
+_BY_NAME = {"float32": SINGLE, "complex64": SINGLE, "float16": HALF, "bfloat16": BRAIN}
+
+
+def is_bfloat16(dtype: np.dtype[Any]) -> bool:
+    """By name, since ml_dtypes takes longer to import than this whole package."""
+    return dtype.type.__name__ == "bfloat16"
 
 
 def precision_for(unit: float) -> Precision:
@@ -73,4 +75,4 @@ def as_twin(wide: Precision, given: Precision) -> Precision:
 
 def precision_of(arrays: Iterable[Array]) -> Precision:
     """That of the least precise of some arrays. No witness is finer than float64."""
-    return max((_BY_CODE.get(x.dtype.char, DOUBLE) for x in arrays), default=DOUBLE)
+    return max((_BY_NAME.get(x.dtype.type.__name__, DOUBLE) for x in arrays), default=DOUBLE)

@@ -6,7 +6,7 @@ import functools
 import operator
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ParamSpec
 
 import numpy as np
 
@@ -23,20 +23,22 @@ from .reverse import ArgNums, Recording, Selection
 
 __all__ = ["hessian", "jacobian"]
 
+P = ParamSpec("P")
+
 _MODES = ("auto", "forward", "reverse")
 _CHUNK_BYTES = 1 << 22
 """How large the largest value of a sweep may become for a chunk of directions."""
 
 
 def jacobian(
-    f: Callable[..., Any],
+    f: Callable[P, Any],
     argnums: ArgNums = 0,
     has_aux: bool = False,
     holomorphic: bool = False,
     *,
     mode: str = "auto",
     chunk_size: int | None = None,
-) -> Callable[..., Any]:
+) -> Callable[P, Any]:
     """The function that gives the Jacobian of `f`.
 
     For each array of the result it holds a copy of the arguments' structure, with blocks of shape
@@ -55,8 +57,8 @@ def jacobian(
 
 
 def hessian(
-    f: Callable[..., Any], argnums: ArgNums = 0, has_aux: bool = False, holomorphic: bool = False
-) -> Callable[..., Any]:
+    f: Callable[P, Any], argnums: ArgNums = 0, has_aux: bool = False, holomorphic: bool = False
+) -> Callable[P, Any]:
     """The function that gives the Jacobian of the Jacobian of `f`.
 
     Both passes are reverse mode, which asks the least of an op: a `backward` that can be traced.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ParamSpec
 
 import numpy as np
 
@@ -20,6 +20,8 @@ from . import blame, boundary, comparisons, debugging, tape
 from .liveness import Call, Slot, shows_everything
 
 __all__ = ["grad", "value_and_grad", "vjp"]
+
+P = ParamSpec("P")
 
 ArgNums = int | Sequence[int]
 
@@ -157,13 +159,13 @@ def vjp(f: Callable[..., Any], *args: Any, has_aux: bool = False) -> tuple[Any, 
 
 
 def value_and_grad(
-    f: Callable[..., Any], argnums: ArgNums = 0, has_aux: bool = False
-) -> Callable[..., Any]:
+    f: Callable[P, Any], argnums: ArgNums = 0, has_aux: bool = False
+) -> Callable[P, Any]:
     """Like `grad`, but the function returns `(value, gradient)`, or `((value, aux), gradient)`."""
     return _value_and_grad("value_and_grad", f, argnums, has_aux)
 
 
-def grad(f: Callable[..., Any], argnums: ArgNums = 0, has_aux: bool = False) -> Callable[..., Any]:
+def grad(f: Callable[P, Any], argnums: ArgNums = 0, has_aux: bool = False) -> Callable[P, Any]:
     """The function that gives the gradient of `f`, whose result must be a real scalar.
 
     The gradient is by the positional argument `argnums`, an array or nested tuples, lists and

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextvars
+import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..core import dims
 from ..core.arrays import Array, freeze, refuse_own_arithmetic
+from ..core.dims.branching import Notes, noted
 from ..core.errors import InputError, TracingError
 from ..core.op.function import UserFunction
 from ..core.op.settings import settings_of
@@ -17,6 +19,7 @@ from ..core.tracing.tensor import Tensor, as_value
 from ..core.tracing.traces import Trace
 from ..core.trees import Tree, is_container
 from ..grad import boundary
+from .assumptions import traced
 from .graph import Graph
 from .ir import nodes
 from .ir.nodes import Value
@@ -105,7 +108,6 @@ def trace(f: Callable[..., Any], *specs: Any, name: str | None = None) -> Graph:
     boundary.check_callable(f, "trace")
     arguments = Tree(specs)
     labels = Tree(dict(zip(_parameter_names(f, len(specs)), specs, strict=True))).labels()
-    inputs = []
     for leaf, label in zip(arguments.leaves, labels, strict=True):
         if not (hasattr(leaf, "shape") and hasattr(leaf, "dtype")) and type(leaf) is not float:
             raise InputError(
@@ -113,26 +115,36 @@ def trace(f: Callable[..., Any], *specs: Any, name: str | None = None) -> Graph:
                 "array. Bind other arguments with functools.partial or a lambda."
             )
         refuse_own_arithmetic(leaf, f"trace: argument {label!r}")
-        spec = Spec(()) if type(leaf) is float else with_new_unknowns(Spec.of(leaf))
-        inputs.append(nodes.parameter(spec, label))
-        inputs[-1].node.soft_names = True
-
-    sinks: list[Value] = []
-    token = _assigned.set(sinks)
-    try:
-        with symbolic.recording(GRAPHS), Trace() as session:
-            session.fence = None  # the function runs once, whatever is around it
-            result = f(*arguments.rebuild(map(handle, inputs)))
-            outputs = _outputs(result)
-    finally:
-        _assigned.reset(token)
     if name is None:
         name = getattr(f, "__name__", "")
         name = name if isinstance(name, str) and name.isidentifier() else ""
-    graph = Graph(outputs, inputs, sinks, name)
-    if any(spec is None or is_container(spec) for spec in specs):
-        graph.__dict__["nesting"] = arguments.outline()
+    given = [
+        Spec(()) if type(x) is float else with_new_unknowns(Spec.of(x)) for x in arguments.leaves
+    ]
+    is_nested = any(spec is None or is_container(spec) for spec in specs)
+    nesting = arguments.outline() if is_nested else None
+    arguments.leaves = given  # so that the graph does not keep the caller's arrays alive
+    graph = traced(functools.partial(_record, f, arguments, labels, name), given)
+    if is_nested:
+        graph.__dict__["nesting"] = nesting
     return graph
+
+
+def _record(
+    f: Callable[..., Any], arguments: Tree, labels: list[str], name: str, specs: Sequence[Spec]
+) -> tuple[Graph, Notes]:
+    inputs = list(map(nodes.parameter, specs, labels))
+    for value in inputs:
+        value.node.soft_names = True
+    sinks: list[Value] = []
+    token = _assigned.set(sinks)
+    try:
+        with symbolic.recording(GRAPHS), Trace() as session, noted() as notes:
+            session.fence = None  # the function runs once, whatever is around it
+            outputs = _outputs(f(*arguments.rebuild(map(handle, inputs))))
+    finally:
+        _assigned.reset(token)
+    return Graph(outputs, inputs, sinks, name), notes
 
 
 def _outputs(result: Any) -> list[Value]:

@@ -108,7 +108,8 @@ class Graph(Dataflow):
 
     def reshape(self, shapes: Mapping[Any, Any]) -> Graph:
         """The graph for other input shapes, keyed by name, position or Tensor."""
-        return editing.reshaped(self, shapes)
+        new, origin = editing.reshaped(self, shapes), self.__dict__.get("origin")
+        return new if origin is None else origin.reshaped(self, new)
 
     def replace(self, replacements: Mapping[Any, Any]) -> Graph:
         """The graph in which each key, a Tensor, a name or a node, gives way to its value.

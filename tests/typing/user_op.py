@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import override
 
 import customops as co
 
@@ -37,6 +38,7 @@ class Scale(co.UserFunction):
     def forward(self, ctx: co.Context, x: Floats, weight: Floats) -> Floats:
         return x * weight
 
+    @override
     def backward(self, ctx: co.Context, g: Floats) -> tuple[Floats, None]:
         return g, None
 
@@ -69,3 +71,21 @@ Scale(3, beta=1.0)  # wrong
 print(op.facto)  # wrong
 co.grad(np.sin, argnums="first")  # wrong
 print(co.gradient)  # wrong
+
+
+class Misspelt(Scale):
+    @override
+    def backwards(self) -> None: ...  # wrong
+
+
+def loss(x: Floats, scale: float = 1.0) -> float:
+    return float(scale * x.sum())
+
+
+co.grad(loss)(np.ones(3), scale=2.0)
+value: float = co.checkpoint(loss)(np.ones(3)) + co.jit(loss)(np.ones(3))
+co.grad(loss)(np.ones(3), scal=2.0)  # wrong
+co.value_and_grad(loss)()  # wrong
+co.jacobian(loss)(np.ones(3), "large")  # wrong
+co.hessian(loss)(np.ones(3), 1.0, 2.0)  # wrong
+text: str = co.checkpoint(loss)(np.ones(3))  # wrong

@@ -6,7 +6,6 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from ...core import dims
@@ -21,7 +20,7 @@ from ...core.op.signature import Signature
 from ...core.spec import Spec
 from ..measures import is_floating, is_hermitian, same_bits
 from ..subjects.failures import calling
-from ..tolerances import BFLOAT16
+from ..tolerances import is_bfloat16, precision_of
 from . import sampling
 from .cases import Case, Kind, given_case
 
@@ -130,7 +129,7 @@ def generated_cases(op: UserFunction, seed: int) -> Iterator[Case]:
                 for i, (shape, name) in enumerate(zip(sizes, names, strict=True))
             ]
             uses = {"sets_scale": regime is _ORDINARY, "second_order": regime.second_order}
-            prepared = tuple(inputs) if dtype == BFLOAT16 else call.prepare(op, inputs)
+            prepared = tuple(inputs) if is_bfloat16(dtype) else call.prepare(op, inputs)
             yield Case(prepared, regime.label, regime.kind, generated=True, **uses)
 
 
@@ -264,12 +263,14 @@ def _domain(op: UserFunction, index: int, shapes: Sequence[Shape]) -> domains.Do
 def _dtypes(op: UserFunction) -> list[np.dtype[Any]]:
     """The op's dtypes with the most precise first, since the others are judged against them."""
     dtypes = map(np.dtype, dict.fromkeys(settings_of(op).checks.dtypes))
-    return sorted(dtypes, key=lambda dtype: (ml_dtypes.finfo(dtype).eps, dtype.kind == "c"))  # type: ignore[no-untyped-call]
+    return sorted(
+        dtypes, key=lambda dtype: (precision_of([np.empty(0, dtype)]).unit, dtype.kind == "c")
+    )
 
 
 def _cast(op: UserFunction, inputs: Sequence[Array], dtype: np.dtype[Any]) -> tuple[Array, ...]:
     """An example in a dtype. One that mixes real and complex inputs keeps that mixture."""
-    real = ml_dtypes.finfo(dtype).dtype  # type: ignore[no-untyped-call]
+    real = np.empty(0, dtype).real.dtype
     has_complex = any(x.dtype.kind == "c" for x in inputs)
     verifies_complex = any(np.dtype(name).kind == "c" for name in settings_of(op).checks.dtypes)
 

@@ -20,7 +20,7 @@ from ..subjects.frameworks.base import MODES
 from ..subjects.frameworks.loading import framework_of
 from ..subjects.frameworks.wrapping import Wrapped
 from ..subjects.ops import OpSubject
-from ..tolerances import BFLOAT16
+from ..tolerances import is_bfloat16
 from ..trial import Options, Trial
 from .frameworks import check_call, check_wrapped
 from .runner import quiet, run
@@ -180,9 +180,9 @@ def _trial(op: UserFunction, inputs: Sequence[Any], options: Options) -> tuple[T
     except Failure as failure:
         trial.findings["raised"] = Finding("raised", str(failure))
         return trial, []
-    if any(x.dtype == BFLOAT16 for case in cases for x in case.inputs):
+    if any(is_bfloat16(x.dtype) for case in cases for x in case.inputs):
         trial.note("bfloat16 was not tried, since only PyTorch and JAX functions take it")
-        cases = [case for case in cases if all(x.dtype != BFLOAT16 for x in case.inputs)]
+        cases = [case for case in cases if all(not is_bfloat16(x.dtype) for x in case.inputs)]
     elif not cases:
         trial.note(
             "there are no inputs to verify the op on. Set its signature, write "

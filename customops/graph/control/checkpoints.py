@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -24,8 +24,11 @@ from .subgraphs import lent
 
 __all__ = ["Checkpoint", "checkpoint"]
 
+P = ParamSpec("P")
+R = TypeVar("R")
 
-def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
+
+def checkpoint(f: Callable[P, R]) -> Callable[P, R]:
     """`f`, but reverse mode keeps only what it takes in, and runs its ops again going backward.
 
     The ops run again and not the Python, so `f` may branch on values, draw random numbers and use

@@ -12,6 +12,7 @@ import numpy as np
 from ...core import dims
 from ...core.arrays import Array, snapshot
 from ...core.calling.call import weak_dtype
+from ...core.dims.branching import note_reading
 from ...core.dispatch import implements
 from ...core.errors import InputError, TracingError
 from ...core.op.function import UserFunction
@@ -32,6 +33,11 @@ class Symbolic(Tensor):
 
     def __init__(self, trace: Recorder, value: nodes.Value) -> None:
         self._trace, self._value = trace, value
+
+    @Tensor.shape.getter  # type: ignore[attr-defined, untyped-decorator]
+    def shape(self) -> dims.Shape:
+        note_reading()
+        return self._value.shape
 
     @property
     def name(self) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from typing_extensions import override
 
 import customops as co
 from customops import Array
@@ -53,11 +54,13 @@ class UserMatmul(co.UserFunction):
             checked = co.Spec([None if size == -1 else size for size in sizes]).shape
             self.shape = tuple(size if isinstance(size, int) else None for size in checked)
 
+    @override
     def infer_outputs(self, left: co.Spec, right: co.Spec) -> co.Spec:
         shape = super().infer_outputs(left, right).shape
         self._check_declared(shape)
         return co.Spec(shape, np.result_type(left.dtype, right.dtype))
 
+    @override
     def forward(self, ctx: co.Context, left: Array, right: Array) -> Array:
         if left.ndim <= 2 and right.ndim <= 2:
             # BLAS is quickest with nothing to transpose, as in a dense layer after a convolution.
@@ -70,6 +73,7 @@ class UserMatmul(co.UserFunction):
         self._check_declared(result.shape)
         return result
 
+    @override
     def backward(self, ctx: co.Context, g: Array) -> tuple[Array, Array]:
         if self.stop_gradients:
             return None, None
@@ -85,6 +89,7 @@ class UserMatmul(co.UserFunction):
             _product(conj(a).mT, g, b.shape[:-2]).reshape(right.shape) if needs_right else None,
         )
 
+    @override
     def batch(self, in_axes: InAxes, left: Array, right: Array) -> tuple[Array, int]:
         pairs = zip((left, right), in_axes, strict=True)
         p, q = (x.shape if axis is None else x.shape[1:] for x, axis in pairs)
@@ -112,6 +117,7 @@ class UserMatmul(co.UserFunction):
                 f"shape {self.shape}. Correct the shape argument, or leave it out."
             )
 
+    @override
     def reference(self, left: Array, right: Array) -> Array:
         import jax
 

@@ -7,15 +7,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import torch
 
 from ....core.arrays import Array
 from ....core.errors import InputError
-from ...tolerances import BFLOAT16
 from ..devices import Device
 from .nests import map_leaves
 
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 _NAMES = (
     *("bool", "int8", "int16", "int32", "int64", "uint8"),
     *("bfloat16", "float16", "float32", "float64", "complex64", "complex128"),
