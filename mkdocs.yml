@@ -13,6 +13,7 @@ nav:
       - writing-ops.md
       - derivative-rules.md
       - extending.md
+      - pytorch-and-jax.md
       - verification.md
       - guided-inputs.md
       - command-line.md
@@ -38,6 +39,8 @@ nav:
       - ops.md
       - numpy-functions.md
       - api.md
+      - framework-checks.md
+      - findings.md
       - performance.md
       - limits.md
       - architecture.md

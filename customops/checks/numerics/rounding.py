@@ -108,6 +108,7 @@ class Yardstick:
         if np.count_nonzero(outside) > excused or np.isinf(error).any():
             return np.where(known, tolerance, np.inf)
         steady = ~outside & ~np.any(jumpy, axis=0)
+        steady &= abs(true) + abs(error) > 4 * precision.smallest  # the others underflow
         error, true = error * steady, true * steady
         if not (strength := _dot(true, true)):
             return None

@@ -7,7 +7,7 @@ pytest.importorskip("torch")
 from tests.checks.frameworks import sweeps
 
 TORCH = [
-    *("addmm", "cumprod", "logsumexp", "sort", "index_add", "erfinv", "linalg.cholesky"),
+    *("addmm", "prod", "logsumexp", "sort", "index_add", "erfinv", "linalg.cholesky"),
     *("nn.functional.conv2d", "nn.functional.group_norm", "nn.functional.max_pool2d"),
     *("nn.functional.grid_sample", "as_strided.partial_views"),
 ]
