@@ -265,6 +265,8 @@ class _Inquiry:
         comparison = self._elements(step, elements)
         shown = comparison if np.any(comparison.excess > 1) else None
         named = shown and diagnose(point, index, self._pull, shown)
+        if named and len(elements) < point.inputs[index].size:
+            named.message = named.message.replace("] alone", f"], of {len(elements)} compared")
         if named and named.cause in ("ignores_cotangent", "swapped", "transpose", "zero"):
             return named
         if not evidence.claim.any():

@@ -99,7 +99,14 @@ def check_linearity(trial: Trial, point: Point) -> Iterator[Finding]:
         trials += _sparse_trials(point, g, of_g, pull)
     for meaning, cotangents, terms in trials:
         if found := departure(pull(cotangents), *terms, rtol=rtol):
-            yield Finding("not_linear", f"{found.what} {meaning}.", comparison=found)
+            # Rounding is the same for -4 times a cotangent, and a rule that is not linear is not.
+            count = max(y.size for y in point.outputs) / found.got.size
+            is_sum = point.precision.half and count > 64
+            if is_sum and not departure(pull(times(-4, g)), (-4.0, of_g), rtol=point.unit):
+                message = f"{found.what} {meaning}: a sum is accumulated in too narrow a dtype."
+                yield Finding("dtype", f"{message} Accumulate in float32.", comparison=found)
+            else:
+                yield Finding("not_linear", f"{found.what} {meaning}.", comparison=found)
             return
 
     # A solver with an absolute tolerance loses digits on small cotangents, but not all of them.

@@ -306,6 +306,14 @@ FAULTY = {
         "dtype",
         lambda: (k.rms_norm(F16, total=k.one_by_one(F16)), *norm_inputs(F16, 1024, 8)),
     ),
+    "a bias summed in bfloat16": (
+        "dtype",
+        lambda: (
+            k.kernel(torch.add, lambda g, x, b: (g, k.one_by_one(BF16)(g)), BF16),
+            randn(512, 4, dtype=BF16),
+            randn(4, dtype=BF16),
+        ),
+    ),
     "forward summed in bfloat16": (
         "dtype",
         lambda: (

@@ -61,6 +61,14 @@ def test_the_callers_state_is_as_before():
     assert all(p.grad is None for p in network.parameters())
 
 
+def test_tensors_that_it_closes_over_are_as_before():
+    mean, variance = torch.zeros(4), torch.ones(4)
+    co.verify(
+        lambda x: torch.nn.functional.batch_norm(x, mean, variance, training=True), randn(6, 4)
+    )
+    assert not mean.any() and variance.eq(1).all()
+
+
 def test_only_tensors_that_require_a_gradient_are_judged():
     product = k.saving(torch.mul, lambda g, a, b: (g * b, None))
     co.verify(product, randn(4), randn(4, seed=1, grad=False))

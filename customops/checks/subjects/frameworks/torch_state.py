@@ -92,6 +92,19 @@ class Generators:
                 generator.set_state(state)
 
 
+@contextlib.contextmanager
+def restoring(reached: Iterable[Any]) -> Iterator[None]:
+    """Tensors that a function closes over, such as running statistics, get their values back."""
+    tensors = [x.data for x in reached if is_plain(x) and not (x.is_meta or x.is_inference())]
+    saved = [x.clone() for x in tensors]
+    try:
+        yield
+    finally:
+        for x, before in () if has_lost_cuda() else zip(tensors, saved, strict=True):
+            if x.shape == before.shape and not have_same_values(x, before):
+                x.copy_(before)
+
+
 class Substituting(TorchFunctionMode):
     """PyTorch's functions get other tensors in place of some, which a reference closes over."""
 

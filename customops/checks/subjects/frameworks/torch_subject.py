@@ -32,7 +32,7 @@ from .torch_graphs import (
     refuse_if_opaque,
 )
 from .torch_modes import Application, Tensors, as_reference, plainly, under_autocast, under_vmap
-from .torch_state import Generators, Modules, WatchingWrites, has_lost_cuda
+from .torch_state import Generators, Modules, WatchingWrites, has_lost_cuda, restoring
 from .torch_tensors import (
     TorchDevice,
     have_same_values,
@@ -102,6 +102,7 @@ class TorchSubject(NativeSubject):
         self._devices = [x.device for x in self._given]
         others = [x for _, x in reached] + [v for m in modules.modules for v in vars(m).values()]
         self._generators = Generators(self._devices, others, seed)
+        self._closed_over = [x for x in others if not any(x is y for y in self._given)]
         self._written = {
             i for i, x in enumerate(self._given) if i >= len(given) and not x.requires_grad
         }
@@ -200,6 +201,7 @@ class TorchSubject(NativeSubject):
             self._generators.isolated(),
             super().isolated(seeded),
             self._modules.isolated(),
+            restoring(self._closed_over),
             torch.inference_mode(False),
             torch.enable_grad(),
         ):
