@@ -94,7 +94,7 @@ def _reference_to(f: Any, name: str, imports: list[str], lines: list[str]) -> st
         return f"{_class(owner, imports)}.{f.__name__}"
     module = sys.modules.get(getattr(f, "__module__", ""))
     for variable, value in vars(module).items() if module else ():
-        if value is f:
+        if value is f or (isinstance(f, UserFunction) and type(value) is type(f)):
             return _class(
                 types.SimpleNamespace(
                     __module__=f.__module__, __qualname__=variable, __name__=variable

@@ -13,6 +13,7 @@ import numpy as np
 from ...core.arrays import Array
 from ...core.errors import InputError
 from ...core.op import domains
+from ...core.op.settings import settings_of
 from ..diagnosis.snippets import native_snippet
 from ..findings import Finding
 from ..inputs import sampling
@@ -120,12 +121,22 @@ def _given(
 
 def _generated(subject: NativeSubject, op: Wrapped, cases: list[Case], options: Options) -> Trials:
     trial = Trial(subject, options)
+    subject.reshapes = _may_shrink(subject, op)
     fitted = fitted_cases(subject, op, cases)
     for note in fitted.notes:
         trial.note(note.rstrip("."))
     if fitted.finding:
         trial.add(fitted.finding, Case(fitted.finding.inputs, "ordinary values"))
     return {trial: _accepted(trial, fitted.cases)}
+
+
+def _may_shrink(subject: NativeSubject, op: Wrapped) -> bool:
+    """Cut indices could send a kernel out of bounds, and JAX would compile for every shape."""
+    signature = settings_of(op).signature
+    assert signature is not None
+    is_free = all(isinstance(size, str) for core in signature.inputs for size in core)
+    is_plain = len(subject.inputs) == subject.arguments and all(map(is_floating, subject.inputs))
+    return subject.package == "torch" and is_free and is_plain
 
 
 def _accepted(trial: Trial, cases: list[Case]) -> list[Case]:

@@ -55,6 +55,16 @@ def test_generated_shapes_find_what_one_example_does_not():
     assert co.check(wrapped).findings[0].cause == "zero"
 
 
+WRONG = co.from_torch(lambda x: x * x.detach(), signature="(n)->(n)")
+
+
+def test_the_snippet_imports_the_op_and_holds_shrunk_inputs():
+    finding = co.check(WRONG).findings[0]
+    assert finding.inputs[0].size == 1 and "import WRONG" in finding.snippet
+    with pytest.raises(co.VerificationError, match="scale"):
+        exec(finding.snippet, {})
+
+
 def test_examples_may_be_drawn_and_hold_other_values():
     def examples(rng):
         yield rng.normal(size=(3, 4)), 2
