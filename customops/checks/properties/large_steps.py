@@ -221,7 +221,8 @@ class _Inquiry:
             return False
         groups = list(zip(here, far, *sides, strict=True))
         moving = sum(np.count_nonzero(y != z) for y, z, _, _ in groups)
-        return 2 * sum(np.count_nonzero((y != a) & (y != b)) for y, _, a, b in groups) < moving
+        sloped = sum(np.count_nonzero((y != a) & (y != b)) for y, _, a, b in groups)
+        return bool(2 * sloped < moving)
 
     def _is_nothing(self, evidence: Evidence, step: Step) -> bool:
         """Whether the input has no effect, and its gradient is zero but for rounding."""

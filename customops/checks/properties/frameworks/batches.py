@@ -61,7 +61,7 @@ def fitted_cases(subject: NativeSubject, op: UserFunction, cases: Sequence[Case]
         finding = next(iter(faults), None)
         return Fitted([complete(subject, sample)] if finding is None else [], notes, finding)
     first = _point(subject, _arranged(sample, layout, ways[0]))
-    if finding := first and _against_signature(first, op):
+    if first and (finding := _against_signature(first, op)):
         return Fitted([], [], finding)
     notes += [fault.message for fault in faults[:1]]
     if faults and not ways[0].batched:

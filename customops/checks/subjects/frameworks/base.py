@@ -160,7 +160,8 @@ def title_of(f: Any) -> str:
 
 def parameter_names(f: Any) -> list[str]:
     """The names of the positional parameters, as far as they can be found out."""
-    if schema := getattr(getattr(f, "_opoverload", None) or getattr(f, "default", f), "_schema", 0):
+    overload = getattr(f, "_opoverload", None) or getattr(f, "default", f)
+    if schema := getattr(overload, "_schema", None):
         return [a.name for a in schema.arguments if not a.kwarg_only]  # of a torch.library operator
     owner = getattr(f, "__self__", None)
     f = getattr(owner if isinstance(owner, type) else f, "forward", None) or getattr(f, "fun", f)

@@ -32,7 +32,7 @@ class Stage:
             self._compiled[key] = jax.jit(_with_real_constants(f), compiler_options=_options())
         if (compiled := self._compiled[key]) is not None:
             with contextlib.suppress(Exception):
-                return jax.block_until_ready(compiled(*args))
+                return jax.block_until_ready(compiled(*args))  # type: ignore[no-untyped-call]
         result = f(*args)  # which raises if the arguments were at fault, and not the tracing
         self._compiled[key] = None
         return result
