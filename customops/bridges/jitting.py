@@ -11,7 +11,7 @@ from typing import Any, Protocol, cast
 import numpy as np
 from typing_extensions import ParamSpec, TypeVar
 
-from ..core.arrays import Array, read_only
+from ..core.arrays import Array, read_only, refuse_own_arithmetic
 from ..core.calling.call import bind
 from ..core.calling.context import Context
 from ..core.errors import InputError, TracingError
@@ -115,8 +115,9 @@ class _Call:
         self.given = [
             x for x, varies in zip(self._tree.leaves, self._varies, strict=True) if varies
         ]
-        values = boundary.values(self.given, lambda _: "jit: an argument")
-        self.values = [x if x.dtype.isnative else x.astype(x.dtype.name) for x in values]
+        self.values = boundary.values(self.given, lambda _: "jit: an argument")
+        for x in self.given:
+            refuse_own_arithmetic(x, "jit: an argument")
         self.fixed: list[Any] = []
         """What the key stands for, which must stay alive and unchanged for as long as it does."""
         types = iter([(x.shape, x.dtype) for x in self.values])

@@ -5,7 +5,6 @@ None is an empty container, as in JAX.
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 import functools
 import re
@@ -16,6 +15,7 @@ import numpy as np
 
 from .errors import DefinitionError, InputError
 from .stale import Stale
+from .subclasses import Attributes, around
 
 __all__ = ["register_container"]
 
@@ -53,11 +53,16 @@ class Tree:
         self.leaves: list[Any] = []
         self.in_objects: set[int] = set()
         """The leaves that lie in a dataclass or a registered object."""
+        self._attributes: dict[int, Attributes] = {}
+        """For the parts of the skeleton whose containers have any, by `id`."""
         self._skeleton = self._take(tree)
 
     def _take(self, node: Any) -> Any:
         if node is None or (isinstance(node, _CONTAINERS) and type(node) not in _registered):
-            return _map(self._take, node)
+            part = _map(self._take, node)
+            if type(node) not in _CONTAINERS and (attributes := Attributes.of(node)):
+                self._attributes[id(part)] = attributes
+            return part
         first = len(self.leaves)
         if (parts := _opened(node)) is None:
             self.leaves.append(node)
@@ -74,7 +79,8 @@ class Tree:
             if type(node) is int:
                 return new[node]
             if type(node) is not _Box:
-                return _map(build, node)
+                attributes = self._attributes and self._attributes.get(id(node))
+                return attributes.renewed(_map(build, node)) if attributes else _map(build, node)
             if self.leaves and all(new[i] is self.leaves[i] for _, i in _paths(node, "")):
                 return node.original
             return _closed(node, {key: build(child) for key, child in node.children.items()})
@@ -97,7 +103,11 @@ class Tree:
         def walk(node: Any) -> Any:
             if node is None or type(node) is int:
                 return node
-            kind = (type(node.original), key_of(node.static)) if type(node) is _Box else type(node)
+            kind: Any = (
+                (type(node.original), key_of(node.static)) if type(node) is _Box else type(node)
+            )
+            if id(node) in self._attributes:
+                kind = kind, key_of(self._attributes[id(node)].constants)
             return kind, *[(key, walk(child)) for key, child in _items(node)]
 
         return walk(self._skeleton)
@@ -109,7 +119,7 @@ class Tree:
             if type(node) is int:
                 yield prefix
                 return
-            names = getattr(node, "_fields", ())
+            names = getattr(type(node), "_fields", ())
             for key, child in _items(node):
                 name = str(names[key] if names else key)
                 yield from walk(child, f"{prefix}.{name}" if prefix else name)
@@ -146,9 +156,11 @@ class Tree:
                     if by_name
                     else parts[0]
                 )
-            elif set(getattr(node, "_fields", ())) == set(getattr(part, "_fields", "?")):
+            elif set(getattr(type(node), "_fields", ())) == set(
+                getattr(type(part), "_fields", "?")
+            ):
                 part = [getattr(part, name) for name in node._fields]
-            elif hasattr(node, "_fields") and hasattr(part, "_fields"):
+            elif hasattr(type(node), "_fields") and hasattr(type(part), "_fields"):
                 raise InputError(
                     f"{what}{path} has the fields {part._fields}, expected {node._fields}."
                 )
@@ -174,15 +186,11 @@ def _map(function: Callable[[Any], Any], node: Any) -> Any:
     """A tuple, a list, a dict or None around the images of its items."""
     if node is None:
         return None
-    if isinstance(node, dict):
-        mapped = copy.copy(node)
-        if getattr(node, "__dict__", None) is node:
-            mapped.__dict__ = mapped
-        for key, item in node.items():
-            mapped[key] = function(item)
-        return mapped
-    items = [function(item) for item in node]
-    return type(node)(*items) if hasattr(node, "_fields") else type(node)(items)
+    kind = type(node)
+    if kind is dict:
+        return {key: function(item) for key, item in node.items()}
+    items = [function(item) for item in (node.values() if isinstance(node, dict) else node)]
+    return kind(items) if kind is tuple or kind is list else around(node, items)
 
 
 def _opened(node: Any) -> tuple[dict[Any, Any], Any] | None:

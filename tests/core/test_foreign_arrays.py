@@ -29,6 +29,9 @@ class Metres(np.ndarray):
         lambda f, a: co.jvp(f, (a,), (X,)),
         lambda f, a: co.vmap(f)(a),
         lambda f, a: co.trace(f, a),
+        lambda f, a: co.jit(f)(a),
+        lambda f, a: co.cond(True, f, f, a),
+        lambda f, a: co.scan(lambda c, _: (c, f(c)), a, length=1),
     ],
 )
 def test_an_argument_with_arithmetic_of_its_own_is_refused(transform, kind):

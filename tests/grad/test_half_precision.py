@@ -27,6 +27,10 @@ USES = {
     "rows of an op": lambda b: SHIFT(ROWS, b),
     "vmap": lambda b: co.vmap(lambda row: row * b)(ROWS),
     "scan": lambda b: co.scan(lambda carry, row: (carry, row * b), 0.0, ROWS)[1],
+    "while_loop": lambda b: co.while_loop(
+        lambda c: c[0] < N, lambda c: (c[0] + 1, c[1] + b), (0, np.zeros(2, "float32"))
+    )[1],
+    "conv": lambda b: co.ops.nn.conv(ROWS[:, :1, None], ROWS[:2, :1, None], b),
     "many uses": lambda b: np.stack([b] * N),
 }
 
@@ -39,7 +43,7 @@ def test_the_gradient_of_a_value_that_is_used_often(name):
 
 
 @pytest.mark.parametrize("backend", ["numpy", "jax"])
-@pytest.mark.parametrize("name", ["broadcast", "index", "cumsum", "scan"])
+@pytest.mark.parametrize("name", ["broadcast", "index", "cumsum", "scan", "while_loop"])
 def test_the_same_in_a_compiled_graph(name, backend):
     b = np.ones(2, "float16")
     graph = co.trace(co.grad(lambda b: np.sum(USES[name](b).astype("float32"))), b)

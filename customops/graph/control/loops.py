@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.arrays import Array, read_only
+from ...core.arrays import Array, accumulator, read_only
 from ...core.calling.call import bind
 from ...core.calling.context import Context
 from ...core.calling.rules import only
@@ -157,7 +157,7 @@ class While(GraphOp):
             return step - 1, (top - 1, steps, carries), pulled[:n], totals
 
         stack = 0, np.zeros(_DEPTH, np.int64), [broadcast_to(x, (_DEPTH, *x.shape)) for x in init]
-        zeros = only([full(Spec.of(x), 0) for x in constants], needs[n:])
+        zeros = only([full(Spec(x.shape, accumulator(x.dtype)), 0) for x in constants], needs[n:])
         start = ctx.outputs[n], stack, only(cotangents[:n], has), zeros
         *_, g_init, g_constants = _traced_loop(lambda state: state[0] > 0, undo, start)
         return *g_init, *g_constants

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...core import dims
-from ...core.arrays import Array
+from ...core.arrays import Array, refuse_own_arithmetic
 from ...core.calling.rules import Derivatives
 from ...core.dims.solving import unbound
 from ...core.errors import InputError, TracingError, count
@@ -97,6 +97,8 @@ class Stage(Recorder):
 
 def as_operands(leaves: Sequence[Any], partners: Sequence[Any], what: str) -> list[Array]:
     """Arrays or Tensors. A Python float takes the precision of the floating `partners`."""
+    for x in leaves:
+        refuse_own_arithmetic(x, what)
     values = [x for x in partners if isinstance(x, np.ndarray | np.generic | Tensor)]
     floating = [np.empty(0, x.dtype).real.dtype for x in values if x.dtype.kind in FLOATING]
     return [

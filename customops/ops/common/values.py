@@ -118,3 +118,8 @@ def known(value: Any, what: str) -> Any:
             "grad and jvp."
         )
     return plain
+
+
+def long_sum(x: Array, axis: Any, keepdims: bool = False) -> Array:
+    """In float32 for float16, in which NumPy's sum of ones along a leading axis stops at 2048."""
+    return np.sum(x.astype(np.float32) if x.dtype == np.float16 else x, axis, keepdims=keepdims)

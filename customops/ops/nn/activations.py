@@ -12,7 +12,7 @@ from customops import Array
 
 from ..common.arguments import checked_axis, checked_int
 from ..common.batching import InAxes
-from ..common.values import real_dtype, widened
+from ..common.values import long_sum, real_dtype, widened
 from ..common.verifying import REAL, Examples, Rng
 from ._numbers import masked
 
@@ -93,7 +93,7 @@ class Softmax(_AlongAxis):
         (y,) = ctx.outputs
         if (peak := _dominant(y)) is not None:
             g = g - np.sum(np.where(peak, g, 0), axis=self.axis, keepdims=True)
-        return y * (g - np.sum(g * y, axis=self.axis, keepdims=True))
+        return y * (g - long_sum(g * y, self.axis, keepdims=True))
 
     def reference(self, x: Array) -> Array:
         import jax
@@ -118,7 +118,7 @@ class LogSoftmax(_AlongAxis):
         return y.astype(dtype, copy=False)
 
     def backward(self, ctx: co.Context, g: Array) -> Array:
-        (y,), total = ctx.outputs, np.sum(g, axis=self.axis, keepdims=True)
+        (y,), total = ctx.outputs, long_sum(g, self.axis, keepdims=True)
         p = np.exp(y)
         if (peak := _dominant(p)) is None:
             return g - p * total

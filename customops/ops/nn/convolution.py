@@ -20,7 +20,7 @@ from customops import Array
 from ..common.arguments import check_shape, checked_int
 from ..common.batching import InAxes, merged, unmerged, with_batch_axis
 from ..common.layout import Shape, along
-from ..common.values import conj, floating_dtype, widened
+from ..common.values import conj, floating_dtype, long_sum, widened
 from ..common.verifying import COMPLEX, Examples, Rng
 from . import _patches
 from .windows import Window, checked_padding, checked_sizes, per_axis, spatial_rank
@@ -88,7 +88,7 @@ class _Layer(_Convolution):
     def _with_bias(self, ctx: co.Context, g: Array, dx: Array, dw: Array) -> tuple[Array, ...]:
         if len(ctx.needs_grad) == 2:
             return dx, dw
-        return dx, dw, np.sum(g, axis=(0, *range(2, g.ndim))) if ctx.needs_grad[2] else None
+        return dx, dw, long_sum(g, (0, *range(2, g.ndim))) if ctx.needs_grad[2] else None
 
     def batch(self, in_axes: InAxes, x: Array, *weights: Array) -> Any:
         if 0 not in in_axes[1:]:
