@@ -1,5 +1,5 @@
 site_name: customops
-site_description: Write an op once in NumPy. Check its gradient. Use it in NumPy, JAX, PyTorch and saved graphs.
+site_description: Check any op's gradient, write an op once for NumPy, JAX and PyTorch, and differentiate NumPy and SciPy code unedited.
 theme: readthedocs
 hooks: [docs/hooks.py]
 exclude_docs: "*.py\n__pycache__/"

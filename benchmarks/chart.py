@@ -1,4 +1,4 @@
-"""Draws each row's ratio beside its bound and its goal."""
+"""Draws each row's ratio."""
 
 from __future__ import annotations
 
@@ -13,18 +13,12 @@ def draw(rows: list[dict[str, Any]], path: Path) -> None:
     figure = Figure(figsize=(11, 1 + 0.27 * len(rows)), layout="constrained")
     axes = figure.subplots()
     places = range(len(rows))
-    for key, label, style in [
-        ("goal", "goal", {"marker": "|", "color": "#2a9d5c", "s": 130}),
-        ("must", "bound", {"marker": "|", "color": "#c8372d", "s": 130}),
-        ("ratio", "measured", {"color": "#1f4e8c", "s": 24, "zorder": 3}),
-    ]:
-        axes.scatter([row[key] or float("nan") for row in rows], places, label=label, **style)
+    axes.scatter([row["ratio"] for row in rows], places, color="#1f4e8c", s=24, zorder=3)
     axes.axvline(1, color="0.6", linewidth=0.8)
     axes.set(xscale="log", xlabel="customops / peer (lower is better)", ylim=(len(rows), -1))
     labels = [f"{row['work']} / {row['peer_name']}".replace("`", "") for row in rows]
     axes.set_yticks(places, labels, fontsize=8)
     axes.xaxis.set_major_formatter("{x:g}")
     axes.grid(axis="y", color="0.93")
-    figure.legend(loc="outside upper right", ncols=3, frameon=False)
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "customops"}):
         figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)

@@ -1,25 +1,39 @@
-"""An MkDocs hook that writes the reference pages from the package, so they cannot go stale."""
+"""The reference pages that are written from the package.
+
+MkDocs makes the API reference as it builds. The two lists are kept in the repository, to be read
+there: run this file to renew them.
+"""
 
 from __future__ import annotations
 
 import collections
 import html
+import importlib
 import inspect
+import sys
+import textwrap
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
-
-from mkdocs.structure.files import File, Files
 
 import customops as co
 
 NAMESPACES = ["", "ops", "ops.linalg", "ops.special", "ops.nn", "ops.rnn"]
 NAMESPACES += ["ops.implicit", "rules", "domains", "dims"]
+MODULES = ["numpy.linalg", "numpy.fft", "scipy.special", "numpy"]
+REPLACEMENTS = ["customops.numpy"] + [
+    f"customops.scipy.{name}"
+    for name in (
+        *("fft", "integrate", "interpolate", "linalg", "optimize", "sparse", "sparse.linalg"),
+        *("spatial.distance", "special", "stats"),
+    )
+]
 
 
-def on_files(files: Files, config: Any) -> Files:
-    pages = {"ops.md": ops_page, "numpy-functions.md": functions_page, "api.md": api_page}
-    for name, lines in pages.items():
-        files.append(File.generated(config, name, content="\n".join(lines())))
+def on_files(files: Any, config: Any) -> Any:
+    from mkdocs.structure.files import File
+
+    files.append(File.generated(config, "api.md", content="\n".join(api_page())))
     return files
 
 
@@ -37,18 +51,21 @@ def ops_page() -> Iterator[str]:
 
 def functions_page() -> Iterator[str]:
     yield "# Supported functions\n"
-    yield "These take Tensors. `co.supported_functions()` gives the same list.\n"
+    yield "These take Tensors as they are. `co.supported_functions()` gives the same list.\n"
     groups = collections.defaultdict(list)
-    for function in co.supported_functions():
-        name = co.function_name(function)
-        module = next(
-            prefix
-            for prefix in ("numpy.linalg", "numpy.fft", "scipy.special", name.partition(".")[0])
-            if name.startswith(f"{prefix}.")
-        )
-        groups[module].append(f"`{name.removeprefix(f'{module}.')}`")
+    for name in map(co.function_name, co.supported_functions()):
+        module = next(prefix for prefix in MODULES if name.startswith(f"{prefix}."))
+        groups[module].append(name.removeprefix(f"{module}."))
     for module, names in sorted(groups.items()):
-        yield f"## {module}\n\n{', '.join(names)}\n"
+        yield f"## {module}\n\n{_listed(names)}\n"
+    yield "## Replacements\n"
+    yield "These take Tensors if they are imported from here, or under `co.traceable`.\n"
+    for name in REPLACEMENTS:
+        yield f"### {name}\n\n{_listed(sorted(importlib.import_module(name).__all__))}\n"
+
+
+def _listed(names: list[str]) -> str:
+    return textwrap.fill(", ".join(f"`{name}`" for name in names), 100)
 
 
 def api_page() -> Iterator[str]:
@@ -96,3 +113,10 @@ def _cell(text: str) -> str:
         for part in parts[::2]
     ]
     return "`".join(parts)
+
+
+if __name__ == "__main__":
+    for page, lines in {"ops.md": ops_page(), "numpy-functions.md": functions_page()}.items():
+        Path(sys.argv[1] if sys.argv[1:] else Path(__file__).parent, page).write_text(
+            "\n".join(lines).rstrip() + "\n", encoding="utf-8"
+        )

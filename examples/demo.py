@@ -1,9 +1,25 @@
-"""Write an op, use its gradient, watch it be checked, and watch a broken one be caught."""
+"""Name a kernel's fault, write and check an op, and differentiate a simulation as it is."""
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from rich.console import Console
+from scipy.optimize import brentq
 
 import customops as co
+
+
+@jax.custom_vjp
+def variance(x):
+    """Stands for a kernel that works in bfloat16. Its backward divides by n, and not by n - 1."""
+    return jnp.var(x.astype(np.float32), -1, ddof=1).astype(x.dtype)
+
+
+def variance_backward(x, g):
+    return (g[:, None] * 2 * (x - x.mean(-1, keepdims=True)) / x.shape[-1],)
+
+
+variance.defvjp(lambda x: (variance(x), x), variance_backward)
 
 
 @co.register("demo.softplus")
@@ -31,22 +47,39 @@ class BrokenSoftplus(Softplus):
         return super().backward(ctx, g) / self.beta
 
 
+def orbit_radius(eccentricity):
+    """Plain NumPy and SciPy: the mean distance on an orbit, from Kepler's equation."""
+    radii = np.zeros(8)
+    for i, time in enumerate(np.linspace(0.2, 3, 8)):
+        angle = brentq(lambda a, t: a - eccentricity * np.sin(a) - t, 0, 4, args=(time,))
+        radii[i] = 1 - eccentricity * np.cos(angle)
+    return radii.mean()
+
+
 def main() -> None:
     console = Console(highlight=False, markup=False, soft_wrap=True)
-    op = co.create("demo.softplus", beta=2.0)
-    x = np.array([-1.0, 0.0, 1.0])
 
-    console.rule("1. An op with a hand-written gradient, in plain NumPy")
-    console.print("op(x)    =", op(x))
-    console.print("gradient =", co.grad(lambda x: np.sum(op(x)))(x))
+    console.rule("1. A bfloat16 kernel's gradient is 3% off, and the fault is named")
+    report = co.check(variance, jax.random.normal(jax.random.key(0), (4, 32), jnp.bfloat16))
+    console.print(report.summary)
+    assert report.status == "failed" and report.findings[0].cause == "scale"
 
-    console.rule("2. Checked against JAX and finite differences")
+    console.rule("2. An op written in NumPy, checked against JAX and finite differences")
+    op, x = co.create("demo.softplus", beta=2.0), np.array([-1.0, 0.0, 1.0])
     console.print(co.verify(op))
+    console.print("gradient in NumPy:", co.grad(lambda x: np.sum(op(x)))(x))
+    console.print("gradient in JAX:  ", jax.vmap(jax.grad(co.to_jax(op)))(x))
 
-    console.rule("3. A broken gradient is caught, and its fault is named")
+    console.rule("3. The same op with a slip in its gradient")
     report = co.check("demo.broken_softplus")
     console.print(report)
     assert report.status == "failed" and report.findings[0].cause == "scale"
+
+    console.rule("4. Code that writes into arrays and calls SciPy, differentiated unedited")
+    slope = co.grad(co.traceable(orbit_radius))(0.3)
+    difference = (orbit_radius(0.3 + 1e-5) - orbit_radius(0.3 - 1e-5)) / 2e-5
+    console.print(f"derivative {slope:.7f}, finite difference {difference:.7f}")
+    assert np.isclose(slope, difference)
 
 
 if __name__ == "__main__":
