@@ -19,6 +19,7 @@ from ..grad.batching import Axes, vmap
 from ..grad.composite import Composite
 from ..graph import Call, Graph, trace
 from ..graph.runtime.compiled import runner_of
+from ..graph.tracing.selections import for_a_compiler
 from ..unedited.surroundings import Surroundings
 
 _editions = itertools.count(1)
@@ -82,7 +83,11 @@ class Function(Model):
     def _called(self, inputs: Sequence[Array]) -> Any:
         if all(map(has_data, inputs)):
             return self.function(*inputs)
-        result, surroundings = Surroundings.of(lambda: self.function(*inputs), self.function)
+        token = for_a_compiler.set(True)
+        try:
+            result, surroundings = Surroundings.of(lambda: self.function(*inputs), self.function)
+        finally:
+            for_a_compiler.reset(token)
         self._surroundings[:] = [surroundings]
         return result
 

@@ -16,6 +16,7 @@ from .files import load, save
 from .graph import Graph
 from .ir.nodes import Node, Value
 from .runtime.compiled import Compiled, State
+from .tracing import selections as _selections  # noqa: F401
 
 __all__ = [
     "Call",

@@ -86,6 +86,8 @@ class Constant(Tensor):
 
     def __getitem__(self, key: Any) -> Any:
         if has_derivative(key):
+            if isinstance(key, Tensor) and (selected := key._select_from(self._value)) is not None:
+                return selected
             result = next(x for x in tensors_in(key) if type(x) is not Constant)
             result = result._compute(operator.getitem, self._value, plain(key))
             if result.shape and memory.is_basic(key):

@@ -41,13 +41,14 @@ def opts_out(other: Any) -> bool:
 
 def overrides_functions(kind: type) -> bool:
     override = getattr(kind, "__array_function__", None)
-    return override is not np.ndarray.__array_function__ and not _is_ours(kind)
+    is_other = not (_is_ours(kind) or hasattr(kind, "goes_first"))
+    return override is not np.ndarray.__array_function__ and is_other
 
 
 def _is_ours(kind: type) -> bool:
     """pandas counts, since it would make an array of objects, one Tensor for each element."""
     return (
         kind in USUAL
-        or kind.__module__.startswith("customops.")
+        or (kind.__module__.startswith("customops.") and not hasattr(kind, "goes_first"))
         or hasattr(kind, "__pandas_priority__")
     )

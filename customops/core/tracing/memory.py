@@ -212,6 +212,8 @@ def is_scalar(tensor: Any) -> bool:
 
 
 def get_item(tensor: Any, key: Any) -> Array:
+    if isinstance(key, Refusals) and (selected := key._select_from(tensor)) is not None:
+        return selected
     view, basic = tensor._alias, type(key) is slice or is_basic(key)
     shared = None if view is None else view.memory
     if shared is None or shared.private is None or stage.get() is not None:

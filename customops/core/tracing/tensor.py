@@ -30,6 +30,11 @@ def symbolic(value: dims.Dim | Array, dtype: Any) -> Array:
     return dispatch(symbolic, value, dtype)
 
 
+def selection(x: Array, mask: Tensor) -> Tensor | None:
+    """`x[mask]` in a form that needs no size, where sizes must be fixed. Graphs route this."""
+    return dispatch(selection, x, mask) if mask.dtype == bool and mask.ndim else None
+
+
 def _method(function: Callable[..., Any]) -> Any:
     def method(self: Tensor, /, *args: Any, **kwargs: Any) -> Any:
         return self._apply(function, self, *args, **kwargs)
@@ -78,6 +83,8 @@ def _operators(ufunc: Callable[..., Any]) -> tuple[Any, Any, Any]:
         result = direct(self, other)
         if type(other) not in USUAL and not isinstance(result, Tensor | np.ndarray | np.generic):
             return result
+        if type(self) not in USUAL and self._become(result):  # type: ignore[attr-defined]
+            return self
         if memory.is_scalar(self):  # NumPy's scalars are immutable too
             return result
         writers.replace(self, result, "An in-place operator")
@@ -203,6 +210,9 @@ class Tensor(Refusals):
     def _resume(self) -> None:
         """Take on the present value, if a write has changed it."""
 
+    def _select_from(self, x: Array) -> Tensor | None:
+        return selection(x, self)
+
     def _write(self, key: Any, values: Any) -> None:
         memory.write(self, key, values)
 
@@ -246,14 +256,18 @@ class Tensor(Refusals):
     __getitem__ = memory.get_item
 
     def __setitem__(self, key: Any, values: Any) -> None:
+        if type(values) not in USUAL and isinstance(values, Tensor):
+            return values._assign_to(self, key)  # type: ignore[attr-defined]
         self._write(key, values)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         if method == "at":
             return writers.ufunc_at(ufunc, *args)
         for x in args:
-            if type(x) not in USUAL and (
-                (own := turn_of(x, ufunc, method, args, kwargs)) is not NotImplemented
+            if (
+                type(x) not in USUAL
+                and type(self) in USUAL
+                and ((own := turn_of(x, ufunc, method, args, kwargs)) is not NotImplemented)
             ):
                 return own
         function = ufunc if method == "__call__" else getattr(ufunc, method)
@@ -396,7 +410,7 @@ class Tensor(Refusals):
             return f"Tensor(shape={self.shape}, {self.dtype})"
 
 
-def _resuming(name: str) -> Any:
+def resuming(name: str) -> Any:
     def method(self: Tensor, /, *args: Any, **kwargs: Any) -> Any:
         self._resume()
         return getattr(self, name)(*args, **kwargs)
@@ -424,7 +438,7 @@ class Suspended(Tensor):
     shape: Any = property(operator.attrgetter("_shape"), Tensor._reshape_in_place)
     dtype: Any = property(operator.attrgetter("_dtype"))
     _clone, _twin, _compute, _concrete, __repr__ = (
-        _resuming(name) for name in ("_clone", "_twin", "_compute", "_concrete", "__repr__")
+        resuming(name) for name in ("_clone", "_twin", "_compute", "_concrete", "__repr__")
     )
 
 

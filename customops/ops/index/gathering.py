@@ -143,8 +143,12 @@ class ScatterAdd(_Indexed):
     def reference(self, values: Array, *indices: Array) -> Array:
         import jax.numpy as jnp
 
-        zeros = jnp.zeros(self.shape, values.dtype)
-        return zeros.at[self._complete(self.shape, indices)].add(values)
+        index, start = self._complete(self.shape, indices), jnp.zeros((), values.dtype)
+        if jnp.issubdtype(values.dtype, jnp.inexact):  # JAX drops what is out of range
+            for i, size in zip(indices, self.shape[self.paired :], strict=False):
+                wide = jnp.asarray(i).astype(int)
+                start = jnp.where(jnp.any((wide < -size) | (wide >= size)), jnp.nan, start)
+        return jnp.broadcast_to(start, self.shape).at[index].add(values)
 
     def examples(self, rng: Rng) -> Examples:
         yield rng.normal(size=(2, 4, 2)), *self._example_indices()
