@@ -115,7 +115,8 @@ class Recording:
         compared = self._tape.compared
         if compared and not hasattr(self._tape, "warned"):
             calls, (inputs, outputs) = self._tape.outline, self._ends()
-            unused = set(inputs) - comparisons.upstream(calls, outputs) - {None}
+            filled = {s for s, x in zip(inputs, self.input_specs, strict=True) if 0 not in x.shape}
+            unused = filled - comparisons.upstream(calls, outputs) - {None}
             if unused and (found := unused & comparisons.upstream(calls, compared)):
                 comparisons.warn(self._describe(min(map(inputs.index, found))))
         compared.clear()
