@@ -21,6 +21,7 @@ from ...core.arrays import Array
 from ..inputs import sampling
 from ..inputs.points import Point
 from ..measures import finite_part, replaced, typical, widened
+from ..subjects.devices import Device
 from ..subjects.failures import Failure
 from ..subjects.subject import Arrays, Call, Cotangents
 from ..tolerances import precision_of
@@ -68,11 +69,12 @@ class Segments:
 
     def __init__(self, point: Point, index: int, pull: int) -> None:
         self.point, self.index, self.pull = point, index, pull
-        self._device = device = point.subject.device(index)
-        self._xp, self._rng = device.xp, point.rng(f"segments {index} {pull}")
         self._live = [j for j, g in enumerate(point.pulls[pull][0]) if g is not None]
         x, ys = point.inputs[index], [point.outputs[j] for j in self._live]
         self._dtype = np.result_type(np.float32, *(a.dtype for a in (x, *ys) if a.itemsize > 4))
+        device = point.subject.device(index)
+        self._device = device = device if device.has_double or self._dtype == "f4" else Device()
+        self._xp, self._rng = device.xp, point.rng(f"segments {index} {pull}")
         self._x, self._y = self._flat([device.put(x)]), self._flat(list(map(device.put, ys)))
         self._usable = self._xp.isfinite(self._y) & (abs(self._y) < 1e15)
         self._y = self._xp.where(self._usable, self._y, 0)

@@ -19,6 +19,8 @@ class Device:
     """A module with `where`, `isfinite` and `concatenate`."""
     has_tf32 = False
     """Whether products of float32 matrices may be rounded to ten bits."""
+    has_double = True
+    """Whether its arithmetic keeps float64 outside the subject's calls."""
 
     def put(self, x: Array) -> Array:
         return x

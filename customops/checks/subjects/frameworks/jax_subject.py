@@ -245,7 +245,7 @@ class JaxSubject(NativeSubject):
 
 
 class _JaxDevice(Device):
-    xp, has_tf32 = jnp, True
+    xp, has_tf32, has_double = jnp, True, False
 
     def __init__(self, device: Any) -> None:
         self._device = device

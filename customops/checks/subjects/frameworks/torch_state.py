@@ -89,7 +89,8 @@ class Generators:
             yield
         finally:
             for generator, state in zip(self._all, states, strict=True):
-                generator.set_state(state)
+                if generator.device.type != "cuda" or not has_lost_cuda():
+                    generator.set_state(state)
 
 
 @contextlib.contextmanager
