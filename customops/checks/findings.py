@@ -88,7 +88,7 @@ class Comparison(NamedTuple):
             known = np.log10(abs(self.expected[at]) / self.tolerance[at])
         digits = int(np.clip(np.nan_to_num(known + 2, nan=9), 4, 9))
         what = f"{self.what} at {list(at)}" if at else self.what.rstrip(",")
-        what = re.sub(r"^((?:when|with|in) .*?), (the .*)", r"\2, \1", what)
+        what = re.sub(r"^((?:when|with|in|for|along) .*?), (the .*)", r"\2, \1", what)
         return (
             f"Worst element of {what}: got "
             f"{self.got[at]:.{digits}g}, expected {self.expected[at]:.{digits}g} from "

@@ -26,6 +26,7 @@ from .watching import Decisions, Watch
 _SPARE_LINES = 600_000
 """A guided call may take this many lines of Python beyond twenty ordinary calls."""
 _MOST_INPUTS = 4
+_SMALLEST_BLOCK = 16
 _LARGEST_START = 500
 
 
@@ -50,6 +51,9 @@ class Guide:
         rows = 1 if self.takes_batches or not start.layout else math.prod(start.layout.leading)
         self.passes = len(visited) / rows
         """The op's own lines in one call, each of which may be a pass over its arrays."""
+        if self.is_elementwise and max(source.sizes, default=0) < _SMALLEST_BLOCK:
+            # With no sign of blocks, a long batch is not worth what a library may spend on it.
+            self.passes = max(self.passes, follower.count / rows / 10)
         self.share = min(max(1000 * rows / (follower.count + 1), 0.2), 1)
         """How much of the usual number of guided calls an op of this many lines gets."""
         self._limit = 20 * follower.count + _SPARE_LINES

@@ -118,12 +118,12 @@ def _spaced(rng: sampling.Rng, domain: domains.Domain, shape: list[int], like: A
 def _affordable(guide: Guide, axis: Axis) -> float:
     """The greatest length, by how a call's lines and memory grow between two short ones."""
     is_square = axis is not None and any(names.count(axis) > 1 for names in _names(guide))
-    if axis is None:
-        return (
-            math.inf
-            if guide.is_elementwise
-            else _MOST_ELEMENTS / 2 / sum(2**x.ndim for x in guide.base)
-        )
+    if axis is None and not guide.is_elementwise:
+        return _MOST_ELEMENTS / 2 / sum(2**x.ndim for x in guide.base)
+    if axis is None:  # a quadrature may hold many values for each element
+        short, long = (_cost(guide, axis, size) for size in (128, 384))
+        more = long.memory - short.memory if short and long else 0
+        return 256 * _MOST_BYTES / more if more > 0 else math.inf
     if is_square and not guide.source.sizes:
         return 0
     costs = [_cost(guide, axis, size) for size in ((8, 32) if is_square else (64, 256))]

@@ -48,6 +48,8 @@ def check_kinks(trial: Trial, point: Point) -> Iterator[Finding]:
                 outside = None if row.case.is_large else around.outside()
                 finding = outside and _outside(trial, around, outside, pull)
             if finding:
+                for text in [t for t in trial.notes if t.endswith("has no derivative")]:
+                    del trial.notes[text]  # the finding says more
                 yield finding
                 return
     if point.has_finite_gradients and point.is_finite and {*point.wanted} - trial.compared:

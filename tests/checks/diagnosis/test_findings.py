@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import customops as co
+from customops.checks.findings import Comparison
 from tests.checks.faulty_ops import CASES, cholesky_vjp
 from tests.checks.zoo import make
 
@@ -82,3 +83,9 @@ def test_snippet_reproduces_the_failure(name):
     with pytest.raises(co.VerificationError) as caught:
         exec(finding.snippet, {"Op": op})
     assert caught.value.report.findings[0].cause == finding.cause
+
+
+def test_a_comparison_along_a_direction_reads_as_a_sentence():
+    values = np.array([[1.0], [2.0], [1e-3]])
+    text = str(Comparison("for a random cotangent, the gradient for 'x'", "JAX", *values))
+    assert text.startswith("Worst element of the gradient for 'x' at [0], for a random cotangent:")

@@ -208,3 +208,15 @@ def test_ties_in_given_inputs_are_judged(count):
     co.verify(PAIRS["one-norm with a zero element"].mended, x)
     co.verify(PAIRS["maximum of equal elements"].mended, -abs(x))
     assert co.check_function(lambda x: special.expit(np.abs(x)).sum(), x).passed
+
+
+def test_a_long_batch_is_cut_to_the_memory_of_a_quadrature():
+    nodes, sizes = np.linspace(0, 1, 200), []
+
+    def mean_over_nodes(f, x):
+        sizes.append(x.size)
+        return f(x[..., None] + nodes).mean(-1)
+
+    body = {"checks": co.Checks(dtypes=("float64",), order=1)}
+    op = unary(lambda x: mean_over_nodes(np.square, x), lambda x: 2 * x + 1, **body)
+    assert "long axes" in co.verify(op).checked and 4099 < max(sizes) < 2**16
