@@ -77,14 +77,17 @@ def by_values(
         ratio = float(np.median(inner(got, true) / inner(true, true)))
         offset = np.mean(got - true)
         hint = _factor_hint(ratio, sizes or {})
+        telling = np.count_nonzero(abs(comparison.expected) > comparison.tolerance)
         lone = got.size == 1 and not (hint or _is_simple(ratio))  # any number is some multiple
         if _explains(comparison, np.where(wrong, -comparison.got, comparison.got)):
             cause, meaning = "sign", f"has the wrong sign{where}."
+        elif (not lone or telling > 7) and _explains(
+            comparison, comparison.got / ratio, 1e-3
+        ):  # in the other elements, the same factor may lie within the tolerance
+            cause, meaning = "scale", f"is {ratio:.6g} times the true one{hint}."
         elif not lone and _explains(
             comparison, np.where(wrong, comparison.got / ratio, comparison.got), 1e-3
         ):
-            # In the other elements, the same factor may merely lie within the tolerance.
-            where *= not _explains(comparison, comparison.got / ratio, 1e-3)
             cause = "scale"
             meaning = f"is {ratio:.6g} times the true one{where}{hint}."
         elif got.size > 2 and _explains(comparison, comparison.got - offset * wrong):

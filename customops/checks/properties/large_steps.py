@@ -276,9 +276,10 @@ class _Inquiry:
         ratio, error, _ = evidence.ratio
         factor, error = 1 / ratio, error / ratio**2
         is_shared = evidence.is_proportional and part.style == "signed"
-        if is_shared and shown and (worst := np.nanmax(shown.excess)) > 3:
+        if is_shared and shown and np.nanmax(shown.excess) > 3:
             # Single elements may show that only some are wrong.
-            is_shared = np.nanmax(shown._replace(got=shown.got / factor).excess) < worst / 2
+            after, before = (np.nansum(abs(shown.got / k - shown.expected)) for k in (factor, 1))
+            is_shared = after < before / 2
         if is_shared and abs(factor + 1) < 4 * error + self._precision.bias:
             return Finding("sign", f"{what} has the wrong sign{part.where}.", comparison=shown)
         if is_shared and (named is None or named.cause == "scale" or abs(factor - 1) < 0.2):

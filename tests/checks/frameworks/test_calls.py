@@ -187,5 +187,12 @@ def test_a_factor_is_named_for_all_the_elements():
     assert summary.endswith("times the true one, as if divided by 32 in place of 31.")
 
 
+@pytest.mark.parametrize("by", [1.001, 0.998, 1.005, 1.01])
+def test_a_small_factor_in_float32_is_named(by):
+    (finding,) = co.check(k.silu(F32, lambda d, x: by * d), randn(7, 100)).findings
+    assert finding.cause == "scale"
+    assert float(finding.message.split(" is ")[1].split()[0]) == pytest.approx(by, abs=2e-4)
+
+
 def test_an_operators_inputs_are_named_as_in_its_schema():
     assert "for 'x' is" in co.check(torch.ops.customops_tests.wrong_cube, randn(4)).summary
