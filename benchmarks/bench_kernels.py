@@ -1,119 +1,142 @@
-"""The verifier on PyTorch and JAX functions: its time when they are small, its calls when large."""
+"""NumPy ops as native PyTorch and JAX operations, forward and backward, on a CPU and on a GPU."""
 
 from __future__ import annotations
 
-import collections
-import statistics
+import functools
+import importlib.util
 
 import numpy as np
 
 import customops as co
 
-from .harness import Measurement, benchmark
+from . import kernels
+from .harness import Measurement, Unavailable, benchmark, race
+
+_QUEUED = 20
+"""Steps in a row on a GPU, so that waiting for it drops out."""
 
 
-def _rules(xp):
-    """Each function with its pullback and the shapes of its inputs, for rows of some length."""
-
-    def sigmoid(x):
-        return 1 / (1 + xp.exp(-x))
-
-    def softmax(x):
-        return xp.exp(x) / xp.exp(x).sum(-1)[:, None]
-
-    def scale(x):
-        return ((x * x).mean(-1)[:, None] + 1e-6) ** -0.5
-
-    def norm_vjp(g, x, w):
-        h = x * scale(x)
-        return scale(x) * (g * w - h * (g * w * h).mean(-1)[:, None]), (g * h).sum(0)
-
-    return {
-        "silu": (lambda x: x * sigmoid(x), lambda g, x: (g * sigmoid(x) * (1 + x * sigmoid(-x)),)),
-        "tanh": (xp.tanh, lambda g, x: (g / xp.cosh(x) ** 2,)),
-        "softmax": (
-            softmax,
-            lambda g, x: (softmax(x) * (g - (g * softmax(x)).sum(-1)[:, None]),),
-        ),
-        "squares": (lambda x: (x * x).sum(-1), lambda g, x: (2 * g[:, None] * x,)),
-        "norm": (lambda x, w: x * scale(x) * w, norm_vjp),
-    }
-
-
-def _values(name, rows, columns):
-    rng = np.random.default_rng(0)
-    return [rng.normal(size=(rows, columns)), *[rng.normal(size=columns)] * (name == "norm")]
-
-
-def _in_torch(name, dtype, shape, calls):
-    """As a kernel does, it takes one dtype, computes in float32 and rounds once."""
+def _step(f, name: str, device: str):
+    """A function that gives a layer's value and gradients, on tensors of its own."""
     import torch
 
-    (f, vjp), dtype = _rules(torch)[name], getattr(torch, dtype)
+    size, dtype = (
+        ((4096, 1024), torch.float32) if device == "cpu" else ((8192, 4096), torch.bfloat16)
+    )
+    arrays, g = kernels.arguments(name, *size)
+    inputs = [torch.tensor(x, device=device) for x in arrays]
+    inputs = [x.to(dtype).requires_grad_() if x.is_floating_point() else x for x in inputs]
+    wanted, g = [x for x in inputs if x.requires_grad], torch.tensor(g, device=device).to(dtype)
 
-    class Kernel(torch.autograd.Function):
-        @staticmethod
-        def forward(ctx, *xs):
-            calls["forward"] += 1
-            assert xs[0].dtype == dtype
-            ctx.save_for_backward(*xs)
-            return f(*(x.float() for x in xs)).to(dtype)
+    def step():
+        y = f(*inputs)
+        return y.detach(), *torch.autograd.grad(y, wanted, g.to(y.dtype))
 
-        @staticmethod
-        @torch.autograd.function.once_differentiable
-        def backward(ctx, g):
-            calls["backward"] += 1
-            return tuple(d.to(dtype) for d in vjp(*(x.float() for x in (g, *ctx.saved_tensors))))
-
-    return Kernel, *(torch.tensor(x).to(dtype) for x in _values(name, *shape))
+    return step
 
 
-def _in_jax(name, dtype, shape, calls):
+def _agreeing(ours, peers, tolerance: float):
+    expected = [y.float() for y in ours()]
+    for peer in peers.values():
+        for got, wanted in zip(peer(), expected, strict=True):
+            assert (got - wanted).norm() <= tolerance * wanted.norm()
+    return ours, peers
+
+
+def _compiled(name: str, device: str):
+    import torch
+
+    if device == "cuda" and not torch.cuda.is_available():
+        raise Unavailable("no GPU")
+    ours = torch.compile(co.to_torch(kernels.OPS[name], native=True), fullgraph=True)
+    peers = {"PyTorch, compiled": torch.compile(kernels.in_pytorch(name), fullgraph=True)}
+    if device == "cuda" and importlib.util.find_spec("liger_kernel"):
+        peers["Liger-Kernel"] = kernels.in_liger(name)
+    steps = {title: _step(f, name, device) for title, f in peers.items()}
+    return _agreeing(_step(ours, name, device), steps, 1e-5 if device == "cpu" else 2e-2)
+
+
+def _race_on_gpu(ours, peers, wait) -> Measurement:
+    def queued(step):
+        def run():
+            for _ in range(_QUEUED):
+                result = step()
+            wait(result)
+
+        return run
+
+    found = race(queued(ours), {title: queued(step) for title, step in peers.items()}, 2)
+    return found._replace(ours=found.ours / _QUEUED, peer=found.peer / _QUEUED)
+
+
+def _on_cpu(name: str) -> Measurement:
+    return race(*_compiled(name, "cpu"))
+
+
+def _eager(name: str) -> Measurement:
+    ours = _step(co.to_torch(kernels.OPS[name], native=True), name, "cpu")
+    peer = _step(kernels.by_hand(name), name, "cpu")
+    return race(*_agreeing(ours, {"autograd.Function": peer}, 1e-5))
+
+
+def _on_gpu(name: str) -> Measurement:
+    import torch
+
+    return _race_on_gpu(*_compiled(name, "cuda"), lambda _: torch.cuda.synchronize())
+
+
+def _gpu_memory(name: str) -> Measurement:
+    """The peak with the inputs and the cotangent, against that of the peer that is faster."""
+    import torch
+
+    ours, peers = _compiled(name, "cuda")
+    fastest = _race_on_gpu(ours, peers, lambda _: torch.cuda.synchronize()).peer_name
+    given = torch.cuda.memory_allocated() / (1 + len(peers))
+
+    def peak(step) -> float:
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        step()
+        return given + torch.cuda.max_memory_allocated() - before
+
+    return Measurement(peak(ours), peak(peers[fastest]), fastest, "B")
+
+
+def _in_jax(name: str) -> Measurement:
     import jax
     import jax.numpy as jnp
 
-    f, vjp = _rules(jnp)[name]
+    if jax.default_backend() != "gpu":
+        raise Unavailable("no GPU")
+    arrays, g = kernels.arguments(name, 8192, 4096)
+    g, *inputs = (
+        jnp.asarray(x, jnp.bfloat16 if x.dtype.kind == "f" else None) for x in (g, *arrays)
+    )
+    count = sum(x.dtype == jnp.bfloat16 for x in inputs)
 
-    def value(*xs):
-        assert xs[0].dtype == dtype
-        return f(*(x.astype("float32") for x in xs)).astype(dtype)
+    def step(f):
+        @jax.jit
+        def both(g, *xs):
+            y, pullback = jax.vjp(lambda *wanted: f(*wanted, *xs[count:]), *xs[:count])
+            return y, *pullback(g)
 
-    def backward(xs, g):
-        return tuple(d.astype(dtype) for d in vjp(*(x.astype("float32") for x in (g, *xs))))
+        return lambda: both(g, *inputs)
 
-    kernel = jax.custom_vjp(value)
-    kernel.defvjp(lambda *xs: (value(*xs), xs), backward)
-    return kernel, *(jnp.asarray(x, dtype) for x in _values(name, *shape))
-
-
-def _median_seconds(make) -> Measurement:
-    """The peer is a clock: the ratio is the time in seconds."""
-    calls = collections.Counter()
-    co.verify(*make("tanh", "float32", (2, 3), calls))  # the frameworks load parts on first use
-    seconds = [
-        co.verify(*make(name, dtype, (8, 32), calls)).seconds
-        for name in _rules(np)
-        for dtype in ("float32", "bfloat16")
-    ]
-    return Measurement(statistics.median(seconds), 1.0, "one second")
+    ours, peer = step(co.to_jax(kernels.OPS[name], native=True)), step(kernels.in_jax(name))
+    for got, wanted in zip(*([np.float32(y) for y in f()] for f in (ours, peer)), strict=True):
+        assert np.linalg.norm(got - wanted) <= 2e-2 * np.linalg.norm(wanted)
+    return _race_on_gpu(ours, {"JAX": peer}, jax.block_until_ready)
 
 
-@benchmark("Verify a small PyTorch kernel, median of ten", must=1.0)
-def small_torch() -> Measurement:
-    return _median_seconds(_in_torch)
-
-
-@benchmark("Verify a small JAX kernel, median of ten, with compilation", must=1.0)
-def small_jax() -> Measurement:
-    return _median_seconds(_in_jax)
-
-
-@benchmark("Forward and backward calls to verify a million elements, most of six", must=1.0)
-def calls_at_a_million() -> Measurement:
-    totals = []
-    for name in ("silu", "softmax", "norm"):
-        for dtype in ("float32", "bfloat16"):
-            calls = collections.Counter()
-            co.verify(*_in_torch(name, dtype, (1000, 1000), calls))
-            totals.append(calls.total())
-    return Measurement(max(totals), 300, "the limit", "calls")
+for _row, _work, _must, _measure in [
+    ("compiled", "native under `torch.compile`, 4096x1024", 1.15, _on_cpu),
+    ("eager", "native in eager PyTorch, 4096x1024", 1.3, _eager),
+    ("gpu", "native under `torch.compile`, GPU, bfloat16, 8192x4096", 1.25, _on_gpu),
+    ("gpu_memory", "the same: peak memory", 1.25, _gpu_memory),
+    ("gpu_jax", "native in JAX, GPU, bfloat16, 8192x4096", 1.1, _in_jax),
+]:
+    for _name in kernels.OPS:
+        _declare = benchmark(f"{_name[0].upper()}{_name[1:]}, {_work}", _must, 1.0)
+        globals()[f"{_row}_{_name.lower().replace(' ', '_')}"] = _declare(
+            functools.partial(_measure, _name)
+        )
