@@ -9,6 +9,7 @@ import numpy as np
 
 from ..core.arrays import Array, read_only
 from ..core.calling import rules
+from ..core.calling.call import bind
 from ..core.calling.context import Context, floating_outputs, output_specs, rows_in
 from ..core.calling.hooks import as_tuple, row_contexts
 from ..core.calling.rules import Derivatives
@@ -16,7 +17,7 @@ from ..core.errors import InputError, NotDifferentiableError
 from ..core.op.function import UserFunction
 from ..core.op.settings import settings_of
 from ..core.spec import Spec
-from ..core.tracing.tensor import Tensor, full
+from ..core.tracing.tensor import Tensor, as_value, full
 from ..core.tracing.traces import Trace
 from ..core.trees import Tree
 from . import boundary, comparisons, derivatives, tape
@@ -68,6 +69,13 @@ class Duals(Trace):
             return result
         given = [x.tangent if self.owns(x) else None for x in inputs]
         values = [self.unwrapped(x) for x in inputs]
+        linear = settings_of(op).traits.linear
+        if linear and not any(isinstance(t, NotDifferentiableError) for t in given):
+            value = read_only(bind(op, values))
+            output = self.wrap(value, as_value(_applied(op, linear, values, given)))
+            if self.watches:
+                self._follow(op, inputs, [output])
+            return output
         result, ctx = derivatives.record(op, values, tuple([t is not None for t in given]))
         tangents = _tangents(op, ctx, given, floating_outputs(ctx))
         outputs = tuple(map(self.wrap, as_tuple(result), tangents))
@@ -88,6 +96,19 @@ class Duals(Trace):
                 site = Site.here(inputs) if is_on() else None
                 what, found = ("derivative", tangent) if value is None else ("value", value)
                 y.fault = Fault(op, what, found, site)
+
+
+def _applied(op: UserFunction, linear: str, values: list[Array], tangents: list[Any]) -> Array:
+    """The tangent of a linear op. A Dual always has one, so at least one is not None."""
+    if linear == "each":
+        terms = [
+            bind(op, [*values[:i], t, *values[i + 1 :]])
+            for i, t in enumerate(tangents)
+            if t is not None
+        ]
+        return sum(terms[1:], terms[0])
+    pairs = zip(values, tangents, strict=True)
+    return bind(op, [full(Spec.of(x), 0) if t is None else t for x, t in pairs])
 
 
 def _tangents(

@@ -29,6 +29,9 @@ class Traits(NamedTuple):
     """As `moves`, but the result does not depend on some input elements, whose gradient is zero."""
     multilinear: bool = False
     """No input's gradient reads that input, so the tape frees one that is alone in needing one."""
+    linear: str | None = None
+    """Whether the one output is linear in all its inputs "together" or in "each". Forward mode
+    then applies the op to tangents, which is quicker than transposing its `backward`."""
     overwrites: bool = False
     """`forward` takes its first input, and `backward` its cotangent, through `co.overwritable`,
     and returns that array as the output or as the first gradient."""

@@ -21,6 +21,7 @@ from ..common.verifying import COMPLEX, checks_on
 
 
 @numpy_ufunc(np.add)
+@co.traits(linear="together")
 class Add(Binary):
     """x + y."""
 
@@ -31,6 +32,7 @@ class Add(Binary):
 
 
 @numpy_ufunc(np.subtract)
+@co.traits(linear="together")
 class Subtract(Binary):
     """x - y."""
 
@@ -41,7 +43,7 @@ class Subtract(Binary):
 
 
 @numpy_ufunc(np.multiply)
-@co.traits(multilinear=True)
+@co.traits(multilinear=True, linear="each")
 class Multiply(Binary):
     """x * y."""
 
@@ -82,6 +84,7 @@ route_ufunc(np.divide, _divide)
 
 
 @numpy_ufunc(np.negative)
+@co.traits(linear="together")
 class Negative(Unary):
     """-x."""
 
@@ -127,6 +130,7 @@ route_ufunc(np.square, functools.partial(squared, Square()))
 
 
 @numpy_ufunc(np.conjugate)
+@co.traits(linear="together")
 class Conjugate(Unary):
     """The complex conjugate, which is its own transpose."""
 
@@ -146,6 +150,7 @@ class _Part(co.UserFunction):
 
 
 @co.register("real")
+@co.traits(linear="together")
 class Real(_Part):
     """The real part."""
 
@@ -157,6 +162,7 @@ class Real(_Part):
 
 
 @co.register("imag")
+@co.traits(linear="together")
 class Imag(_Part):
     """The imaginary part."""
 

@@ -107,7 +107,7 @@ class _Sliced(co.UserFunction):
 
 
 @co.register("slice")
-@co.traits(selects=True)
+@co.traits(selects=True, linear="together")
 class Slice(_Sliced):
     """`x[index]`. The gradient is the cotangent, written into zeros."""
 
@@ -135,7 +135,7 @@ class Slice(_Sliced):
 
 
 @co.register("unslice")
-@co.traits(moves=True)
+@co.traits(moves=True, linear="together")
 class Unslice(_Sliced):
     """Zeros of `shape`, with `values` at `index`."""
 

@@ -55,7 +55,7 @@ class Reduction(FromFront):
 
 
 @co.register("sum")
-@co.traits(moves=True)
+@co.traits(moves=True, linear="together")
 class Sum(Reduction):
     """The sum. Its gradient is the cotangent, broadcast back."""
 
@@ -73,7 +73,7 @@ class Sum(Reduction):
 
 
 @co.register("mean")
-@co.traits(moves=True)
+@co.traits(moves=True, linear="together")
 class Mean(Reduction):
     """The mean. Its gradient is the cotangent over the number of entries, broadcast back."""
 

@@ -32,7 +32,7 @@ def _entries(arrays: Any, what: str, dtype: Any = None, casting: Any = "same_kin
 
 
 @co.register("stack")
-@co.traits(moves=True)
+@co.traits(moves=True, linear="together")
 class Stack(AxisOp):
     """Inputs of one shape, along a new axis."""
 
@@ -100,7 +100,7 @@ def _unstack(x: Array, /, *, axis: int = 0) -> Any:
 
 
 @co.register("concatenate")
-@co.traits(moves=True)
+@co.traits(moves=True, linear="together")
 class Concatenate(AxisOp):
     """The inputs, one after the other along an axis that they have."""
 

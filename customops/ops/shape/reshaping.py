@@ -32,7 +32,7 @@ class Rearrangement(FromFront):
 
 
 @co.register("reshape")
-@co.traits(converts=True, moves=True)
+@co.traits(converts=True, moves=True, linear="together")
 class Reshape(Rearrangement):
     """The same elements in C order. One size may be -1; with `special_zero`, 0 copies an axis."""
 
@@ -90,7 +90,7 @@ def _reshape(a: Array, /, shape: Any, order: str = "C", *, copy: bool | None = N
 
 
 @co.register("transpose")
-@co.traits(moves=True)
+@co.traits(moves=True, linear="together")
 class Transpose(Rearrangement):
     """The input's axes in the order `axes`."""
 
@@ -168,7 +168,7 @@ def _expand_dims(a: Array, axis: Any) -> Array:
 
 
 @co.register("squeeze")
-@co.traits(moves=True)
+@co.traits(moves=True, linear="together")
 class Squeeze(Rearrangement):
     """The input without `axes`, which have size 1."""
 
@@ -202,7 +202,7 @@ def _squeeze(a: Array, axis: Any = None) -> Array:
 
 
 @co.register("broadcast_to")
-@co.traits(converts=True, moves=True)
+@co.traits(converts=True, moves=True, linear="together")
 class BroadcastTo(Rearrangement):
     """The input, repeated along new and size-1 axes. The gradient sums over them."""
 

@@ -174,7 +174,10 @@ def test_gradients_equal_jaxs(rng, jax64, name, dtype):
     def loss(xs, namespace):
         return sum((abs(y + 0.5) ** 2).sum() for y in floating(case.f(namespace, *xs)))
 
-    jitted = jax64.jit(jax64.grad(lambda xs: loss(xs, jax64.numpy.linalg)))
+    quickly = {"xla_backend_optimization_level": 0}  # compiling is nearly all of the time
+    jitted = jax64.jit(
+        jax64.grad(lambda xs: loss(xs, jax64.numpy.linalg)), compiler_options=quickly
+    )
     assert_all_close(co.grad(loss)(inputs, np.linalg), list(map(np.conj, jitted(inputs))), 1e-11)
 
 
