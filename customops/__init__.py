@@ -1,4 +1,4 @@
-"""Write an op once in NumPy. Check its gradient. Use it in NumPy, JAX, PyTorch and saved graphs."""
+"""Check any op's gradient, write an op once, and differentiate NumPy and SciPy code unedited."""
 
 import importlib as _importlib
 import os as _os

@@ -10,7 +10,7 @@ from ..core.calling.hooks import as_tuple
 from ..core.calling.rules import only, select, spread
 from ..core.op.function import UserFunction
 from .forward import Duals
-from .tape import Tape
+from .recording.tape import Tape
 
 
 class Composite(UserFunction):

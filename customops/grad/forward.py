@@ -20,9 +20,10 @@ from ..core.spec import Spec
 from ..core.tracing.tensor import Tensor, as_value, full
 from ..core.tracing.traces import Trace
 from ..core.trees import Tree
-from . import boundary, comparisons, derivatives, tape
+from . import boundary, derivatives
 from .debugging import Fault, Site, first_not_finite, is_finite, is_on
-from .liveness import shows_everything
+from .recording import comparisons, tape
+from .recording.liveness import shows_everything
 
 __all__ = ["jvp"]
 

@@ -18,7 +18,7 @@ from ..core.tracing.tensor import innermost_trace
 from ..core.trees import Tree
 from . import boundary, forward
 from .debugging import first_not_finite
-from .liveness import Slot, slots_of
+from .recording.liveness import Slot, slots_of
 from .reverse import Recording, grad, vjp
 
 __all__ = ["hvp", "linearize"]

@@ -16,8 +16,9 @@ from ..core.tracing.constants import Constant
 from ..core.tracing.memory import array_under, private
 from ..core.tracing.tensor import Tensor
 from ..core.trees import Tree
-from . import blame, boundary, comparisons, debugging, tape
-from .liveness import Call, Slot, shows_everything
+from . import boundary, debugging
+from .recording import blame, comparisons, tape
+from .recording.liveness import Call, Slot, shows_everything
 
 __all__ = ["grad", "value_and_grad", "vjp"]
 

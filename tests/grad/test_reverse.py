@@ -15,11 +15,11 @@ X = np.array([0.5, -1.0, 2.0])
 
 
 def test_the_subpackage_is_callable_picklable_and_importable():
-    import customops.grad.tape
+    import customops.grad.reverse
     from customops.grad import vjp
 
     assert pickle.loads(pickle.dumps(co.grad)) is customops.grad and vjp is co.vjp
-    assert customops.grad.tape.Tape and "value_and_grad" in pydoc.plain(pydoc.render_doc(co.grad))
+    assert customops.grad.reverse.vjp and "value_and_grad" in pydoc.plain(pydoc.render_doc(co.grad))
 
 
 def test_nested_containers_argnums_keywords_and_aux():

@@ -16,7 +16,7 @@ import pytest
 import customops as co
 import customops.numpy as cnp
 from customops.core.tracing.constants import Constant
-from customops.grad.tape import Tape
+from customops.grad.recording.tape import Tape
 
 _tapes = []
 

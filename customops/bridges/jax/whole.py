@@ -15,7 +15,7 @@ from ...core.catalog.lowerings import lowering
 from ...core.op.settings import settings_of
 from ...core.op.traits import traits
 from ...core.spec import FLOATING
-from ...grad.liveness import kind_of
+from ...grad.recording.liveness import kind_of
 from ...graph import Call, While
 from ...graph.control.calls import Wrapped, as_one_op
 from ...graph.io.text import subgraphs

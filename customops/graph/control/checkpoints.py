@@ -15,7 +15,7 @@ from ...core.spec import Spec
 from ...core.tracing.traces import scope
 from ...core.trees import Tree
 from ...grad import boundary
-from ...grad.tape import Tape
+from ...grad.recording.tape import Tape
 from ..building import trace
 from ..tracing import symbolic
 from . import subgraphs

@@ -17,8 +17,9 @@ from ...core.spec import FLOATING, Spec
 from ...core.tracing.constants import ready
 from ...core.tracing.memory import private
 from ...core.tracing.tensor import Tensor, as_value, full, is_stray
-from ...grad import forward, tape
+from ...grad import forward
 from ...grad.primitives import StopGradient
+from ...grad.recording import tape
 from ..graph import Graph
 from ..ir import nodes, structure
 from ..ir.nodes import Value

@@ -27,7 +27,7 @@ from ....core.spec import FLOATING, Spec
 from ....core.tracing.tensor import Tensor, as_value, broadcast_to, full, symbolic
 from ....core.tracing.traces import Trace
 from ....grad import vmap
-from ....grad.tape import Tape
+from ....grad.recording.tape import Tape
 from ....graph.ir.nodes import Node
 from ....graph.tracing.symbolic import GRAPHS, handle
 from ....ops.common.values import cast

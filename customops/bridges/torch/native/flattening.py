@@ -21,8 +21,8 @@ from ....core.tracing.tensor import as_value, broadcast_to, full
 from ....grad import vmap
 from ....grad.composite import Composite
 from ....grad.primitives import sum_to
+from ....grad.recording.tape import Tape
 from ....grad.rule_ops import Pullback, Rule
-from ....grad.tape import Tape
 from ....graph import Graph
 from ....graph.control import subgraphs
 from ....graph.ir import nodes, structure

@@ -9,19 +9,20 @@ from typing import Any, cast
 
 import numpy as np
 
-from ..core.arrays import Array, memory_of, snapshot, spare
-from ..core.calling import rules
-from ..core.calling.context import Context, floating_outputs, is_traced
-from ..core.calling.hooks import as_tuple, kept_result, run_forward
-from ..core.calling.rules import Derivatives, Patch
-from ..core.calling.vetting import vetted
-from ..core.catalog import registry
-from ..core.errors import locate
-from ..core.op.function import UserFunction
-from ..core.tracing.memory import array_under
-from ..core.tracing.tensor import Tensor, added
-from ..core.tracing.traces import Trace, scope
-from . import comparisons, derivatives, held, liveness
+from ...core.arrays import Array, memory_of, snapshot, spare
+from ...core.calling import rules
+from ...core.calling.context import Context, floating_outputs, is_traced
+from ...core.calling.hooks import as_tuple, kept_result, run_forward
+from ...core.calling.rules import Derivatives, Patch
+from ...core.calling.vetting import vetted
+from ...core.catalog import registry
+from ...core.errors import locate
+from ...core.op.function import UserFunction
+from ...core.tracing.memory import array_under
+from ...core.tracing.tensor import Tensor, added
+from ...core.tracing.traces import Trace, scope
+from .. import derivatives
+from . import comparisons, held, liveness
 from .liveness import Call, Liveness, Slot
 from .segments import Segment
 

@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import Array
-from ..core.calling import context
-from ..core.calling.call import evaluate
-from ..core.calling.hooks import as_tuple
-from ..core.calling.rules import Derivatives
-from ..core.op.function import UserFunction
-from ..core.op.settings import settings_of
-from ..core.tracing.memory import array_under
-from .debugging import Fault, Site, first_not_finite, is_finite
+from ...core.arrays import Array
+from ...core.calling import context
+from ...core.calling.call import evaluate
+from ...core.calling.hooks import as_tuple
+from ...core.calling.rules import Derivatives
+from ...core.op.function import UserFunction
+from ...core.op.settings import settings_of
+from ...core.tracing.memory import array_under
+from ..debugging import Fault, Site, first_not_finite, is_finite
 from .liveness import Call, Liveness, Slot, slots_of
 from .tape import Tape
 

@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import same_bits, snapshot
-from ..core.op.attributes import Value
-from ..core.op.immutable import Immutable, data_of
+from ...core.arrays import same_bits, snapshot
+from ...core.op.attributes import Value
+from ...core.op.immutable import Immutable, data_of
 
 Numbers = dict[Any, Any]
 """For each key of a holder: a float, a copy of an array, or an object with its own Numbers."""

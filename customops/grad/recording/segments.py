@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import Array, snapshot
-from ..core.op.function import UserFunction
-from ..core.op.settings import settings_of
-from ..core.tracing.memory import array_under
-from . import derivatives, held
+from ...core.arrays import Array, snapshot
+from ...core.op.function import UserFunction
+from ...core.op.settings import settings_of
+from ...core.tracing.memory import array_under
+from .. import derivatives
+from . import held
 from .liveness import Call, Slot, slots_of
 
 

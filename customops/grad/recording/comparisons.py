@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from ..core.errors import IndependenceWarning
-from ..core.tracing.tensor import Tensor
-from ..core.tracing.traces import Trace, scope
-from .debugging import callers_frame
+from ...core.errors import IndependenceWarning
+from ...core.tracing.tensor import Tensor
+from ...core.tracing.traces import Trace, scope
+from ..debugging import callers_frame
 from .liveness import Call, Slot, slots_of
 
 

@@ -16,15 +16,15 @@ from typing import Any, cast
 
 import numpy as np
 
-from ..core.arrays import Array
-from ..core.calling import context
-from ..core.calling.context import Context
-from ..core.calling.rules import Derivatives
-from ..core.errors import HookError, label
-from ..core.op.settings import Settings, settings_of
-from ..core.tracing.memory import array_under
-from ..core.tracing.tensor import Tensor, full, unbroadcast
-from . import derivatives
+from ...core.arrays import Array
+from ...core.calling import context
+from ...core.calling.context import Context
+from ...core.calling.rules import Derivatives
+from ...core.errors import HookError, label
+from ...core.op.settings import Settings, settings_of
+from ...core.tracing.memory import array_under
+from ...core.tracing.tensor import Tensor, full, unbroadcast
+from .. import derivatives
 
 Slot = int | None
 Call = tuple[Context, Sequence[Slot], Any]
