@@ -8,40 +8,43 @@ validation:
   anchors: warn
 nav:
   - index.md
-  - fit-a-simulation.md
-  - Your ops:
+  - Tutorials:
+      - pytorch-and-jax.md
+      - fit-a-simulation.md
+      - train-an-op.md
+  - Guides to ops:
       - writing-ops.md
       - derivative-rules.md
-      - extending.md
-      - pytorch-and-jax.md
       - verification.md
-      - guided-inputs.md
       - command-line.md
+      - bridges.md
       - migrating.md
-  - Differentiating:
+      - extending.md
+  - Guides to programs:
       - transforms.md
       - unedited-code.md
+      - solvers.md
       - debugging.md
-      - control-flow.md
       - compiling.md
+      - control-flow.md
+      - graphs.md
+      - onnx.md
+  - Reference:
+      - api.md
+      - ops.md
+      - numpy-functions.md
       - numpy.md
       - linear-algebra.md
       - scipy.md
-      - solvers.md
       - networks.md
       - recurrent.md
-  - Graphs and other frameworks:
-      - graphs.md
-      - file-format.md
-      - bridges.md
-      - onnx.md
-  - Reference:
-      - ops.md
-      - numpy-functions.md
-      - api.md
       - framework-checks.md
-      - findings.md
-      - performance.md
+      - guided-inputs.md
+      - file-format.md
       - limits.md
-      - architecture.md
       - glossary.md
+  - Evidence and design:
+      - comparison.md
+      - performance.md
+      - findings.md
+      - architecture.md

@@ -86,7 +86,7 @@ def freeze(array: Any) -> Array:
         copy = array.copy()
         for part in (copy, getattr(copy, "_mask", None)):
             if isinstance(part, np.ndarray):
-                part.setflags(False)
+                part.setflags(write=False)
         return copy
     array = np.asarray(array)
     if is_frozen(array):

@@ -95,7 +95,7 @@ class Origin(NamedTuple):
 
     def _agrees(self, graph: Graph, specs: Sequence[Spec]) -> bool | None:
         """Whether a new trace computes the same. None if there is no telling."""
-        if sum(math.prod(spec.shape) for spec in specs) > _MOST_ELEMENTS:  # type: ignore[operator, misc]
+        if sum(math.prod(spec.shape) for spec in specs) > _MOST_ELEMENTS:
             return None
         rng, verdict = np.random.default_rng(0), None
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
@@ -156,7 +156,7 @@ def _equalizing(a: Any, b: Any, specs: Sequence[Spec]) -> dict[str, int] | None:
 
 def _drawn(rng: np.random.Generator, spec: Spec, low: float, high: float) -> Array:
     """Integers are 0, which is an index into any axis."""
-    values = rng.uniform(low, high, (2, *spec.shape))  # type: ignore[arg-type]
+    values = rng.uniform(low, high, (2, *spec.shape))
     if spec.dtype.kind == "b":
         return values[0] > 0
     kept = values[0] + 1j * values[1] if spec.dtype.kind == "c" else values[0]

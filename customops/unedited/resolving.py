@@ -169,14 +169,10 @@ def _users_class(cls: Any) -> Any:
 
     def construct(*args: Any, **kwargs: Any) -> Any:
         instance: Any = object.__new__(cls)
-        generated = (
-            getattr(cls.__init__, "__code__", None)
-            and cls.__init__.__code__.co_filename == "<string>"
-        )
+        init = inspect.getattr_static(cls, "__init__")
+        generated = hasattr(init, "__code__") and init.__code__.co_filename == "<string>"
         if dataclasses.is_dataclass(cls) and generated:
-            _initialize(
-                instance, inspect.signature(cls.__init__).bind(instance, *args, **kwargs).arguments
-            )
+            _initialize(instance, inspect.signature(init).bind(instance, *args, **kwargs).arguments)
         else:
             resolve(instance.__init__)(*args, **kwargs)
         return instance

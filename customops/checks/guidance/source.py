@@ -67,7 +67,7 @@ class Source:
     def _read(self, value: Any, names: tuple[str, ...], hook: str | None = None) -> None:
         """`names` are those by which the code that holds `value` may look into it."""
         if isinstance(value, int | float | np.integer | np.floating):
-            if not isinstance(value, bool) and abs(value) < 1e300:
+            if not isinstance(value, bool) and -1e300 < value < 1e300:
                 self.numbers.add(value.item() if isinstance(value, np.generic) else value)
             return
         is_namespace = isinstance(value, types.ModuleType | type)

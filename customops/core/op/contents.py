@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import types
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,8 @@ def same_content(a: Any, b: Any, assumed: tuple[Any, Any] = (None, None)) -> boo
     `assumed` pair counts as equal.
     """
     pending, seen = [(a, b)], {(id(assumed[0]), id(assumed[1])): assumed}
+    left: Sequence[Any] | None
+    right: Sequence[Any] | None
     while pending:
         a, b = pair = pending.pop()
         if a is b or (id(a), id(b)) in seen:

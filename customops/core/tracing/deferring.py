@@ -18,7 +18,7 @@ def turn_of(other: Any, ufunc: Any, method: str, operands: Any, options: Any) ->
 
     One that tries to make an array of a Tensor is itself taken as an array.
     """
-    override = getattr(type(other), "__array_ufunc__", _ARRAYS_OWN)
+    override: Any = getattr(type(other), "__array_ufunc__", _ARRAYS_OWN)
     if override is None or override is _ARRAYS_OWN or _is_ours(type(other)):
         return NotImplemented
     try:

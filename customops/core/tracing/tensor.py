@@ -83,7 +83,7 @@ def _operators(ufunc: Callable[..., Any]) -> tuple[Any, Any, Any]:
         result = direct(self, other)
         if type(other) not in USUAL and not isinstance(result, Tensor | np.ndarray | np.generic):
             return result
-        if type(self) not in USUAL and self._become(result):  # type: ignore[attr-defined]
+        if type(self) not in USUAL and self._become(result):
             return self
         if memory.is_scalar(self):  # NumPy's scalars are immutable too
             return result
@@ -257,7 +257,7 @@ class Tensor(Refusals):
 
     def __setitem__(self, key: Any, values: Any) -> None:
         if type(values) not in USUAL and isinstance(values, Tensor):
-            return values._assign_to(self, key)  # type: ignore[attr-defined]
+            return values._assign_to(self, key)
         self._write(key, values)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:

@@ -90,7 +90,8 @@ def _items(holder: Any) -> dict[Any, Any]:
         return holder if isinstance(holder, dict) else dict(enumerate(holder))
     if hasattr(type(holder), "__dataclass_fields__") and not hasattr(holder, "__dict__"):
         return {name: getattr(holder, name, None) for name in holder.__dataclass_fields__}
-    is_python = type(holder).__new__ is object.__new__ or type(holder) is types.SimpleNamespace
+    cls: Any = type(holder)
+    is_python = cls.__new__ is object.__new__ or cls is types.SimpleNamespace
     return getattr(holder, "__dict__", {}) if is_python else {}
 
 
@@ -104,7 +105,8 @@ def _with_items(holder: Any, items: dict[Any, Any]) -> Any:
         if getattr(holder, "__dict__", None) is holder:
             twin.__dict__ = twin
         return twin
-    twin = type(holder).__new__(type(holder))
+    cls: Any = type(holder)
+    twin = cls.__new__(cls)
     whole = vars(holder) if hasattr(holder, "__dict__") else _items(holder)
     for name, item in (whole | items).items():
         # A sparse matrix remembers whether its indices are sorted, and the old ones may not be.

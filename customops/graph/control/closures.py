@@ -221,7 +221,8 @@ class _NoValues(BaseException):
 
 def _every_path(f: Callable[..., Array], specs: Sequence[Spec]) -> tuple[Recorded, list[Array]]:
     """`f` with both sides of each branch. A path on which it raises gives NaN."""
-    paths, failures = [], []
+    paths: list[Any] = []
+    failures: list[Any] = []
     scripts: list[list[bool]] = [[]]
     while scripts:
         if len(paths) + len(failures) == _MOST_PATHS:

@@ -140,7 +140,7 @@ def _mapped(function: Callable[..., Any], args: tuple[Any, ...]) -> Selection | 
     held = [x.picked if type(x) is Selection else _kept(x) for x in args]
     first, wholes = next(x for x in held if type(x) is _Picked), []
     for x in held:
-        if type(x) is not _Picked:
+        if not isinstance(x, _Picked):
             if np.ndim(x) > first.rank:
                 return None
         elif x.rank != first.rank or (x := x.under(first.mask)) is None:

@@ -29,6 +29,7 @@ class Rates(Callback):
 
     _calls = 0
     _recording: Function | None = None
+    _shapes: list[tuple[int, ...]]
 
     def __call__(self, *x: Any) -> Any:
         if self._recording is None or list(map(np.shape, x)) != self._shapes:

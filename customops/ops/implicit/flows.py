@@ -102,8 +102,8 @@ class Method:
         """The same method as `solve_ivp` has, without a step of Python for each of its own."""
         from scipy.integrate import ODEintWarning, odeint
 
-        limits = {"hmax": 0 if self.max_step == np.inf else self.max_step, "mxstep": 10**7}
-        limits |= {"rtol": self.rtol, "atol": atol, "tcrit": np.full(len(times), times[-1])}
+        limits = {"rtol": self.rtol, "atol": atol, "tcrit": np.full(len(times), times[-1])}
+        limits |= {"hmax": 0 if self.max_step == np.inf else self.max_step, "mxstep": 10**7}
         quiet = warnings.catch_warnings(action="ignore", category=ODEintWarning)
         with np.errstate(all="ignore"), quiet:
             y, report = odeint(f, start, times, Dfun=jac, tfirst=True, full_output=True, **limits)
