@@ -155,8 +155,8 @@ def test_list_show_and_version(capsys):
     assert main(["list", "matmul"]) == main(["show", "user_matmul"]) == 0
     with pytest.raises(SystemExit, match="0"):
         main(["--version"])
-    out = capsys.readouterr().out
-    for words in ("user_matmul  `left @ right`", "(m?,k),(k,n?)", "shape=None", co.__version__):
+    out = " ".join(capsys.readouterr().out.split())
+    for words in ("user_matmul `left @ right`", "(m?,k),(k,n?)", "shape=None", co.__version__):
         assert words in out
 
 

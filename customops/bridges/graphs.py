@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
@@ -13,6 +12,7 @@ from ..core.arrays import Array
 from ..core.calling import hooks
 from ..core.errors import InputError
 from ..core.spec import Spec
+from ..core.surroundings import Surroundings
 from ..core.tracing.memory import private
 from ..core.tracing.tensor import as_value, has_data
 from ..grad.batching import Axes, vmap
@@ -20,9 +20,7 @@ from ..grad.composite import Composite
 from ..graph import Call, Graph, trace
 from ..graph.runtime.compiled import runner_of
 from ..graph.tracing.selections import for_a_compiler
-from ..unedited.surroundings import Surroundings
-
-_editions = itertools.count(1)
+from . import editions
 
 
 class Model(Composite):
@@ -41,7 +39,7 @@ class Function(Model):
 
     @classmethod
     def of(cls, function: Callable[..., Any]) -> Function:
-        return cls(function, next(_editions))
+        return cls(function, next(editions.numbers))
 
     def current(self) -> Function:
         """This op, or a later edition if what the function reads has changed since its trace."""

@@ -17,6 +17,7 @@ from ..core.calling.context import Context
 from ..core.errors import InputError, TracingError
 from ..core.op.traits import traits
 from ..core.spec import NUMERIC, Spec
+from ..core.surroundings import Surroundings
 from ..core.tracing.tensor import Tensor, has_data
 from ..core.tracing.traces import stage
 from ..core.trees import Tree
@@ -28,7 +29,6 @@ from ..graph.control.subgraphs import NUMBERS, Stage, as_operands, lent
 from ..graph.ir import nodes
 from ..graph.runtime.compiled import runner_of
 from ..graph.tracing import symbolic
-from ..unedited.surroundings import Surroundings
 
 __all__ = ["jit"]
 

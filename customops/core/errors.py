@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from .running import scope
+
 __all__ = [
     "CustomOpsError",
     "DefinitionError",
@@ -77,6 +79,11 @@ class NotDifferentiableError(CustomOpsError):
 class TracingError(NotDifferentiableError, TypeError):
     """A Tensor was used in a way that its transform cannot follow."""
 
+    def __init__(self, *args: object) -> None:
+        super().__init__(*args)
+        if (trace := scope.get()) is not None:
+            trace.hear_of(self)
+
 
 class UnsupportedError(TracingError, NotImplementedError):
     """A function, or one of its arguments, has no implementation for Tensors."""
@@ -91,7 +98,7 @@ class NonFiniteWarning(RuntimeWarning):
 
 
 class IndependenceWarning(UserWarning):
-    """An argument reaches the result through comparisons, which have no derivative."""
+    """A derivative may leave out a way in which the result depends on an argument."""
 
 
 class UnknownOpError(CustomOpsError, LookupError):

@@ -117,9 +117,12 @@ class Recording:
         if compared and not hasattr(self._tape, "warned"):
             calls, (inputs, outputs) = self._tape.outline, self._ends()
             filled = {s for s, x in zip(inputs, self.input_specs, strict=True) if 0 not in x.shape}
-            unused = filled - comparisons.upstream(calls, outputs) - {None}
+            used, matched = comparisons.upstream(calls, outputs), self._tape.matched
+            unused = filled - used - {None}
             if unused and (found := unused & comparisons.upstream(calls, compared)):
                 comparisons.warn(self._describe(min(map(inputs.index, found))))
+            elif matched and (found := comparisons.elements_left_out(calls, inputs, matched, used)):
+                comparisons.warn_of_equality(self._describe(min(map(inputs.index, found))))
         compared.clear()
 
     def report(self, call: Call, derivative: Array) -> None:

@@ -34,6 +34,7 @@ from ..ops.implicit.integrals import integral
 from ..ops.implicit.roots import at_root
 from ..ops.implicit.solvers import run_solver
 from .replacing import array, falling_back_on, involves_tensors, replaces
+from .side_effects import watching_callbacks
 from .stored.matrix import Sparse, is_sparse
 
 __all__ = ["cumulative_trapezoid", "dblquad", "odeint", "quad", "simpson", "solve_ivp", "trapezoid"]
@@ -52,6 +53,7 @@ def _as_tuple(args: Any) -> tuple[Any, ...]:
     return args if isinstance(args, tuple) else (args,)
 
 
+@watching_callbacks
 def quad(func: Any, a: Any, b: Any, args: Any = (), *rest: Any, **options: Any) -> Any:
     """`scipy.integrate.quad`, differentiable in its limits and in what `func` uses."""
     given = inspect.signature(_original.quad).bind(func, a, b, args, *rest, **options).arguments
@@ -104,6 +106,7 @@ def _between(a: Array, b: Array) -> Array:
     )
 
 
+@watching_callbacks
 def dblquad(
     func: Any,
     a: Any,
@@ -209,6 +212,7 @@ def _state(y0: Any) -> Array:
     return cast(y0, np.result_type(y0.dtype, np.float64))
 
 
+@watching_callbacks
 def solve_ivp(
     fun: Any,
     t_span: Any,
@@ -252,6 +256,7 @@ def solve_ivp(
             holds_tensor((t0, t1, y0, t_eval)) or any(f.uses_tensors for f in (callback, *watched))
         ):
             return result
+    callback.check_memory()
     f = (lambda t, y: callback.traced(t, y[:, None])) if vectorized else callback.traced
     settings = {"method": method, "rtol": 1e-3, "atol": 1e-6} | options
     problem = _Problem(f, t0, _state(y0), settings, None if result is None else solve)
@@ -312,6 +317,7 @@ def _interpolated(problem: _Problem, sol: Any, t: Any) -> Array:
     return rows.T if t.ndim else rows[0]
 
 
+@watching_callbacks
 def odeint(func: Any, y0: Any, t: Any, args: Any = (), *rest: Any, **options: Any) -> Any:
     """`scipy.integrate.odeint`, differentiable in the times, in `y0` and in what `func` uses."""
     given = inspect.signature(_original.odeint).bind(func, y0, t, args, *rest, **options).arguments
@@ -328,6 +334,7 @@ def odeint(func: Any, y0: Any, t: Any, args: Any = (), *rest: Any, **options: An
         values, report = solve(callback)
         if not (callback.uses_tensors or holds_tensor((y0, t))):
             return (values, report) if options.get("full_output") else values
+    callback.check_memory()
     times = _number(t)
     settings = {
         name: 1.49012e-8 if options.get(name) is None else options[name]

@@ -18,7 +18,6 @@ __all__ = ["CubicSpline", "interp1d", "make_interp_spline"]
 __getattr__ = falling_back_on(_original)
 
 _CURVES = (_original.PPoly, _original.BSpline, _original.UnivariateSpline, _original.interp1d)
-_DEGREES = {"linear": 1, "slinear": 1, "quadratic": 2, "cubic": 3}
 
 
 def is_curve(x: Any) -> bool:
@@ -82,8 +81,8 @@ def _polynomials(curve: Any) -> tuple[Array, tuple[float, float], Array]:
         return curve.x[:-1], (curve.x[0], curve.x[-1]), curve.c
     if isinstance(curve, _original.interp1d):
         spline = vars(curve).get("_spline")
-        if (spline is None and vars(curve)["_kind"] != "linear") or (spline and not spline.k):
-            raise co.UnsupportedError(f"On Tensors, interp1d has the kinds {list(_DEGREES)}.")
+        if not spline.k if spline else vars(curve)["_kind"] != "linear":
+            return _steps(curve)
         data = np.moveaxis(curve.y, curve.axis, 0)
         curve = _original.make_interp_spline(
             curve.x, data, spline.k if spline else 1, check_finite=False
@@ -97,15 +96,32 @@ def _polynomials(curve: Any) -> tuple[Array, tuple[float, float], Array]:
     return breaks[:-1], (breaks[0], breaks[-1]), np.stack(table)
 
 
+def _steps(curve: Any) -> tuple[Array, tuple[float, float], Array]:
+    """The same for an `interp1d` of steps. SciPy says to which side each jump belongs."""
+    x = np.asarray(curve.x, float)
+    jumps = np.unique([*x, *(x[:-1] / 2 + x[1:] / 2)])
+    breaks = np.unique([np.nextafter(x[0], -np.inf), *jumps, *np.nextafter(jumps, np.inf)])
+    inside = breaks if _outside(curve) == "extrapolate" else np.clip(breaks, x[0], x[-1])
+    return breaks, (x[0], x[-1]), np.moveaxis(curve(inside), curve.axis, 0)[None]
+
+
+def _holds_its_end(curve: Any, fill: Any) -> bool:
+    """For two kinds, SciPy turns "extrapolate" into fill values that it takes from the data."""
+    end = {"previous": -1, "next": 0}.get(vars(curve)["_kind"])
+    if end is None or not isinstance(fill, tuple):
+        return False
+    return np.array_equal(fill[end], np.take(curve.y, end, curve.axis)) and fill[end + 1] is np.nan
+
+
 def _outside(curve: Any) -> Any:
     """What a spline gives beyond its range: the two values, or the name of a rule."""
     if isinstance(curve, _original.UnivariateSpline):
         ends = tuple(curve(curve.get_knots()[[0, -1]]))
         return ("extrapolate", (0, 0), "raise", ends)[curve.ext]
     if isinstance(curve, _original.interp1d):
-        if curve.bounds_error or isinstance(curve.fill_value, str):
-            return "raise" if curve.bounds_error else "extrapolate"
         fill = curve.fill_value
+        if curve.bounds_error or isinstance(fill, str) or _holds_its_end(curve, fill):
+            return "raise" if curve.bounds_error else "extrapolate"
         return fill if isinstance(fill, tuple) and len(fill) == 2 else (fill, fill)
     return curve.extrapolate or (np.nan, np.nan)
 

@@ -22,6 +22,7 @@ from ..ops.implicit.minima import Constraint, at_minimum
 from ..ops.implicit.roots import at_root
 from ..ops.implicit.solvers import run_solver
 from .replacing import array, falling_back_on
+from .side_effects import watching_callbacks
 
 __all__ = [
     "anderson",
@@ -120,7 +121,7 @@ def _solver(finish: Callable[[_Call], Any], name: str = "") -> Function:
 
     solver.__name__ = solver.__qualname__ = name
     solver.__doc__ = getattr(_original, name).__doc__
-    return solver
+    return watching_callbacks(solver)
 
 
 def _start(call: _Call, *names: str) -> list[Array]:
@@ -358,6 +359,7 @@ def least_squares(call: _Call) -> Any:
     return call.refused(result, x, x=x, fun=residuals, cost=_cost(residuals, call.given))
 
 
+@watching_callbacks
 def curve_fit(
     f: Any, xdata: Any, ydata: Any, p0: Any = None, sigma: Any = None, *rest: Any, **options: Any
 ) -> Any:

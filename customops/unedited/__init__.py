@@ -7,10 +7,11 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+from ..core import origins
 from ..core.calling import hooks
 from ..core.dispatch import implements
 from ..core.errors import InputError
-from . import origins, resolving
+from . import resolving
 
 __all__ = ["traceable"]
 

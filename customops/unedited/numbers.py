@@ -13,7 +13,7 @@ import numpy as np
 
 from ..core.tracing.constants import has_derivative
 from ..core.tracing.memory import is_scalar
-from ..core.tracing.tensor import Tensor, has_data
+from ..core.tracing.tensor import Tensor, has_data, is_concrete
 from ..core.tracing.traces import scope
 from ..numpy import asarray
 
@@ -56,6 +56,13 @@ def _replace(original: Function, on_tensors: Function) -> None:
 
 def _known(x: Any) -> Any:
     return x._concrete() if isinstance(x, Tensor) else x
+
+
+def shown(x: Any) -> Any:
+    """The right side of `%` on a string, with the values of its Tensors."""
+    if type(x) in (tuple, dict):
+        return tuple(map(shown, x)) if type(x) is tuple else {k: shown(v) for k, v in x.items()}
+    return x._concrete()[()] if isinstance(x, Tensor) and is_concrete(x) else x
 
 
 def _smooth(original: Function, function: Function, dtype: type) -> None:

@@ -20,6 +20,7 @@ import numpy as np
 from .. import numpy as ours
 from ..core.errors import TracingError
 from ..core.op.function import UserFunction
+from ..core.origins import is_users, is_users_class, package_of
 from ..core.tracing.constants import Constant, has_derivative, ready
 from ..core.tracing.tensor import Tensor
 from ..core.tracing.traces import scope
@@ -27,7 +28,6 @@ from ..core.tracing.updates import At, assembled, tensors_in
 from ..numpy.elementwise import called_for_each
 from ..scipy.stored.matrix import Sparse, is_sparse, take_over
 from . import numbers, rewriting
-from .origins import is_users, is_users_class, package_of
 
 Function = Callable[..., Any]
 
@@ -279,6 +279,11 @@ def neg(x: Any) -> Any:
 
 
 globals().update({name: _operator(name) for name in rewriting.OPERATORS.values()})
+_remainder = _operator("mod")
+
+
+def mod(a: Any, b: Any) -> Any:
+    return a % numbers.shown(b) if isinstance(a, str) else _remainder(a, b)
 
 
 # Everyone else's code.

@@ -179,3 +179,8 @@ def test_an_exported_program_runs_without_customops(tmp_path):
 
     with pytest.warns(RuntimeWarning, match="do not differentiate"):
         torch.export.export(co.to_torch(Rounding(lambda ctx, x: np.rint(x)), native=True), (x,))
+
+
+def test_torch_jit_is_refused():
+    with pytest.raises(co.UnsupportedError, match=r"torch\.export"):
+        torch.jit.trace(co.to_torch(np.sin, native=True), torch.ones(2))

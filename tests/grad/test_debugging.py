@@ -130,3 +130,47 @@ def test_the_argument_that_is_only_compared_is_named():
     assert "['edge']" in str(warning.message)
     for quiet in (co.grad(lambda x: 3.0), co.hessian(lambda x: np.where(x > 0, x, 0))):
         assert not caught(quiet, 1.0, kind=co.IndependenceWarning)
+
+
+def cached(k):
+    return np.exp(-0.5) if k == 0.5 else np.exp(-k)
+
+
+@pytest.mark.parametrize("mode", ["grad", "vjp", "linearize", "jacobian"])
+@pytest.mark.parametrize(
+    "f", [lambda p: cached(p[0]) * p[[1, 1]], lambda p: np.stack([cached(k) for k in p]) * p[1]]
+)
+def test_an_element_that_only_matches_a_cache_draws_a_warning(f, mode):
+    with pytest.warns(co.IndependenceWarning, match="cache"):
+        MODES[mode](f, np.array([0.5, 2.0]))
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_equality_draws_no_warning_if_it_fails_or_the_element_is_used():
+    def series(p):
+        return (1 + p[0] / 2 if p[0] == 0 else np.expm1(p[0]) / p[0]) * p[1]
+
+    assert co.grad(series)(np.array([0.0, 2.0])).tolist() == [1, 1]
+    assert co.grad(lambda p: p[1] if p[0] != 7 else p[0])(X).tolist() == [0, 1]
+
+
+def penalized(f):
+    def loss(x):
+        try:
+            return f(x)
+        except Exception:
+            return 1e6 + x
+
+    return loss
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("refused", [np.asarray, co.grad(lambda x: float(x[0]))])
+def test_a_refusal_that_the_function_swallows_draws_a_warning(refused, mode):
+    with pytest.warns(co.IndependenceWarning, match="`except` caught.*A Tensor cannot"):
+        MODES[mode](penalized(refused), X)
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_error_that_arrays_cause_too_may_be_caught():
+    assert co.grad(total(penalized(lambda x: x[5])))(X).tolist() == [1, 1]

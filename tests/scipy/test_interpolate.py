@@ -45,6 +45,31 @@ def test_by_the_data(make):
     check(lambda y: make(y)(POINTS), Y)
 
 
+@pytest.mark.filterwarnings("ignore::customops.IndependenceWarning")
+@pytest.mark.parametrize("kind", ["previous", "next", "nearest", "nearest-up", "zero"])
+@pytest.mark.parametrize("fill", ["extrapolate", (1, 2)])
+def test_steps_also_at_their_jumps(kind, fill):
+    def make(y):
+        return interpolate.interp1d(X, y, kind, bounds_error=False, fill_value=fill)
+
+    points = np.array([*X, *(X[1:] / 2 + X[:-1] / 2), *POINTS.flat])
+    value, slope = co.jvp(co.traceable(lambda x: make(Y)(x)), (points,), (points,))
+    np.testing.assert_array_equal(value, make(Y)(points))
+    assert not np.any(slope[np.isfinite(value)])
+    check(lambda y: make(y)(points[:-4]), Y)
+
+
+def test_a_forcing_term_in_steps():
+    dose = interpolate.interp1d([0, 1, 9], [1, 3, 0], "previous")
+
+    def end(k):
+        return integrate.solve_ivp(
+            lambda t, y: -k * dose(t) * y, (0, 2), [1.0], rtol=1e-10, atol=1e-12
+        ).y[0, -1]
+
+    assert co.grad(co.traceable(end))(0.5) == pytest.approx(-4 * np.exp(-2), rel=1e-6)
+
+
 def test_a_splines_own_derivative():
     check(lambda y: interpolate.CubicSpline(X, y)(y, 1), Y[0])
     check(lambda y: interpolate.CubicSpline(X, y).derivative(2)(0.5), Y[0])
@@ -63,7 +88,6 @@ def test_a_forcing_term_from_samples():
     ("f", "words"),
     [
         (lambda x: interpolate.interp1d(X, Y[0])(x + 9), "outside"),
-        (lambda x: interpolate.interp1d(X, Y[0], "nearest")(x), "kinds"),
         (lambda x: interpolate.CubicSpline(X * x, Y[0])(1), "only the values"),
         (lambda x: interpolate.CubicSpline(X, Y[0] * x, bc_type=((1, 2), (1, 0)))(1), "bc_type"),
     ],

@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import customops as co
+from customops.core import origins
 from tests.unedited import forms
 
 X = np.array([0.3, 0.7, 0.9])
@@ -146,3 +147,27 @@ def test_hooks_are_traced_by_the_same_means(jax64):
     expected = jax.hessian(same)(X[:2])
     assert_allclose(co.hessian(Polar())(X[:2]), expected)
     assert_allclose(jax.hessian(co.to_jax(Polar(), native=True))(X[:2]), expected)
+
+
+def test_percent_formats_a_tensor():
+    texts = []
+
+    def f(x):
+        texts.extend(["%g" % x[0], "%.2f %d" % (x[1], 3), "%(a)g" % {"a": x[2]}])  # noqa: UP031
+        return np.sum(x % 0.5)
+
+    assert co.grad(co.traceable(f))(X).tolist() == [1, 1, 1]
+    assert texts == ["0.3", "0.70 3", "0.9"]
+
+
+@pytest.mark.parametrize(
+    ("module", "file", "expected"),
+    [
+        ("scipy.integrate._ivp.rk", "/modules/scipy/integrate/_ivp/rk.py", False),
+        ("pandas.core", "/elsewhere/site-packages/pandas/core.py", False),
+        ("model", "/modules/model.py", True),
+    ],
+)
+def test_a_library_is_known_wherever_it_lies(module, file, expected):
+    function = eval(compile("lambda: 0", file, "eval"), {"__name__": module})
+    assert origins.is_users(function) == expected

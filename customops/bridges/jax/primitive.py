@@ -21,7 +21,7 @@ from ...core.errors import NotDifferentiableError, TracingError, op_error
 from ...core.op.function import UserFunction
 from ...core.spec import Spec
 from ...grad.rule_ops import Pushforward
-from .. import calls, hosts, states
+from .. import calls, editions, hosts, states
 from ..composites import Narrowed
 from ..derivative import Derivative, derivative
 from ..holding import Holding
@@ -72,7 +72,9 @@ def _abstract(*avals: Any, op: UserFunction, mode: Mode) -> list[Any]:
 def _eager(*values: Array, op: UserFunction, mode: Mode) -> Sequence[Array]:
     if mode is not Mode.HOST:
         with jax.disable_jit(False):
-            return _compiled(*values, op=op, mode=mode)
+            return editions.up_to_date(
+                op, lambda edition: _compiled(*values, op=op, mode=mode, edition=edition)
+            )
     arrays = [read_only(np.asarray(x, jax.typeof(x).dtype)) for x in values]
     outputs = calls.run(op, arrays, _specs(op, arrays))
     results = jax.device_put(list(outputs), sharding.home(values))
@@ -81,8 +83,8 @@ def _eager(*values: Array, op: UserFunction, mode: Mode) -> Sequence[Array]:
     return results
 
 
-@functools.partial(jax.jit, static_argnames=("op", "mode"))
-def _compiled(*values: Array, op: UserFunction, mode: Mode) -> Sequence[Array]:
+@functools.partial(jax.jit, static_argnames=("op", "mode", "edition"))
+def _compiled(*values: Array, op: UserFunction, mode: Mode, edition: int) -> Sequence[Array]:
     return bind(op, values, mode)
 
 

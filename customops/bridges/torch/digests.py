@@ -9,7 +9,7 @@ import secrets
 import types
 from typing import Any
 
-from ...unedited.origins import is_users
+from ...core.origins import is_users
 
 
 class _Describer(pickle.Pickler):

@@ -15,7 +15,7 @@ import torch
 
 from ...core.arrays import as_array
 from ...core.calling import hooks
-from ...core.errors import InputError, op_error
+from ...core.errors import InputError, UnsupportedError, op_error
 from ...core.op.function import UserFunction
 from ...core.op.settings import settings_of
 from .. import calls
@@ -80,6 +80,8 @@ class Bridged(torch.nn.Module):
         if _is_compiling():
             return _in_graph(self._key, self.native, *inputs, **named)
         if self.native:
+            if torch.jit.is_tracing():  # type: ignore[attr-defined]
+                raise UnsupportedError("torch.jit cannot trace a native op. Use torch.export.")
             return _call(calls.current(self.op), inputs, named, saving.apply, True)
         return _call(self.op, inputs, named, self._apply_to, False)
 

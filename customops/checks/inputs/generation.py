@@ -173,10 +173,12 @@ class _Shapes:
                 yield self._shapes({}, (5,)), "1-D inputs", "ordinary"
             yield self._shapes({}, ()), "0-d inputs", "edge" if self._batches else "ordinary"
             return
+        # A run that a budget cuts short sees only the first, and a power of two hides a tail block.
+        odd = dict(zip(names, itertools.cycle((3, 5, 4, 6, 2))))
+        label = ", ".join(f"{name} = {size}" for name, size in odd.items())
+        yield self._shapes(odd, ()), label or "inputs without a batch", "ordinary"
         yield self._shapes(unequal, ()), "inputs without a batch", "ordinary"
         yield self._shapes(dict.fromkeys(names, 4), ()), "axes of equal size", "ordinary"
-        swapped = dict(zip(names, itertools.cycle((3, 5, 4, 6, 2))))
-        yield self._shapes(swapped, ()), "axes of other sizes", "ordinary"
         for size in (1, 2, 8):
             if size ** max(map(len, self._signature.inputs), default=0) <= 512:
                 yield self._shapes(dict.fromkeys(names, size), ()), f"axes of size {size}", "edge"

@@ -85,7 +85,7 @@ def check_second_order(trial: Trial, points: Sequence[Point]) -> None:
                 trial.add(failure.finding("checks.order is 2, but "), point.case)
                 return
             else:
-                trial.note(f"second derivatives raise, and were not checked: {_reason(failure)}")
+                trial.note(f"second derivatives were not checked: {_reason(failure)}")
                 return
     trial.apply(functools.partial(_traced_like_plain, seconds), of_kind(seconds, "ordinary"))
     if trial.findings or Can.BE_DIFFERENCED not in trial.subject.can:

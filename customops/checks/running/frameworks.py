@@ -34,7 +34,8 @@ from .verdict import summarized
 _MOST_EXAMPLES = 200
 _TO_DECLARE = (
     "If it takes only some dtypes or values, pass checks=co.Checks(dtypes=..., domain=...). If it "
-    "takes only some shapes, or arguments that are no arrays, pass examples."
+    "takes only some shapes, or arguments that are no arrays, pass examples. A Triton kernel needs "
+    'device="cuda", or without a GPU TRITON_INTERPRET=1.'
 )
 
 Trials = dict[Trial, list[Case]]

@@ -41,7 +41,7 @@ def _findings(trial: Trial) -> list[Finding]:
 
 
 def _checked(trial: Trial) -> Iterator[str]:
-    yield from trial.checked
+    yield from (f"{name} (in part)" if name in trial.left_out else name for name in trial.checked)
     if trial.left_out and trial.glanced[1] and not trial.compared:
         yield "finite differences along a random direction"
 

@@ -254,7 +254,8 @@ def linked(result: Any, parent: View, step: Step, found: Array | None = None) ->
         repeats = any(
             n > 1 and not stride for n, stride in zip(found.shape, found.strides, strict=True)
         )
-        writable = writable and found.flags.writeable and not repeats
+        # Reading the flag of what `broadcast_arrays` returns would warn. This calls it read-only.
+        writable = writable and not repeats and not found.__array_interface__["data"][1]
     if result._alias is not None or result._frozen is not None:
         result = result._clone()
     view = View(parent.memory, (*parent.steps, step), permuted and result.ndim > 1, writable)

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import contextvars
 import itertools
+import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from ..arrays import Array
-from ..errors import TracingError
+from ..errors import IndependenceWarning, TracingError
+from ..origins import is_users_frame
+from ..running import scope as scope
 
 if TYPE_CHECKING:
     from ..op.function import UserFunction
@@ -31,6 +34,8 @@ class Trace:
     only recorded or one call for a whole batch does. It then may not write to outer Tensors."""
     hide: Any = None
     """If Python can never see the values of this trace's Tensors: a method that makes one."""
+    _refusal: TracingError | None = None
+    """The first one that the user's code has caught, or else the latest."""
 
     def __init__(self) -> None:
         self.level: float = next(_levels)
@@ -69,6 +74,10 @@ class Trace:
             "to a copy, or pass the Tensor in as an operand or a carry and return the result."
         )
 
+    def hear_of(self, refusal: TracingError) -> None:
+        if not _is_swallowed(self._refusal):
+            self._refusal = refusal
+
     def __enter__(self) -> Self:
         if (outer := scope.get()) is not None:
             self.enclosing, self.fence, self.eager = outer, outer.fence, self.eager and outer.eager
@@ -80,9 +89,34 @@ class Trace:
     def __exit__(self, kind: object, error: BaseException | None, traceback: Any) -> None:
         self.alive, self.enclosing = False, None
         scope.reset(self._token)
+        refusal, self._refusal = self._refusal, None
+        if error is None and refusal is not None and _is_swallowed(refusal):
+            _warn_of(refusal)
+        elif isinstance(error, TracingError) and (outer := scope.get()) is not None:
+            outer.hear_of(error)
         # NumPy reports `array[i] = tensor` as a vague ValueError on top of our explanation.
         if type(error) is ValueError and isinstance(error.__cause__, TracingError):
             raise TracingError(*error.__cause__.args).with_traceback(traceback) from None
+
+
+def _is_swallowed(refusal: TracingError | None) -> bool:
+    """Whether the user's code caught it. A traceback starts at the frame that did."""
+    if refusal is None or isinstance(refusal, AttributeError) or not refusal.__traceback__:
+        return False
+    return is_users_frame(refusal.__traceback__.tb_frame)
+
+
+def _warn_of(refusal: Any) -> None:
+    frame, line = refusal.__traceback__.tb_frame, refusal.__traceback__.tb_lineno
+    warnings.warn_explicit(
+        "An `except` caught an error that only Tensors cause, so the function went another way "
+        "than it does on arrays. Its value and its derivative are those of that other way. The "
+        f"error was: {refusal}",
+        IndependenceWarning,
+        frame.f_code.co_filename,
+        line,
+        registry=frame.f_globals.setdefault("__warningregistry__", {}),
+    )
 
 
 CONSTANTS = Trace()
@@ -95,9 +129,6 @@ stage: contextvars.ContextVar[Trace | None] = contextvars.ContextVar("stage", de
 Calls on its own Tensors find it through them, in any thread. This variable sends it the calls on
 Tensors of older traces that the body closes over, which must be recorded and not run.
 """
-
-scope: contextvars.ContextVar[Trace | None] = contextvars.ContextVar("scope", default=None)
-"""The innermost trace whose function is running in this thread."""
 
 
 def with_plain_arrays(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

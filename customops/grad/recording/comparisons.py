@@ -1,4 +1,4 @@
-"""A warning for an argument that reaches the result through comparisons, whose slope is zero."""
+"""Warnings for an argument that reaches the result through comparisons, whose slope is zero."""
 
 from __future__ import annotations
 
@@ -7,7 +7,9 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from ...core.calling.context import op_of
 from ...core.errors import IndependenceWarning
+from ...core.op.settings import settings_of
 from ...core.tracing.tensor import Tensor
 from ...core.tracing.traces import Trace, scope
 from ..debugging import callers_frame
@@ -42,6 +44,33 @@ def upstream(calls: Sequence[Call], slots: Iterable[Slot]) -> set[Slot]:
         if not found.isdisjoint(slots_of(outputs)):
             found.update(s for s in sources if s is not None)
     return found
+
+
+def elements_left_out(
+    calls: Sequence[Call], inputs: Sequence[Slot], slots: set[Slot], used: set[Slot]
+) -> set[Slot]:
+    """The inputs of which one of `slots` is an element that is not `used`, however it was read."""
+    origins = {slot: slot for slot in inputs if slot is not None}
+    names: dict[Slot, object] = {slot: slot for slot in origins}
+    for ctx, sources, outputs in calls:
+        if ctx is None or len(sources) != 1 or sources[0] not in origins:
+            continue
+        traits = settings_of(op := op_of(ctx)).traits
+        for place, slot in enumerate(slots_of(outputs) if traits.moves or traits.selects else ()):
+            origins[slot], names[slot] = origins[sources[0]], (op, place, names[sources[0]])
+    read = {names[slot] for slot in used & names.keys()}
+    return {origins[slot] for slot in slots & names.keys() if names[slot] not in read}
+
+
+def warn_of_equality(what: str) -> None:
+    warnings.warn(
+        f"{what} has an element that == or != found equal to a constant, and that the code then "
+        "did not use, so its derivative is zero. That is wrong if the code took a stored result "
+        "from a cache, or a special formula for that value. Switch the cache off, or use the "
+        "element in that formula too.",
+        IndependenceWarning,
+        stacklevel=callers_frame()[1],
+    )
 
 
 def warn(what: str) -> None:

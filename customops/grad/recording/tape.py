@@ -69,6 +69,8 @@ class Tape(Trace):
         self._selects = self._has_segments = False
         self.compared: set[Slot] = set()
         """The slots by whose values the function has made a choice."""
+        self.matched: set[Slot] = set()
+        """Those that hold one number, which it found equal to a constant."""
         self._halves: set[Slot] = set()
         """The slots in float16, whose cotangents are added up in float32."""
         self._equalities: list[Array] = []
@@ -256,6 +258,9 @@ class Tape(Trace):
             self._calls.append((ctx, sources, slots))
         elif comparisons.decides(self, inputs, result):
             self.compared.update(sources)
+            equality = ctx._op.__settings__.traits.equality
+            if equality is not None and None in sources and not result.shape:
+                self.matched.update(sources if array_under(result) == equality else ())
         outputs = tuple(
             y if slot is None else Taped(self, y, slot)
             for y, slot in zip(as_tuple(result), slots, strict=True)

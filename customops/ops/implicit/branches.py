@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +15,7 @@ from customops import Array
 from ..common.values import holds_tensor, stacked
 from .callbacks import Callback, Function, SolverError, is_plain, plain, real_parameters
 
-_MOST_PATHS, _COMPARED_EVERY = 200, 100
+_MOST_PATHS, _COMPARED_EVERY, _SAMPLES = 200, 100, 8
 _BISECTIONS = 60
 _JUMP = 1e-7
 """The change across a switch, relative to the function's size, from which it counts as a jump."""
@@ -30,8 +31,31 @@ class Rates(Callback):
     _calls = 0
     _recording: Function | None = None
     _shapes: list[tuple[int, ...]]
+    _countdown = _stride = 1
+
+    def __init__(self, f: Function, args: Sequence[Any] = ()) -> None:
+        super().__init__(f, args)
+        self._samples: list[tuple[list[Any], Array]] = []
+        """Some evenly spaced calls and their results."""
 
     def __call__(self, *x: Any) -> Any:
+        self._countdown -= 1
+        if self._countdown:
+            return self._rates(x)
+        kept, result = list(map(copy.copy, x)), self._rates(x)
+        self._samples.append((kept, np.array(result)))
+        if len(self._samples) > 2 * _SAMPLES:
+            self._samples, self._stride = self._samples[::2], 2 * self._stride
+        self._countdown = self._stride
+        return result
+
+    def check_memory(self) -> None:
+        """Raise if calls of the finished solve give other results now, as they do for a latch."""
+        if samples := self._samples[::-1]:
+            again = [Callback.__call__(self, *x) for x, _ in samples]
+            _check_repeats(*(np.concatenate(y, None) for y in (again, [y for _, y in samples])))
+
+    def _rates(self, x: Sequence[Any]) -> Any:
         if self._recording is None or list(map(np.shape, x)) != self._shapes:
             result = self._call(*x)
             if is_plain(result):

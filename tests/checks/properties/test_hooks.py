@@ -40,6 +40,6 @@ def test_bridges():
 
 
 def test_bridge_that_differs_is_a_finding(monkeypatch):
-    monkeypatch.setattr("customops.bridges.to_jax", lambda op: jax.numpy.cos)
+    monkeypatch.setattr("customops.bridges.to_jax", lambda op, native: jax.numpy.cos)
     report = co.check(sine(lambda g, x: g * np.cos(x)), [1.0, 2.0], bridges=True)
     assert "through JAX, the output differs" in report.findings[0].message

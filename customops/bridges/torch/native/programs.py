@@ -21,6 +21,7 @@ from ....core.op.function import UserFunction
 from ....core.op.immutable import attributes_of
 from ....graph import Graph
 from ....graph.ir.nodes import Node
+from ... import editions
 from .. import internals
 from ..tensors import TORCH_DTYPES, device_of, evaluate, fixed_specs, spec_of
 from .flattening import flattened
@@ -160,7 +161,8 @@ def _with_sizes(op: UserFunction, sizes: dict[str, Any]) -> UserFunction:
 
 
 @functools.lru_cache(maxsize=512)
-def _built(build: Callable[..., Sequence[Graph]], *key: Any) -> tuple[Program, ...] | Exception:
+def _built(edition: int, build: Callable[..., Sequence[Graph]], *key: Any) -> Any:
+    """The programs, or the error that prevents them."""
     try:
         return tuple(map(Program, build(*key)))
     except (CustomOpsError, TypeError, ValueError) as error:
@@ -173,9 +175,13 @@ def programs(build: Any, op: UserFunction, tensors: Tensors, *more: Any) -> tupl
     If the hooks need numbers for sizes, reading them makes PyTorch compile for those alone.
     """
     sizes: dict[str, Any] = {}
-    found = _built(build, op, tuple([spec_of(x, sizes) for x in tensors]), *more)
+
+    def built(specs: Any) -> Any:
+        return editions.up_to_date(op, lambda edition: _built(edition, build, op, specs, *more))
+
+    found = built(tuple([spec_of(x, sizes) for x in tensors]))
     if sizes and isinstance(found, Exception):
-        found, sizes = _built(build, op, fixed_specs(tensors), *more), {}
+        found, sizes = built(fixed_specs(tensors)), {}
     if isinstance(found, Exception):
         raise copy.copy(found).with_traceback(found.__traceback__) from found.__cause__
     return found, sizes

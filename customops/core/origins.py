@@ -1,4 +1,4 @@
-"""Which code is the user's own, and so is rewritten. Installed libraries run as they are."""
+"""Which code is the user's own, as opposed to that of an installed library."""
 
 from __future__ import annotations
 
@@ -7,13 +7,16 @@ import os
 import site
 import sys
 import sysconfig
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 _STANDARD = tuple(os.path.join(sysconfig.get_path(name), "") for name in ("stdlib", "platstdlib"))
 _PACKAGE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
 _INSTALLED = (*site.getsitepackages(), site.getusersitepackages(), "<frozen", _PACKAGE, *_STANDARD)
-_NEVER = frozenset({"customops", "numpy", "scipy", "jax", "torch", *sys.stdlib_module_names})
+_FOLDERS = tuple(f"{os.sep}{name}{os.sep}" for name in ("site-packages", "dist-packages"))
+_LIBRARIES = frozenset({"customops", "numpy", "scipy", "jax", "torch"})
+"""Wherever they lie: on `PYTHONPATH`, in a source tree or in generated code."""
+_NEVER = _LIBRARIES | sys.stdlib_module_names
 _adopted: set[str] = set()
 
 
@@ -54,8 +57,15 @@ def is_users_module(value: Any) -> bool:
     return _is_users(getattr(value, "__file__", None) or "", value.__name__)
 
 
+def is_users_frame(frame: FrameType) -> bool:
+    return _is_users(frame.f_code.co_filename, frame.f_globals.get("__name__"))
+
+
 def _is_users(file: str, module: str | None) -> bool:
     package = str(module).partition(".")[0]
-    if file.startswith("<") and package in ("numpy", "scipy"):  # they generate some functions
-        return False
-    return not file.startswith(_INSTALLED) or package in _adopted
+    return package in _adopted or not (package in _LIBRARIES or _is_installed(file))
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_installed(file: str) -> bool:
+    return file.startswith(_INSTALLED) or any(folder in file for folder in _FOLDERS)
