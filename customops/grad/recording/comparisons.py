@@ -50,7 +50,7 @@ def elements_left_out(
     calls: Sequence[Call], inputs: Sequence[Slot], slots: set[Slot], used: set[Slot]
 ) -> set[Slot]:
     """The inputs of which one of `slots` is an element that is not `used`, however it was read."""
-    origins = {slot: slot for slot in inputs if slot is not None}
+    origins: dict[Slot, Slot] = {slot: slot for slot in inputs if slot is not None}
     names: dict[Slot, object] = {slot: slot for slot in origins}
     for ctx, sources, outputs in calls:
         if ctx is None or len(sources) != 1 or sources[0] not in origins:

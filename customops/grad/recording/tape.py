@@ -260,7 +260,8 @@ class Tape(Trace):
             self.compared.update(sources)
             equality = ctx._op.__settings__.traits.equality
             if equality is not None and None in sources and not result.shape:
-                self.matched.update(sources if array_under(result) == equality else ())
+                found = array_under(result)
+                self.matched.update(sources if np.any(found == equality) else ())
         outputs = tuple(
             y if slot is None else Taped(self, y, slot)
             for y, slot in zip(as_tuple(result), slots, strict=True)
