@@ -59,7 +59,7 @@ with jax.set_mesh(explicit):
             assert jax.typeof(f(spread)).sharding.spec[0] == "i"
             expected = co.grad(lambda w, target=target: np.sum(target(XS @ w)))(A)
             for transform in (jit_grad, jax.grad):
-                got = transform(lambda w, x, f=f: f(x @ w).sum())(A, spread)
+                got = transform(lambda w, x, f=f: f((x[..., None] * w).sum(1)).sum())(A, spread)
                 np.testing.assert_allclose(got, expected)
 callback.buffer_callback = None
 check(jit_grad, sharded(host))

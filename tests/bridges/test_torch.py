@@ -255,7 +255,9 @@ def test_infer_outputs_may_need_numbers():
 
 
 @eager_or_compiled
-def test_an_output_size_may_depend_on_the_data(wrap):
+def test_an_output_size_may_depend_on_the_data(wrap, monkeypatch):
+    if torch.__version__ < "2.7":  # where fullgraph=True does not imply it
+        monkeypatch.setattr(torch._dynamo.config, "capture_dynamic_output_shape_ops", True)
     positives = co.to_torch(zoo.Positives())
     gradient = by_backward(wrap(lambda x: (positives(x) ** 2).sum()))
     torch.testing.assert_close(gradient, 2 * X.relu())

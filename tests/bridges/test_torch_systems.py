@@ -65,6 +65,7 @@ def test_a_sparse_cotangent(native):
     assert weight.grad.tolist() == [[0, 0], [0, 0], [4, 4]]
 
 
+@pytest.mark.skipif(torch.__version__ < "2.7", reason="its FSDP2 does not run on a CPU")
 @pytest.mark.parametrize("op", [Power(2), zoo.STATEFUL_SQUARE], ids=["plain", "stateful"])
 def test_a_sharded_parameter_trains(native, op, tmp_path, monkeypatch):
     class Layer(torch.nn.Module):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import traceback
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -18,7 +19,15 @@ from .native.flattening import flattened, in_two_passes
 from .native.programs import programs
 from .tensors import spec_of
 
-_is_exporting = getattr(torch.compiler, "is_exporting", lambda: False)  # PyTorch 2.6 lacks it
+
+def _is_called_by_export() -> bool:
+    if not torch.compiler.is_compiling():
+        return False
+    frames = traceback.walk_stack(None)
+    return any(frame.f_globals.get("__name__") == "torch.export" for frame, _ in frames)
+
+
+_is_exporting = getattr(torch.compiler, "is_exporting", _is_called_by_export)  # not in PyTorch 2.6
 
 
 def on_copy(op: UserFunction, tensors: Sequence[torch.Tensor]) -> None:

@@ -74,9 +74,8 @@ class Bridged(torch.nn.Module):
     def forward(self, /, *inputs: Any, **named: Any) -> Any:
         if self._weight_names:
             own = [getattr(self, name) for name in self._parameter_names]
-            named["weights"] = dict(zip(self._weight_names, own, strict=True)) | named.get(
-                "weights", {}
-            )
+            weights = dict(zip(self._weight_names, own, strict=True))
+            named["weights"] = {**weights, **named.get("weights", {})}
         if _is_compiling():
             return _in_graph(self._key, self.native, *inputs, **named)
         if self.native:

@@ -110,12 +110,15 @@ class MaskedAttention(nn.Module):
         return y, y.sum(2)
 
 
+KEEPS_EMPTY_ROWS = pytest.mark.skipif(torch.__version__ < "2.7", reason="it exports NaN for them")
+
+
 def export(net, dynamo):
     x, names = torch.randn(net.shapes[0]), {"input_names": ["x"], "output_names": ["a", "b"]}
     if dynamo:
         shapes = {"x": net.axes}
         return torch.onnx.export(
-            net, (x,), dynamic_shapes=shapes, verbose=False, **names
+            net, (x,), dynamo=True, dynamic_shapes=shapes, verbose=False, **names
         ).model_proto
     stream, axes = io.BytesIO(), {"x": net.axes}
     torch.onnx.export(net, (x,), stream, dynamo=False, dynamic_axes=axes, **names)
@@ -131,7 +134,7 @@ def outputs_and_gradient(graph, x, cotangents):
     ("cls", "dynamo"),
     [(cls, True) for cls in (Convolutional, Recurrent, Attention)]
     + [(cls, False) for cls in (Convolutional, LongerRecurrent, FixedLengthAttention)]
-    + [(MaskedAttention, False)],
+    + [pytest.param(MaskedAttention, False, marks=KEEPS_EMPTY_ROWS)],
 )
 def test_outputs_gradients_and_the_round_trip(cls, dynamo, rng, tmp_path):
     torch.manual_seed(0)
