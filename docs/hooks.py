@@ -21,6 +21,7 @@ import customops as co
 NAMESPACES = ["", "ops", "ops.linalg", "ops.special", "ops.nn", "ops.rnn"]
 NAMESPACES += ["ops.implicit", "rules", "domains", "dims"]
 MODULES = ["numpy.linalg", "numpy.fft", "scipy.special", "numpy"]
+IN_SOME_RELEASES = {"numpy": ["in1d", "minmax", "top_k", "polynomial.polynomial.polyvalnd"]}
 REPLACEMENTS = ["customops.numpy"] + [
     f"customops.scipy.{name}"
     for name in (
@@ -51,17 +52,19 @@ def ops_page() -> Iterator[str]:
 
 def functions_page() -> Iterator[str]:
     yield "# Supported functions\n"
-    yield "These take Tensors as they are. `co.supported_functions()` gives the same list.\n"
+    yield "These take Tensors as they are. `co.supported_functions()` lists the installed ones.\n"
     groups = collections.defaultdict(list)
     for name in map(co.function_name, co.supported_functions()):
         module = next(prefix for prefix in MODULES if name.startswith(f"{prefix}."))
         groups[module].append(name.removeprefix(f"{module}."))
     for module, names in sorted(groups.items()):
-        yield f"## {module}\n\n{_listed(names)}\n"
+        yield f"## {module}\n\n{_listed(sorted({*names, *IN_SOME_RELEASES.get(module, ())}))}\n"
     yield "## Replacements\n"
     yield "These take Tensors if they are imported from here, or under `co.traceable`.\n"
     for name in REPLACEMENTS:
-        yield f"### {name}\n\n{_listed(sorted(importlib.import_module(name).__all__))}\n"
+        replacing = vars(importlib.import_module(name))
+        names = replacing.get("REPLACED") or replacing["__all__"]
+        yield f"### {name}\n\n{_listed(sorted(names))}\n"
 
 
 def _listed(names: list[str]) -> str:

@@ -35,7 +35,9 @@ def names(path, value):
         return
     if inspect.isfunction(value):
         yield from arguments(path, value)
-    elif inspect.isclass(value) and not issubclass(value, Exception):
+    elif inspect.isclass(value) and not (
+        issubclass(value, Exception) or type(value).__name__ == "StandIn"
+    ):
         yield from arguments(path, value)
         for member, item in vars(value).items():
             if not member.startswith("_"):

@@ -104,7 +104,7 @@ def test_float16_agrees_with_float64(seed, jax64):
 
     def reference(noise):
         f = program.function(JAX, lambda v: v * (1 + noise * rng.choice([-1, 1], v.shape)))
-        return jax64.grad(f, (0, 1))(np.float64(x), np.float64(y))
+        return jax64.grad(f, (0, 1))(x.astype(float), y.astype(float))
 
     expected, disturbed = jax64.jit(lambda: (reference(0), reference(2**-10)))()
     slack = 0.02 + 3 * max(np.abs(a - b).max() for a, b in zip(expected, disturbed, strict=True))

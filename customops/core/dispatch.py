@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import inspect
+import re
 import sys
 import warnings
 from collections.abc import Callable
@@ -113,6 +114,8 @@ def function_name(function: Function) -> str:
             if getattr(sys.modules.get(module), name, None) is function:
                 return f"{module}.{name}"
     module_name = getattr(function, "__module__", None)
+    if match := re.fullmatch(r"numpy\.lib\._(scimath|stride_tricks)_impl", module_name or ""):
+        module_name = f"numpy.lib.{match[1]}"  # as later releases call it
     return f"{module_name}.{name}" if module_name else name
 
 

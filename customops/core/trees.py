@@ -73,19 +73,19 @@ class Tree:
 
     def rebuild(self, leaves: Iterable[Any]) -> Any:
         """The same structure around other leaves. An object whose leaves all stay is kept."""
-        new = list(leaves)
+        return self._build(list(leaves), self._skeleton)
 
-        def build(node: Any) -> Any:
-            if type(node) is int:
-                return new[node]
-            if type(node) is not _Box:
-                attributes = self._attributes and self._attributes.get(id(node))
-                return attributes.renewed(_map(build, node)) if attributes else _map(build, node)
-            if self.leaves and all(new[i] is self.leaves[i] for _, i in _paths(node, "")):
-                return node.original
-            return _closed(node, {key: build(child) for key, child in node.children.items()})
-
-        return build(self._skeleton)
+    def _build(self, new: list[Any], node: Any) -> Any:
+        """A method, since a recursive closure is a cycle, and would keep the arrays alive."""
+        if type(node) is int:
+            return new[node]
+        build = functools.partial(self._build, new)
+        if type(node) is not _Box:
+            attributes = self._attributes and self._attributes.get(id(node))
+            return attributes.renewed(_map(build, node)) if attributes else _map(build, node)
+        if self.leaves and all(new[i] is self.leaves[i] for _, i in _paths(node, "")):
+            return node.original
+        return _closed(node, {key: build(child) for key, child in node.children.items()})
 
     def outline(self) -> Any:
         """The structure as plain lists and dicts around the leaves' indices, for storing."""
@@ -136,42 +136,36 @@ class Tree:
         With `prefix`, a leaf of `other`, None included, may stand for a whole subtree. With `same`,
         the static parts of objects must be equal too.
         """
+        return list(_matched(self._skeleton, other, what, prefix, same))
 
-        def walk(node: Any, part: Any, path: str) -> Iterator[Any]:
-            if type(node) is int and not (prefix and is_container(part)):
-                yield part
-                return
-            if prefix and not is_container(part):
-                yield from (part for _ in _paths(node, ""))
-                return
-            if (parts := _opened(part)) is not None:
-                if type(node) is _Box and same and not _equal(node.static, parts[1]):
-                    raise InputError(
-                        f"{what}{path} has the static fields {parts[1]}, expected {node.static}. "
-                        "Make what changes a float or an array."
-                    )
-                by_name = type(node) is _Box and type(part) not in _registered
-                part = (
-                    {k: getattr(part, k) for k in node.children if hasattr(part, k)}
-                    if by_name
-                    else parts[0]
-                )
-            elif set(getattr(type(node), "_fields", ())) == set(
-                getattr(type(part), "_fields", "?")
-            ):
-                part = [getattr(part, name) for name in node._fields]
-            elif hasattr(type(node), "_fields") and hasattr(type(part), "_fields"):
-                raise InputError(
-                    f"{what}{path} has the fields {part._fields}, expected {node._fields}."
-                )
-            if _described(node) != _described(part):
-                raise InputError(
-                    f"{what}{path} is {_described(part)}, expected {_described(node)}."
-                )
-            for key, child in _items(node):
-                yield from walk(child, part[key], path + _subscript(node, key))
 
-        return list(walk(self._skeleton, other, ""))
+def _matched(node: Any, part: Any, path: str, prefix: bool, same: bool) -> Iterator[Any]:
+    if type(node) is int and not (prefix and is_container(part)):
+        yield part
+        return
+    if prefix and not is_container(part):
+        yield from (part for _ in _paths(node, ""))
+        return
+    if (parts := _opened(part)) is not None:
+        if type(node) is _Box and same and not _equal(node.static, parts[1]):
+            raise InputError(
+                f"{path} has the static fields {parts[1]}, expected {node.static}. "
+                "Make what changes a float or an array."
+            )
+        by_name = type(node) is _Box and type(part) not in _registered
+        part = (
+            {k: getattr(part, k) for k in node.children if hasattr(part, k)}
+            if by_name
+            else parts[0]
+        )
+    elif set(getattr(type(node), "_fields", ())) == set(getattr(type(part), "_fields", "?")):
+        part = [getattr(part, name) for name in node._fields]
+    elif hasattr(type(node), "_fields") and hasattr(type(part), "_fields"):
+        raise InputError(f"{path} has the fields {part._fields}, expected {node._fields}.")
+    if _described(node) != _described(part):
+        raise InputError(f"{path} is {_described(part)}, expected {_described(node)}.")
+    for key, child in _items(node):
+        yield from _matched(child, part[key], path + _subscript(node, key), prefix, same)
 
 
 def is_container(value: Any) -> bool:

@@ -26,7 +26,7 @@ __all__ = ["hessian", "jacobian"]
 P = ParamSpec("P")
 
 _MODES = ("auto", "forward", "reverse")
-_CHUNK_BYTES = 1 << 22
+_CHUNK_BYTES = 1 << 21
 """How large the largest value of a sweep may become for a chunk of directions."""
 
 

@@ -181,6 +181,7 @@ def test_an_exported_program_runs_without_customops(tmp_path):
         torch.export.export(co.to_torch(Rounding(lambda ctx, x: np.rint(x)), native=True), (x,))
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="PyTorch has dropped TorchScript")
 def test_torch_jit_is_refused():
     with pytest.raises(co.UnsupportedError, match=r"torch\.export"):
         torch.jit.trace(co.to_torch(np.sin, native=True), torch.ones(2))

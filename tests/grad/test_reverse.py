@@ -1,6 +1,7 @@
 """`grad`, `value_and_grad` and `vjp`: call forms, ownership of arrays, depth and threads."""
 
 import collections
+import gc
 import pickle
 import pydoc
 import weakref
@@ -196,3 +197,27 @@ def test_writing_to_a_large_result_changes_no_gradient(f, slope):
         y[...] = 1
     np.testing.assert_allclose(pullback(result)[0], slope(x))
     assert x[0] == 0
+
+
+def test_a_gradient_leaves_no_arrays_to_the_garbage_collector():
+    def f(x):
+        y = co.scan(lambda y, _: (np.sin(y), None), x["a"], None, 9)[0]
+        return np.sum(Probe()(y))
+
+    class Probe(co.UserFunction):
+        signature = "()->()"
+
+        def forward(self, ctx, x):
+            kept.append(weakref.ref(y := x + 1))
+            return y
+
+        def backward(self, ctx, g):
+            return g
+
+    kept = []
+    gc.disable()
+    try:
+        co.grad(f)({"a": np.ones(3)})
+        assert len(kept) == 1 and kept[0]() is None
+    finally:
+        gc.enable()

@@ -206,3 +206,10 @@ def on_tensor(f, *xs):
 def derivative(f, order=1):
     """A higher derivative of a function of one number."""
     return f if not order else co.grad(derivative(f, order - 1))
+
+
+def since(library, release, given):
+    """A case that an earlier release of NumPy or SciPy cannot compute or hand over itself."""
+    earlier = np.lib.NumpyVersion(library.__version__) < release
+    mark = pytest.mark.skipif(earlier, reason=f"needs {library.__name__} {release}")
+    return pytest.param(*given.values, id=given.id, marks=mark)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import customops as co
-from tests.ops.conformance import case, conform
+from tests.ops.conformance import case, conform, since
 
 WRITES = "copyto fill_diagonal place put put_along_axis putmask may_share_memory shares_memory"
 DATES_AND_FILES = """busday_count busday_offset datetime_as_string is_busday save savetxt savez
@@ -37,6 +37,22 @@ def places(x):
 
 test_conforms = conform(
     [
+        since(
+            np,
+            "2.6.0",
+            fixed(
+                lambda x: [
+                    *np.top_k(x, 2),
+                    *np.top_k(x, 3, axis=None, mode="smallest"),
+                    *np.minmax(x, 0),
+                    *np.minmax(x, initial=(-1, 1), keepdims=True),
+                    np.sort(x, descending=True),
+                    np.argsort(x > 0, stable=True, descending=True),
+                    np.partition(x, 0, descending=True)[:, 0],
+                ],
+                (2, 4),
+            ),
+        ),
         fixed(
             lambda x, a: np.piecewise(
                 x + 0 * a, [x < -1, x > 0], [a, np.sqrt, lambda x: a * x * x]

@@ -6,7 +6,7 @@ import scipy.linalg
 
 import customops as co
 from customops.scipy import linalg as sl
-from tests.ops.conformance import assert_same, case, conform, on_tensor
+from tests.ops.conformance import assert_same, case, conform, on_tensor, since
 
 
 def regular(a):
@@ -49,7 +49,11 @@ STRUCTURES = ["sym", "her", "pos", "diagonal", "tridiagonal", "lower triangular"
 test_systems = conform(
     [
         case(lambda a, b: sl.solve(regular(a), b), S, V, named=False, dtypes=("float32",)),
-        fixed(lambda a, b: sl.solve(regular(a), b, transposed=True), (2, 3, 3), B, real=True),
+        since(
+            scipy,
+            "1.16.0",
+            fixed(lambda a, b: sl.solve(regular(a), b, transposed=True), (2, 3, 3), B, real=True),
+        ),
         fixed(
             lambda a, b: [
                 sl.solve(regular(a.real) + 0.1 * np.triu(a, 1), b, assume_a=s) for s in STRUCTURES
@@ -142,7 +146,7 @@ test_decompositions = conform(
 test_functions_and_equations = conform(
     [
         fixed(lambda a, e: [sl.expm(a), *sl.expm_frechet(a, e)], (2, 2), (2, 2), real=True),
-        fixed(lambda a: sl.sqrtm(regular(a)), S),
+        since(scipy, "1.16.0", fixed(lambda a: sl.sqrtm(regular(a)), S)),
         fixed(
             lambda a: [sl.logm(regular(a)), sl.fractional_matrix_power(regular(a), 0.3).real],
             (2, 2),

@@ -8,7 +8,7 @@ import scipy.sparse.linalg
 import customops as co
 from customops.scipy import sparse
 from customops.scipy.sparse import linalg
-from tests.ops.conformance import case, conform
+from tests.ops.conformance import case, conform, since
 from tests.ops.implicit.derivatives import follows
 
 ROWS, COLUMNS = [0, 2, 1, 0, 2, 1], [0, 1, 2, 0, 2, 0]
@@ -125,10 +125,18 @@ test_conforms = conform(
             lambda v, b: [
                 linalg.spsolve(regular(v), b),
                 linalg.spsolve(CONSTANT, b[:, 0]),
-                linalg.spsolve_triangular(sparse.tril(regular(v), format="csr"), b),
             ],
             V,
             (3, 2),
+        ),
+        since(
+            scipy,
+            "1.16.0",
+            dense(
+                lambda v, b: [linalg.spsolve_triangular(sparse.tril(regular(v), format="csr"), b)],
+                V,
+                (3, 2),
+            ),
         ),
         dense(
             lambda v, b: (

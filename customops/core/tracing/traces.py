@@ -89,6 +89,7 @@ class Trace:
     def __exit__(self, kind: object, error: BaseException | None, traceback: Any) -> None:
         self.alive, self.enclosing = False, None
         scope.reset(self._token)
+        del self._token  # it refers to the enclosing trace, and so to all that is on its tape
         refusal, self._refusal = self._refusal, None
         if error is None and refusal is not None and _is_swallowed(refusal):
             _warn_of(refusal)

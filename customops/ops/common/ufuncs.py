@@ -15,6 +15,8 @@ from .arguments import only_default
 from .values import cast, conj, is_weak, weak_or_value
 from .verifying import COMPLEX, REAL
 
+_OUTER_KEEPS_NUMBERS_WEAK = np.add.outer(np.ones(1, np.float32), 1.0).dtype == np.float32
+
 
 class Ufunc(co.UserFunction):
     """An op whose values, shapes and dtypes are those of a ufunc."""
@@ -95,6 +97,8 @@ def route_ufunc(ufunc: Any, function: Callable[..., Any]) -> None:
         return function(*inputs)
 
     def outer(x: Array, y: Array, /, *, dtype: Any = None) -> Any:
+        if _OUTER_KEEPS_NUMBERS_WEAK and (is_weak(x) or is_weak(y)):
+            return call(x, y, dtype=dtype)
         x, y = co.as_value(x), co.as_value(y)
         return call(x[(..., *[None] * y.ndim)], y, dtype=dtype)
 

@@ -9,6 +9,7 @@ import numpy as np
 import customops as co
 from customops import Array
 
+from ..common.arguments import in_numpy
 from ..common.ufuncs import route_ufunc, stepwise
 from ..common.values import floating, is_weak
 from ..common.verifying import checks_on
@@ -97,6 +98,11 @@ def _isin(
         return np.isin(element, test_elements, invert=invert)
     found = np.any(element[..., None] == test_elements.ravel(), axis=-1)
     return ~found if invert else found
+
+
+@co.implements(*in_numpy("in1d"))
+def _in1d(ar1: Array, ar2: Array, *args: Any, **options: Any) -> Array:
+    return _isin(np.ravel(ar1), ar2, *args, **options)
 
 
 @co.implements(np.isposinf)

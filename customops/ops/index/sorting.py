@@ -10,7 +10,7 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from ..common.arguments import as_shape, checked_axis, one_axis
+from ..common.arguments import as_shape, checked_axis, in_numpy, one_axis
 from ..common.batching import AxisOp
 from ..common.values import cast
 from ..common.verifying import REAL, Examples, Rng
@@ -35,21 +35,33 @@ class Argsort(AxisOp):
 
 @co.implements(np.argsort)
 def _argsort(
-    a: Array, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
+    a: Array,
+    axis: int | None = -1,
+    kind: str | None = None,
+    *,
+    stable: bool | None = None,
+    descending: bool | None = None,
 ) -> Array:
     """A stable sort is a right answer to every `kind` and `stable`."""
     if kind not in (None, "quicksort", "mergesort", "heapsort", "stable"):
         raise co.InputError(f"sort: {kind!r} is not a kind of sort.")
     a, axis = one_axis(a, axis, "argsort")
+    if descending:  # NaN stays last
+        a = -a if a.dtype.kind in "fc" else ~a
     return Argsort(axis)(a)
 
 
 @co.implements(np.sort)
 def _sort(
-    a: Array, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
+    a: Array,
+    axis: int | None = -1,
+    kind: str | None = None,
+    *,
+    stable: bool | None = None,
+    descending: bool | None = None,
 ) -> Array:
     a, axis = (a.ravel(), 0) if axis is None else (a, checked_axis(axis, a.ndim, "sort"))
-    return np.take_along_axis(a, _argsort(a, axis, kind, stable=stable), axis)
+    return np.take_along_axis(a, _argsort(a, axis, kind, descending=descending), axis)
 
 
 @co.implements(np.sort_complex)
@@ -59,9 +71,16 @@ def _sort_complex(a: Array) -> Array:
 
 def _route_partition(function: Any, sort: Any) -> None:
     @co.implements(function)
-    def partition(a: Array, kth: Any, axis: int | None = -1, kind: str = "introselect") -> Array:
+    def partition(
+        a: Array,
+        kth: Any,
+        axis: int | None = -1,
+        kind: str = "introselect",
+        *,
+        descending: bool | None = None,
+    ) -> Array:
         """A sorted array is partitioned at every place."""
-        result = sort(a, axis)
+        result = sort(a, axis, descending=descending)
         size = result.shape[axis or 0]
         if isinstance(size, int) and not all(-size <= k < size for k in as_shape(kth, "kth")):
             raise co.IndexingError(f"{function.__name__}: kth={kth} is out of range for {size}.")
@@ -70,6 +89,18 @@ def _route_partition(function: Any, sort: Any) -> None:
 
 _route_partition(np.partition, _sort)
 _route_partition(np.argpartition, _argsort)
+
+
+@co.implements(*in_numpy("top_k"))
+def _top_k(
+    a: Array, k: int, /, *, axis: int | None = -1, mode: str = "largest", sorted: bool = True
+) -> tuple[Array, Array]:
+    a, axis = one_axis(a, axis, "top_k")
+    size = a.shape[axis]
+    if mode not in ("largest", "smallest") or k < 0 or (isinstance(size, int) and k > size):
+        raise co.InputError(f"top_k: cannot take the {k} {mode!r} of {size} entries.")
+    places = np.take(_argsort(a, axis, descending=mode == "largest"), np.arange(k), axis)
+    return np.take_along_axis(a, places, axis), places
 
 
 @co.implements(np.unique)

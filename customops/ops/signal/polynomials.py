@@ -13,7 +13,7 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from ..common.arguments import checked_int
+from ..common.arguments import checked_int, in_numpy
 from ..common.layout import along, with_rank
 from ..common.sizes import positions
 from ..common.values import cast, floating, stacked
@@ -146,8 +146,16 @@ def _lowest_first(c: Array, x: Array) -> Array:
 
 @co.implements("numpy.polynomial.polynomial.polyval2d")
 def _polyval2d(x: Array, y: Array, c: Array) -> Array:
-    x, y, c = map(stacked, (x, y, c))
-    return _lowest_first(_lowest_first(c[(..., *[None] * x.ndim)], x), y)
+    return _polyvalnd((x, y), c)
+
+
+@co.implements(*in_numpy("polyvalnd", np.polynomial.polynomial))
+def _polyvalnd(pts: Any, c: Array) -> Array:
+    points = list(map(stacked, pts))
+    c = stacked(c)[(..., *[None] * points[0].ndim)]
+    for x in points:
+        c = _lowest_first(c, x)
+    return c
 
 
 @co.implements("numpy.polynomial.polynomial.polygrid2d")

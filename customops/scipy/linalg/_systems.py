@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+import scipy.linalg
 
 import customops as co
 from customops import Array
@@ -277,11 +278,18 @@ def lstsq(
     a, b = matrix(a, "lstsq", check_finite, square=False), array(b, check_finite)
     x, squares, rank, s = la.lstsq(a, b, np.finfo(common_dtype(a, b)).eps if cond is None else cond)
     deficient = not isinstance(rank, co.Tensor) and np.any(rank < a.shape[-1])
-    if deficient or lapack_driver == "gelsy":
+    if deficient and a.shape[-2] > a.shape[-1] and lapack_driver != "gelsy" and _keeps_residuals():
+        squares = np.full((*x.shape[: a.ndim - 2], *x.shape[a.ndim - 1 :]), np.nan, s.dtype)
+    elif deficient or lapack_driver == "gelsy":
         squares = squares[..., :0]
     elif b.ndim == 1 and squares.shape[-1] == 1:
         squares = squares[..., 0]
     return x, squares, rank, None if lapack_driver == "gelsy" else s
+
+
+def _keeps_residuals() -> bool:
+    """Whether SciPy gives NaN for the residuals of a deficient rank. Before 1.18 it gives none."""
+    return bool(np.size(scipy.linalg.lstsq(np.zeros((2, 1)), np.ones(2))[1]))
 
 
 def _pseudoinverse(a: Array, atol: Any, rtol: Any, return_rank: bool) -> Any:

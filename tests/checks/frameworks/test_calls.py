@@ -174,6 +174,7 @@ def test_a_function_that_returns_no_tensor_is_inconclusive():
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="PyTorch has dropped TorchScript")
 def test_a_scripted_module_is_verified():
     co.verify(torch.jit.script(awkward.seeded(lambda: torch.nn.Linear(4, 3))), randn(2, 4))
 

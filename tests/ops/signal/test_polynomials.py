@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import customops as co
-from tests.ops.conformance import case, conform
+from tests.ops.conformance import case, conform, since
 
 P = np.polynomial.polynomial
 
@@ -42,9 +42,17 @@ test_conforms = conform(
             (5,),
             real=True,
         ),
-        fixed(
-            lambda x, y, c: [P.polyval2d(x, y, c), P.polygrid2d(x, y[:2], c)], (3,), (3,), (2, 4)
+        since(
+            np,
+            "2.4.0",
+            fixed(
+                lambda x, y, c: [P.polyval2d(x, y, c), P.polygrid2d(x, y[:2], c)],
+                (3,),
+                (3,),
+                (2, 4),
+            ),
         ),
+        since(np, "2.6.0", fixed(lambda x, c: P.polyvalnd((x, 2 * x, x**2), c), (3,), (2, 3, 2))),
     ]
 )
 

@@ -54,7 +54,7 @@ test_conforms = conform(
         ),
         case(lambda x, p, f: np.interp(x, np.sort(p), f), (9,), (4,), (4,), real=True),
         case(lambda x, p, f: np.interp(x, p, f, period=1.5), (9,), (4,), (4,), real=True, **FLOATS),
-        case(np.unwrap, (5,), real=True),
+        case(np.unwrap, (5,), real=True, dtypes=("float32", "float16", "int32")),
         case(np.interp, (), (1,), (1,), real=True),
         case(np.polyval, (4,), (2, 3), named=False),
         case(lambda p: (np.polyder(p), np.polyder(p, 2), np.polyder(p, 5)), (4,)),
@@ -105,3 +105,8 @@ def test_bincount_takes_booleans_as_bins_and_an_empty_list(x):
     counts, pullback = co.vjp(lambda w: np.bincount(x, w, 2), weights)
     np.testing.assert_array_equal(counts, np.bincount(np.array(x, int), weights, 2))
     assert_same(pullback(np.array([10.0, 20])), np.array([10.0, 20])[np.array(x, int)])
+
+
+def test_unwrap_takes_the_true_steps_of_unsigned_integers():
+    """Before release 2.6, NumPy's own steps wrap around."""
+    assert co.vmap(np.unwrap)(np.uint8([[1, 0, 3, 2]])).tolist() == [[1, 0, 3, 2]]
