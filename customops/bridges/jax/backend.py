@@ -5,6 +5,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -61,10 +62,11 @@ class _Executable:
         def program(*values: Array) -> Any:
             given = dict(zip(places, values, strict=False))
             constants = [given.get(i, x) for i, x in enumerate(traced.consts)]
-            return jaxpr_as_fun(ClosedJaxpr(traced.jaxpr, constants))(*values[len(places) :])
+            results = jaxpr_as_fun(ClosedJaxpr(traced.jaxpr, constants))(*values[len(places) :])
+            return jax.numpy.concatenate(results, None) if self._pieces else results
 
         self.jitted = jax.jit(program)
-        self._is_small = all(y.size * y.dtype.itemsize < SMALL_BYTES for y in traced.out_avals)
+        self._pieces = _pieces(traced.out_avals)
 
     def _constant(self, data: Array) -> Array:
         if data.nbytes <= _EMBEDDED_BYTES or 0 in data.strides:
@@ -80,13 +82,28 @@ class _Executable:
             else:
                 with jax.enable_x64(True):
                     results = self.jitted(*self._arguments, *inputs)
-            if self._is_small:
-                return [np.asarray(y).copy() for y in results]
+            if self._pieces:
+                flat, arrays = np.asarray(results).copy(), []
+                for place, shape in self._pieces:
+                    arrays.append(flat[place].reshape(shape) if shape else flat[place])
+                return arrays
             return _taken_over(results, inputs, self._arguments)
         except (jax.errors.JaxRuntimeError, ValueError) as error:
             if (original := original_error(error)) is None:
                 raise
             raise original from error
+
+
+def _pieces(outputs: Sequence[Any]) -> list[tuple[Any, tuple[int, ...] | None]]:
+    """Where small results of one dtype lie in one buffer. Each buffer costs JAX microseconds."""
+    sizes, dtypes = [y.size for y in outputs], {y.dtype for y in outputs}
+    if len(dtypes) != 1 or sum(sizes) * dtypes.pop().itemsize >= SMALL_BYTES:
+        return []
+    ends = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+    return [
+        (slice(a, b) if y.shape else (a, ...), y.shape if y.ndim > 1 else None)
+        for (a, b), y in zip(ends, outputs, strict=True)
+    ]
 
 
 class _Unlocked:
