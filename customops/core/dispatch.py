@@ -123,7 +123,7 @@ def dispatch(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     """Call the implementation of `function` for Tensors."""
     wrapper = _routes.get(function) or _find(function)
     try:
-        return wrapper(*args, **kwargs)
+        return wrapper(*args, **kwargs) if kwargs else wrapper(*args)
     except TypeError as error:
         _check_arguments(function, wrapper, args, kwargs, error)
         raise

@@ -110,8 +110,7 @@ def is_finite(value: Any) -> bool:
         return True
     if not x.ndim and x.dtype.kind == "f":
         return math.isfinite(x)
-    if x.flags.c_contiguous and math.isfinite(abs(np.vdot(x, x))):  # one pass, and no array
-        return True
+    # Not a dot product, which would set NumPy's BLAS threads spinning beside those of SciPy.
     return bool(np.isfinite(x).all())
 
 

@@ -29,10 +29,23 @@ _WEAK = (*_REAL, complex, dims.Dim)
 
 def call(op: UserFunction, /, *inputs: Any, **named: Any) -> Any:
     """Apply the op to arrays, scalars or Tensors. Returns one array or a tuple, as `forward`."""
-    settings = op.__settings__
+    settings, running = op.__settings__, _scope()
+    if len(inputs) == 1 and settings.takes_any_one and not (named or op._sized):
+        # What the rest comes to for one differentiated Tensor, in two thirds of the time.
+        x = inputs[0]
+        if (
+            isinstance(x, Tensor)
+            and x._trace is running
+            and running.differentiates
+            and (x._alias is None or not x._alias.permuted)
+        ):
+            result = running.process(op, inputs)
+            if isinstance(result, Tensor) and result._trace is running:
+                return result
+            return _all_released(result, running, False, False)
     if op._sized and inputs and all(map(has_data, inputs)):
         inputs = (_into_graph(as_value(inputs[0])), *inputs[1:])
-    trace, running = None, _scope()
+    trace = None
     if len(inputs) == 2 and not (named or settings.integers or settings.input_dtypes):
         # A number beside a Tensor, as `prepare` would convert it, in a fifth of the time.
         x, y = inputs
@@ -74,9 +87,13 @@ def call(op: UserFunction, /, *inputs: Any, **named: Any) -> Any:
         and not (permuted or settings.composite)
     ):
         return result
+    return _all_released(result, trace, settings.composite, permuted)
+
+
+def _all_released(result: Any, trace: Trace | None, shared: bool, permuted: bool) -> Any:
     if type(result) is tuple:
-        return tuple([_released(y, trace, settings.composite, permuted) for y in result])
-    return _released(result, trace, settings.composite, permuted)
+        return tuple([_released(y, trace, shared, permuted) for y in result])
+    return _released(result, trace, shared, permuted)
 
 
 def _kept_from(trace: Trace | None, inputs: tuple[Array, ...]) -> tuple[Array, ...]:

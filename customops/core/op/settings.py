@@ -90,19 +90,21 @@ class Settings:
         self.copies = bool(op.copy_arguments)
         self.composite = getattr(cls, "__composite__", False)
         self.nondifferentiable = self._known("nondifferentiable", _names(op.nondifferentiable))
-        if not isinstance(op.checks, Checks):
-            raise DefinitionError(f"checks must be a co.Checks, got {op.checks!r}.")
+        if not isinstance(checks := op.checks, Checks):
+            raise DefinitionError(f"checks must be a co.Checks, got {checks!r}.")
         self.input_dtypes = _input_dtypes(op)
         self.differences_rtol = getattr(cls.backward, "differences_rtol", None)
         """The accuracy of a `backward` that is made of differences."""
-        listed = [name for name in op.checks.dtypes if name in self.input_dtypes]
-        self.checks = dataclasses.replace(
-            op.checks,
-            dtypes=listed or self.input_dtypes or op.checks.dtypes,
-            rtol=op.checks.rtol or self.differences_rtol,
-        )
+        if self.input_dtypes or self.differences_rtol:
+            listed = [name for name in checks.dtypes if name in self.input_dtypes]
+            checks = dataclasses.replace(
+                checks,
+                dtypes=listed or self.input_dtypes or checks.dtypes,
+                rtol=checks.rtol or self.differences_rtol,
+            )
+        self.checks = checks
         """The op's `checks`, completed by what its other settings say."""
-        self.domains = op.checks.domain
+        self.domains = checks.domain
         self._known("checks.domain", self.domains)
         integers = self.traits.integer_inputs
         if integers is None:
@@ -114,12 +116,16 @@ class Settings:
             self.nondifferentiable or self.copies or self.loops
         )
         """Whether `backward` can be called with nothing arranged beforehand."""
+        restricts = self.fits_shapes or self.input_dtypes or self.composite
+        self.takes_any_one = self.fewest <= 1 <= self.most and not restricts
+        """Whether a call with one floating input needs no check."""
         self.foreign = not (traits.primitive or self.composite or loops)
         """Whether its hooks are a user's, whose commonest mistakes the engine looks out for."""
         self.vetted: set[Any] = set()
         """The kinds of complex calls at which `backward` has been compared with a difference."""
         self.remarkable = traits.selects or traits.multilinear or traits.equality is not None
-        self.remarkable |= self.foreign or loops or traits.unfolds
+        may_hold = bool(vars(op) or cls._fields) or hasattr(cls, "__post_init__")
+        self.remarkable |= (self.foreign and may_hold) or loops or traits.unfolds
         """Whether the tape has a trait to act on when it records a call."""
         self.layouts: dict[tuple[dims.Shape, ...], Layout] = {}
 

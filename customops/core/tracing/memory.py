@@ -357,8 +357,7 @@ def _is_already_there(view: View, key: Any, source: View | None) -> bool:
         or len(source.steps) != len(view.steps) + 1
     ):
         return False
-    *before, last = source.steps
-    same = all(a is b for a, b in zip(before, view.steps, strict=True))
+    last, same = source.steps[-1], all(map(operator.is_, source.steps, view.steps))
     return same and last.function is operator.getitem and last.args[1] is key
 
 

@@ -222,7 +222,7 @@ class Tensor(Refusals):
         """The value of a call. Who is a view of whom is `_apply`'s business."""
         if self.note is not None:
             return self.note.compute(dispatch, function, args, kwargs)
-        return dispatch(function, *args, **kwargs)
+        return dispatch(function, *args, **kwargs) if kwargs else dispatch(function, *args)
 
     def _apply(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Every operator, method and NumPy function on a Tensor comes through here."""
@@ -235,7 +235,8 @@ class Tensor(Refusals):
                 args, kwargs["out"] = args[:-1], args[-1]
         if kwargs and (out := kwargs.pop("out", None)) is not None:
             return writers.with_out(function, args, kwargs, out)
-        result = self._compute(function, *args, **kwargs)
+        compute = self._compute  # an empty ** costs as much as a call
+        result = compute(function, *args, **kwargs) if kwargs else compute(function, *args)
         if (
             is_ufunc
             and type(result) is type(self)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, cast
 
@@ -41,6 +42,9 @@ class Taped(Tensor):
         self._types = types
         """`((shape, dtype),)` if the value is known to be a plain array. Calls share it."""
 
+    shape: Any = property(operator.attrgetter("_value.shape"), Tensor._reshape_in_place)
+    dtype: Any = property(operator.attrgetter("_value.dtype"))  # without a call of Python
+
     def marker(self) -> Taped:
         """Names this Tensor to `sweep` without keeping its value alive."""
         return Taped(self._trace, None, self._slot)
@@ -63,6 +67,8 @@ class Tape(Trace):
         self._slots = itertools.count()
         self._shared = dict[Any, Any]().setdefault
         """One of each equal tuple. On a long tape, that halves the garbage collector's work."""
+        self._latest: Any = ((None, None),)
+        """The type of the latest result, which the next one often has too."""
         self._outer: dict[Trace, Tensor] = {}
         """A Tensor of each other transform that has been seen."""
         self._segment: Segment | None = None
@@ -133,8 +139,8 @@ class Tape(Trace):
             and x._types
             and y._types
         ):
-            sources, types = (x._slot, y._slot), x._types + y._types
-            ctx = Context(op, (x._value, y._value), (True, True), self._shared(types, types))
+            sources = (x._slot, y._slot)
+            ctx = Context(op, (x._value, y._value), (True, True), x._types + y._types)
         else:
             values, sources, needs_grad, types = self._unwrap(inputs)
             if len(types) < len(values):
@@ -156,8 +162,11 @@ class Tape(Trace):
         # The line above, written out for one floating output: the tape's speed is decided here.
         result = result.view()
         result.setflags(False)
-        types = ((result.shape, dtype),)
-        ctx._output_types = types = self._shared(types, types)
+        ((shape, last),) = types = self._latest
+        if dtype is not last or result.shape != shape:
+            types = ((result.shape, dtype),)
+            self._latest = types = self._shared(types, types)
+        ctx._output_types = types
         if settings.keeps_outputs:
             ctx._outputs = (result,)
         if not settings.keeps_inputs:
@@ -336,7 +345,7 @@ class Tape(Trace):
             if (
                 type(slots) is not int
                 or not plain
-                or not (op := ctx._op).__settings__.plain_backward
+                or not (settings := (op := ctx._op).__settings__).plain_backward
             ):
                 if slots is None:
                     calls += cast(Segment, ctx).replayed()
@@ -357,13 +366,13 @@ class Tape(Trace):
             g = cotangents.pop(slots, None)
             if g is None:
                 continue
-            overwrites = op.__settings__.traits.overwrites
+            overwrites = settings.traits.overwrites
             if lent := overwrites and slots in owned and id(g):
                 spare.add(lent)
             g = g.view() if type(g) is _ndarray else _as_array(g)
             g.setflags(False)
             try:
-                if op.__settings__.foreign:
+                if settings.foreign:
                     gradients = vetted(op.backward(ctx, g), op, ctx)
                 else:
                     gradients = op.backward(ctx, g)
@@ -381,7 +390,7 @@ class Tape(Trace):
                 continue
             if type(gradients) is Patch and len(sources) == 1:
                 gradients = (gradients,)
-            else:
+            elif not _fit_two_inputs(gradients, sources, ctx._input_types):
                 gradients = rules.checked_gradients(op, ctx, gradients, True)
             for index, g in enumerate(gradients):
                 if g is None:
@@ -428,6 +437,20 @@ class Tape(Trace):
 
 def _inside(call: Call, calls_of: Callable[[Segment], list[Call]]) -> list[Call]:
     return calls_of(cast(Segment, call[0])) if call[2] is None else [call]
+
+
+def _fit_two_inputs(gradients: Any, sources: Sequence[Slot], types: Any) -> bool:
+    """The commonest result that `checked_gradients` would pass as it is, in a third of its time."""
+    if type(gradients) is not tuple or len(gradients) != 2 or len(types) != 2:
+        return False
+    for i in 0, 1:
+        g = gradients[i]
+        if sources[i] is None:
+            if g is not None:
+                return False
+        elif type(g) is not _ndarray or (g.shape, g.dtype) != types[i]:
+            return False
+    return True
 
 
 def _as_array(value: Any) -> Any:

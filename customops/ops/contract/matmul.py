@@ -99,7 +99,8 @@ class UserMatmul(co.UserFunction):
         def aligned(x: Array, axis: int | None, own: co.dims.Shape) -> Array:
             return x.reshape(1 if axis is None else x.shape[0], *[1] * (rank - len(own)), *own)
 
-        product = UserMatmul(None, self.stop_gradients, self.name)(
+        op = self if self.shape is None else UserMatmul(None, self.stop_gradients, self.name)
+        product = op(
             aligned(left, in_axes[0], p), aligned(right, in_axes[1], (*q, 1) if len(q) == 1 else q)
         )
         return product.reshape(product.shape[0], *shape), 0
