@@ -32,6 +32,9 @@ class Traits(NamedTuple):
     linear: str | None = None
     """Whether the one output is linear in all its inputs "together" or in "each". Forward mode
     then applies the op to tangents, which is quicker than transposing its `backward`."""
+    extends: bool = False
+    """Its attribute `extension` is an op that gives the same outputs and then more, as a rule may
+    need them. A graph that calls both on the same inputs runs only that one."""
     overwrites: bool = False
     """`forward` takes its first input, and `backward` its cotangent, through `co.overwritable`,
     and returns that array as the output or as the first gradient."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -161,7 +162,7 @@ def _slices(x: Array) -> list[Array]:
 
 
 @register("scan")
-@traits(primitive=True)
+@traits(primitive=True, extends=True)
 class Scan(GraphOp):
     """Runs `body`, from (*carries, *slices, *constants) to (*carries, *ys), once per step.
 
@@ -189,6 +190,14 @@ class Scan(GraphOp):
     def _split(self, values: Sequence[T]) -> tuple[list[T], list[T], list[T]]:
         n, m = self.carries, self.carries + self.sequences
         return list(values[:n]), list(values[n:m]), list(values[m:])
+
+    @functools.cached_property
+    def extension(self) -> Scan:
+        """The same loop, which also gives the carries that each step started from."""
+        inputs = self.body.input_values
+        outputs = [*self.body.output_values, *inputs[: self.carries]]
+        body = Graph(list(map(symbolic.handle, outputs)), list(map(symbolic.handle, inputs)))
+        return Scan(body, self.carries, self.sequences, self.reverse)
 
     def bound(self, *inputs: Sequence[Array]) -> Sequence[Array]:
         return bind(self, [as_value(x) for part in inputs for x in part])
@@ -273,9 +282,6 @@ class Scan(GraphOp):
         if not any(needs):
             return (None,) * len(needs)
 
-        def remember(carry: list[Array], row: list[Array]) -> Any:
-            return subgraphs.apply(self.body, [*carry, *row, *constants])[:n], carry
-
         def step(state: Any, row: Any) -> Any:
             (g_carry, totals), (carry, x, g_ys) = state, row
             pulled = subgraphs.pull(self.body, [*carry, *x, *constants], needs, g_carry + g_ys)
@@ -283,7 +289,7 @@ class Scan(GraphOp):
             totals = [g if g is None else t + g for t, g in zip(totals, g_constants, strict=True)]
             return (g_carry, totals), g_x
 
-        history = scan(remember, init, xs, reverse=self.reverse)[1]
+        history = list(self.extension.bound(init, xs, constants)[len(cotangents) :])
         zeros = [full(Spec(x.shape, accumulator(x.dtype)), 0) for x in constants]
         start = given[:n], only(zeros, self._split(needs)[2])
         rows = history, xs, given[n:]

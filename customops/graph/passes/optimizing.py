@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from ...core import dims
-from ...core.arrays import freeze, read_only
+from ...core.arrays import distinct, freeze, read_only
 from ...core.calling import hooks
 from ...core.calling.call import evaluate
 from ...core.op.settings import settings_of
@@ -22,8 +22,9 @@ _LARGEST_GROWTH = 1 << 20  # bytes by which a folded constant may exceed what it
 
 
 class _Optimizer(Rewriter):
-    def __init__(self) -> None:
+    def __init__(self, order: Sequence[Node]) -> None:
         super().__init__()
+        self.extensible = {(node.op, node.args): node for node in order if _is_extensible(node)}
         self._seen: dict[Any, list[Value]] = {}
 
     def copy(self, node: Node) -> None:
@@ -31,15 +32,18 @@ class _Optimizer(Rewriter):
         if node.kind in ("named", "read_value", "assign"):
             self.map(node.values, args)
             return
-        new = self.rebuilt(node, args)[0].node
-        self._follow(node, args if _is_identity(new) else self._shared(new))
+        source = node
+        if _is_extensible(node):
+            source = self.extensible.get((node.op.extension, node.args), node)  # type: ignore[union-attr]
+        new = self.rebuilt(source, args)[0].node
+        self._follow(node, args if _is_identity(new) else self._shared(new)[: len(node.specs)])
 
     def _shared(self, node: Node) -> list[Value]:
         key: Any
         if node.kind != "constant":
             key = node.op, node.data, node.args, node.specs[0].dtype
-        elif node.data.nbytes <= _SMALL_BYTES:
-            key = node.data.dtype, node.data.shape, node.data.tobytes()
+        elif (part := distinct(node.data)).nbytes <= _SMALL_BYTES:
+            key = node.data.dtype, node.data.shape, part.shape, part.tobytes()
         else:
             key = id(node.data)
         if key not in self._seen:
@@ -52,6 +56,10 @@ class _Optimizer(Rewriter):
         outputs = hooks.as_tuple(evaluate(node.op, inputs))
         hooks.check_against_specs(node.op, outputs, node.specs)
         return [self._shared(nodes.constant(freeze(read_only(y))).node)[0] for y in outputs]
+
+
+def _is_extensible(node: Node) -> bool:
+    return node.op is not None and settings_of(node.op).traits.extends
 
 
 def _is_identity(node: Node) -> bool:
@@ -102,9 +110,13 @@ def specialized(graph: Dataflow, specs: Sequence[Spec]) -> Dataflow:
 def _optimized(
     graph: Dataflow, outputs: Sequence[Value], inputs: Sequence[Value], specs: Sequence[Spec]
 ) -> Dataflow:
-    optimizer = _Optimizer()
     parameters = [nodes.parameter(spec, v.name) for v, spec in zip(inputs, specs, strict=True)]
-    optimizer.map(inputs, parameters)
-    for node in structure.upstream(outputs, inputs)[0]:
-        optimizer.copy(node)
-    return graph.edited(optimizer[outputs], parameters, ())
+    for _ in range(2):  # only the first pass shows which calls have the same inputs
+        optimizer = _Optimizer(order := structure.upstream(outputs, inputs)[0])
+        optimizer.map(inputs, parameters)
+        for node in order:
+            optimizer.copy(node)
+        outputs, inputs = optimizer[outputs], parameters
+        if len(optimizer.extensible) < 2:
+            break
+    return graph.edited(outputs, parameters, ())

@@ -204,3 +204,22 @@ def test_a_checkpoint_sees_what_an_op_held_at_the_call():
     pullback = co.vjp(co.checkpoint(lambda x: np.sin(op(x))), X)[1]
     op.matrix.data *= 5
     np.testing.assert_allclose(pullback(np.ones(3))[0], np.cos(X))
+
+
+def test_a_value_and_its_gradient_share_one_forward_scan():
+    def f(x):
+        y, ys = co.scan(lambda y, t: (np.sin(y) + t, y * t), x, np.arange(3.0))
+        return y + np.sum(ys)
+
+    def unrolled(x):
+        return np.sin(b := np.sin(a := np.sin(x)) + 1) + 2 + a + 2 * b
+
+    compiled = co.trace(co.value_and_grad(f), 0.5).compile()
+    scans = [node for node in compiled.optimized.nodes if isinstance(node.op, co.get("scan"))]
+    assert len(scans) == 2
+    long = co.value_and_grad(lambda x: co.scan(lambda y, _: (np.sin(y), None), x, None, 999)[0])
+    assert (
+        sum(isinstance(n.op, co.get("scan")) for n in co.trace(long, 0.5).compile().optimized.nodes)
+        == 2
+    )
+    np.testing.assert_allclose(compiled(0.5), co.value_and_grad(unrolled)(0.5))
