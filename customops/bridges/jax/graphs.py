@@ -95,7 +95,13 @@ def _scan(op: Scan, run: Any, *values: Array) -> Sequence[Array]:
         outputs = run(op.body, [*carry, *row, *values[m:]])
         return outputs[:n], outputs[n:]
 
-    carry, ys = jax.lax.scan(step, list(values[:n]), list(values[n:m]), reverse=op.reverse)
+    # In a long loop of small steps, XLA spends a fifth of its time on handing the carry on.
+    is_small = len(op.body.nodes) <= 64 and all(
+        node.op is None or (is_primitive(node.op) and not settings_of(node.op).composite)
+        for node in op.body.nodes
+    )
+    unroll = 4 if is_small and len(values[n]) >= 256 else 1
+    carry, ys = jax.lax.scan(step, list(values[:n]), list(values[n:m]), None, op.reverse, unroll)
     return [*carry, *ys]
 
 

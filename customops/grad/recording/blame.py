@@ -111,8 +111,8 @@ def flagged(tape: Tape) -> Iterator[list[Fault]]:
     ops, faults = [context.op_of(ctx) for ctx, _, _ in tape.calls], []
 
     def note(kind: str, flag: int) -> None:
-        if len(tape.calls) < len(ops):
-            faults.append(Fault(ops[len(tape.calls)], "derivative"))
+        if tape.length < len(ops):
+            faults.append(Fault(ops[tape.length], "derivative"))
 
     modes = np.geterr()
     kinds: Any = {

@@ -61,9 +61,10 @@ class Tape(Trace):
 
     def __init__(self) -> None:
         super().__init__()
-        self._calls: list[Call] = []
+        self._calls: list[Any] = []
         """Each call's ctx, and the slots for the cotangents of its inputs and its outputs. A
-        Segment stands in the place of a ctx, without slots."""
+        Segment stands in the place of a ctx, without slots. The three lie side by side, since a
+        tuple for each would double what the garbage collector has to visit."""
         self._slots = itertools.count()
         self._shared = dict[Any, Any]().setdefault
         """One of each equal tuple. On a long tape, that halves the garbage collector's work."""
@@ -88,13 +89,17 @@ class Tape(Trace):
     def calls(self) -> Sequence[Call]:
         """Every call with its ctx, for which the segments are computed again."""
         if not self._has_segments:
-            return self._calls
-        return [each for call in self._calls for each in _inside(call, Segment.replayed)]
+            return _grouped(self._calls)
+        return [each for call in _grouped(self._calls) for each in _inside(call, Segment.replayed)]
+
+    @property
+    def length(self) -> int:
+        return len(self._calls) // 3
 
     @property
     def outline(self) -> list[Call]:
         """The same for their slots alone, which computes nothing."""
-        return [each for call in self._calls for each in _inside(call, Segment.outline)]
+        return [each for call in _grouped(self._calls) for each in _inside(call, Segment.outline)]
 
     @property
     def outer(self) -> list[Tensor]:
@@ -172,7 +177,7 @@ class Tape(Trace):
         if not settings.keeps_inputs:
             ctx._inputs = None
         slot = next(self._slots)
-        self._calls.append((ctx, sources, slot))
+        self._calls += ctx, sources, slot
         return Taped(self, result, slot, types)
 
     @contextlib.contextmanager
@@ -182,7 +187,7 @@ class Tape(Trace):
             yield
             return
         self._segment, self._has_segments = Segment(), True
-        self._calls.append((cast(Context, self._segment), (), None))
+        self._calls += self._segment, (), None
         try:
             yield
         finally:
@@ -197,12 +202,13 @@ class Tape(Trace):
         numbers = self._holders.pop()[2] if self._holders and self._holders[-1][0] is ctx else {}
         count, result = len(self._calls), self._append(ctx, sources, result, inputs)
         if len(self._calls) > count:
-            segment.add(op, numbers, sources, constants, self._calls.pop()[2])
+            segment.add(op, numbers, sources, constants, self._calls[-1])
+            del self._calls[count:]
         return result
 
     def unfold(self) -> None:
         """Record the calls inside each segment and compiled op, for masks to pass through."""
-        self._calls, self._has_segments = list(self._unfolded(self._calls)), False
+        self._calls, self._has_segments = _flat(self._unfolded(_grouped(self._calls))), False
 
     def _unfolded(self, calls: Iterable[Call]) -> Iterator[Call]:
         for call in calls:
@@ -219,8 +225,8 @@ class Tape(Trace):
                     for y, slot in zip(outputs, liveness.slots_of(slots), strict=True):
                         if inner.owns(y):  # an identity, from its slot in there to that out here
                             inner.process(registry.create("sum_to", shape=y.shape), [y])
-                            inner._calls[-1] = (*inner._calls[-1][:2], slot)
-                yield from self._unfolded(inner._calls)
+                            inner._calls[-1] = slot
+                yield from self._unfolded(_grouped(inner._calls))
             else:
                 yield call
 
@@ -264,7 +270,7 @@ class Tape(Trace):
             if dtype.char == "e":
                 self._halves.add(slot)
         if any(slot is not None for slot in slots):
-            self._calls.append((ctx, sources, slots))
+            self._calls += ctx, sources, slots
         elif comparisons.decides(self, inputs, result):
             self.compared.update(sources)
             equality = ctx._op.__settings__.traits.equality
@@ -309,7 +315,7 @@ class Tape(Trace):
                     self._calls.clear()
                 return gradients
         self.unfold()
-        return self._sweep(starts, ends, release, False, Liveness(self._calls, self._equalities))
+        return self._sweep(starts, ends, release, False, Liveness(self.calls, self._equalities))
 
     def _restore_holders(self, release: bool) -> None:
         unchanged: set[tuple[int, int]] = set()
@@ -341,16 +347,16 @@ class Tape(Trace):
 
         calls = self._calls if release else self._calls.copy()
         while calls:
-            ctx, sources, slots = call = calls.pop()
+            slots, sources, ctx = calls.pop(), calls.pop(), calls.pop()
             if (
                 type(slots) is not int
                 or not plain
                 or not (settings := (op := ctx._op).__settings__).plain_backward
             ):
                 if slots is None:
-                    calls += cast(Segment, ctx).replayed()
+                    calls += _flat(ctx.replayed())
                     continue
-                op = ctx._op
+                op, call = ctx._op, (ctx, sources, slots)
                 given = [rounded(s, cotangents.pop(s, None)) for s in liveness.slots_of(slots)]
                 if any(g is not None for g in given):
                     found, masks = (
@@ -414,7 +420,7 @@ class Tape(Trace):
 
     def handed_over(self, value: Array) -> Array:
         """A result, made writable if no recorded call can read its memory. That saves a copy."""
-        if type(value) is not _ndarray or value.nbytes < _WORTH_A_SEARCH * len(self._calls):
+        if type(value) is not _ndarray or value.nbytes < _WORTH_A_SEARCH * self.length:
             return value
         memory = memory_of(value)
         if not (memory.flags.writeable and memory.flags.owndata) or any(
@@ -424,7 +430,7 @@ class Tape(Trace):
                 x is not None and memory_of(x) is memory
                 for x in (*(ctx._inputs or ()), *(ctx._outputs or ()))
             )
-            for ctx, _, slots in self._calls
+            for ctx, _, slots in _grouped(self._calls)
         ):
             return value
         value = value.view()
@@ -433,6 +439,14 @@ class Tape(Trace):
 
     def slot_of(self, value: object) -> Slot:
         return value._slot if isinstance(value, Taped) and value._trace is self else None
+
+
+def _grouped(flat: list[Any]) -> list[Call]:
+    return list(zip(flat[::3], flat[1::3], flat[2::3], strict=True))
+
+
+def _flat(calls: Iterable[Call]) -> list[Any]:
+    return list(itertools.chain.from_iterable(calls))
 
 
 def _inside(call: Call, calls_of: Callable[[Segment], list[Call]]) -> list[Call]:
