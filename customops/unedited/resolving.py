@@ -299,9 +299,9 @@ _ALONE = _references(np.empty(0))
 def own(x: Any) -> Any:
     """A new array, to which nothing else refers, as one that can take a derivative."""
     if type(x) is _ndarray and sys.getrefcount(x) == _ALONE and x.flags.writeable:
-        base = x.base
-        if base is None or (
-            type(base) is _ndarray and base.base is None and sys.getrefcount(base) == 3
+        # An attribute has the same count in every Python, unlike a local variable.
+        if x.base is None or (
+            type(x.base) is _ndarray and x.base.base is None and sys.getrefcount(x.base) == 2
         ):
             return ready(x)
     elif isinstance(x, tuple | list) and 0 < len(x) < 9 and sys.getrefcount(x) == _ALONE:

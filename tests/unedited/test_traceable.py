@@ -171,3 +171,15 @@ def test_percent_formats_a_tensor():
 def test_a_library_is_known_wherever_it_lies(module, file, expected):
     function = eval(compile("lambda: 0", file, "eval"), {"__name__": module})
     assert origins.is_users(function) == expected
+
+
+def test_a_view_of_an_array_that_the_code_still_holds_is_not_taken_for_a_new_one():
+    held = [np.zeros(4)]
+
+    def f(x):
+        view = held[0][1:]
+        view[:] = x
+        return np.sum(held[0])
+
+    with pytest.raises(co.TracingError):
+        co.grad(co.traceable(f))(X)
