@@ -81,7 +81,7 @@ def checkpoint_time() -> Measurement:
     return race(lambda: ours(*_FIELDS), {"without": lambda: peer(*_FIELDS)})
 
 
-@benchmark("The same: memory that XLA plans", must=0.05)
+@benchmark("10,000 such steps with `checkpoint=True`: memory that XLA plans", must=0.05)
 def checkpoint_memory() -> Measurement:
     import jax
 

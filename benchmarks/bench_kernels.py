@@ -132,7 +132,7 @@ for _row, _work, _must, _measure in [
     ("compiled", "native under `torch.compile`, 4096x1024", 1.15, _on_cpu),
     ("eager", "native in eager PyTorch, 4096x1024", 1.3, _eager),
     ("gpu", "native under `torch.compile`, GPU, bfloat16, 8192x4096", 1.25, _on_gpu),
-    ("gpu_memory", "the same: peak memory", 1.25, _gpu_memory),
+    ("gpu_memory", "native under `torch.compile`, GPU: peak memory", 1.25, _gpu_memory),
     ("gpu_jax", "native in JAX, GPU, bfloat16, 8192x4096", 1.1, _in_jax),
 ]:
     for _name in kernels.OPS:

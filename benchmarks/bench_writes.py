@@ -41,7 +41,7 @@ def stencil_in_place() -> Measurement:
     return against_torch(stencil, np.sin(np.linspace(0, 3, 1000)))
 
 
-@benchmark("The same: peak memory", must=1)
+@benchmark("2,000 stencil steps in place: peak memory", must=1)
 def stencil_memory() -> Measurement:
     import resource
 
