@@ -52,6 +52,9 @@ for on in (mesh, explicit):
         for transform in (jit_grad, jax.grad):
             got = transform(lambda a, xs: jnp.sum(co.to_jax(zoo.MatVec())(a, xs) ** 2))(A, spread)
             np.testing.assert_allclose(got, 2 * np.exp(2 * XS @ A.T).T @ XS)
+products = [lambda x, w: (x[..., None] * w).sum(1)]
+if jax.__version_info__ >= (0, 10):  # JAX 0.8 cannot transpose its own sharded matmul
+    products.append(jnp.matmul)
 with jax.set_mesh(explicit):
     for target in zoo.Softplus(), lambda y: np.where(y > 0, np.sqrt(y), zoo.Softplus()(y)):
         for native in False, True:
@@ -59,7 +62,8 @@ with jax.set_mesh(explicit):
             assert jax.typeof(f(spread)).sharding.spec[0] == "i"
             expected = co.grad(lambda w, target=target: np.sum(target(XS @ w)))(A)
             for transform in (jit_grad, jax.grad):
-                got = transform(lambda w, x, f=f: f((x[..., None] * w).sum(1)).sum())(A, spread)
-                np.testing.assert_allclose(got, expected)
+                for times in products:
+                    got = transform(lambda w, x, f=f, g=times: f(g(x, w)).sum())(A, spread)
+                    np.testing.assert_allclose(got, expected)
 callback.buffer_callback = None
 check(jit_grad, sharded(host))

@@ -7,7 +7,6 @@ import pytest
 import customops as co
 from customops.checks.diagnosis import shrinking
 from customops.checks.properties.hooks import jax_oracle
-from customops.checks.running import runner
 from tests.checks.awkward_ops import AWKWARD
 from tests.checks.faulty_ops import CASES
 
@@ -46,10 +45,7 @@ def test_awkward_op_passes(name, seed):
         ("tails of a softmax", 3),
     ],
 )
-def test_the_hardest_seeds_raise_no_alarm(name, seed, monkeypatch):
-    """They are hard for first differences. The test above runs the other checks on these ops."""
-    others = ("second derivatives", "long axes", "JAX")
-    monkeypatch.setattr(runner, "TABLE", [row for row in runner.TABLE if row.name not in others])
+def test_the_hardest_seeds_raise_no_alarm(name, seed):
     co.verify(AWKWARD[name], seed=seed)
 
 
