@@ -62,7 +62,7 @@ def shown(x: Any) -> Any:
     """The right side of `%` on a string, with the values of its Tensors."""
     if type(x) in (tuple, dict):
         return tuple(map(shown, x)) if type(x) is tuple else {k: shown(v) for k, v in x.items()}
-    return x._concrete()[()] if isinstance(x, Tensor) and is_concrete(x) else x
+    return _known(x)[()] if isinstance(x, Tensor) and is_concrete(x) else x
 
 
 def _smooth(original: Function, function: Function, dtype: type) -> None:

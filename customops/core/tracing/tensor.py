@@ -235,7 +235,7 @@ class Tensor(Refusals):
                 args, kwargs["out"] = args[:-1], args[-1]
         if kwargs and (out := kwargs.pop("out", None)) is not None:
             return writers.with_out(function, args, kwargs, out)
-        compute = self._compute  # an empty ** costs as much as a call
+        compute = self._compute  # an empty ** would copy a dict
         result = compute(function, *args, **kwargs) if kwargs else compute(function, *args)
         if (
             is_ufunc

@@ -45,8 +45,8 @@ class Blame(Liveness):
 
     def __init__(self, tape: Tape) -> None:
         tape.unfold()
-        super().__init__(tape.calls, ())
         self._calls, self._sites = tape.calls, getattr(tape, "sites", {})
+        super().__init__(self._calls, ())
         self._origins: dict[Slot, tuple[Call, Array]] = {}
         self._ends: set[Slot] = set()
         self._last: tuple[Call, Array] | None = None

@@ -67,7 +67,7 @@ class Tape(Trace):
         tuple for each would double what the garbage collector has to visit."""
         self._slots = itertools.count()
         self._shared = dict[Any, Any]().setdefault
-        """One of each equal tuple. On a long tape, that halves the garbage collector's work."""
+        """One of each equal tuple. On a long tape, that spares the garbage collector."""
         self._latest: Any = ((None, None),)
         """The type of the latest result, which the next one often has too."""
         self._outer: dict[Trace, Tensor] = {}
@@ -93,13 +93,13 @@ class Tape(Trace):
         return [each for call in _grouped(self._calls) for each in _inside(call, Segment.replayed)]
 
     @property
-    def length(self) -> int:
-        return len(self._calls) // 3
-
-    @property
     def outline(self) -> list[Call]:
         """The same for their slots alone, which computes nothing."""
         return [each for call in _grouped(self._calls) for each in _inside(call, Segment.outline)]
+
+    @property
+    def length(self) -> int:
+        return len(self._calls) // 3
 
     @property
     def outer(self) -> list[Tensor]:
@@ -454,7 +454,7 @@ def _inside(call: Call, calls_of: Callable[[Segment], list[Call]]) -> list[Call]
 
 
 def _fit_two_inputs(gradients: Any, sources: Sequence[Slot], types: Any) -> bool:
-    """The commonest result that `checked_gradients` would pass as it is, in a third of its time."""
+    """The commonest result that `checked_gradients` would pass as it is, without its list."""
     if type(gradients) is not tuple or len(gradients) != 2 or len(types) != 2:
         return False
     for i in 0, 1:

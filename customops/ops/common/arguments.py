@@ -114,8 +114,3 @@ def no_out(what: str, out: object) -> None:
     """Refuse an `out` argument that came by position."""
     if out is not None:
         raise co.UnsupportedError(f"{what} on Tensors cannot write to out. Use its result.")
-
-
-def in_numpy(name: str, module: Any = np) -> list[Any]:
-    """A function that only some releases of NumPy have, as arguments for `co.implements`."""
-    return [vars(module)[name]] if name in vars(module) else []

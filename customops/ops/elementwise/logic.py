@@ -9,7 +9,6 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from ..common.arguments import in_numpy
 from ..common.ufuncs import route_ufunc, stepwise
 from ..common.values import floating, is_weak
 from ..common.verifying import checks_on
@@ -100,7 +99,7 @@ def _isin(
     return ~found if invert else found
 
 
-@co.implements(*in_numpy("in1d"))
+@co.implements("numpy.in1d")
 def _in1d(ar1: Array, ar2: Array, *args: Any, **options: Any) -> Array:
     return _isin(np.ravel(ar1), ar2, *args, **options)
 

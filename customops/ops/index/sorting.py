@@ -10,7 +10,7 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from ..common.arguments import as_shape, checked_axis, in_numpy, one_axis
+from ..common.arguments import as_shape, checked_axis, one_axis
 from ..common.batching import AxisOp
 from ..common.values import cast
 from ..common.verifying import REAL, Examples, Rng
@@ -91,7 +91,7 @@ _route_partition(np.partition, _sort)
 _route_partition(np.argpartition, _argsort)
 
 
-@co.implements(*in_numpy("top_k"))
+@co.implements("numpy.top_k")
 def _top_k(
     a: Array, k: int, /, *, axis: int | None = -1, mode: str = "largest", sorted: bool = True
 ) -> tuple[Array, Array]:

@@ -11,7 +11,7 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from ..common.arguments import checked_axes, in_numpy, no_out, reduced_axes
+from ..common.arguments import checked_axes, no_out, reduced_axes
 from ..common.batching import FromFront, InAxes
 from ..common.layout import moved, reduced_shape, with_size
 from ..common.ufuncs import route_method
@@ -277,7 +277,7 @@ def _ptp(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
     return np.max(a, axis, keepdims=keepdims) - np.min(a, axis, keepdims=keepdims)
 
 
-@co.implements(*in_numpy("minmax"))
+@co.implements("numpy.minmax")
 def _minmax(a: Array, axis: Any = None, *, initial: Any = None, **options: Any) -> Any:
     starts = initial if isinstance(initial, tuple) else (initial, initial)
     return tuple(

@@ -13,7 +13,7 @@ import numpy as np
 import customops as co
 from customops import Array
 
-from ..common.arguments import checked_int, in_numpy
+from ..common.arguments import checked_int
 from ..common.layout import along, with_rank
 from ..common.sizes import positions
 from ..common.values import cast, floating, stacked
@@ -149,7 +149,7 @@ def _polyval2d(x: Array, y: Array, c: Array) -> Array:
     return _polyvalnd((x, y), c)
 
 
-@co.implements(*in_numpy("polyvalnd", np.polynomial.polynomial))
+@co.implements("numpy.polynomial.polynomial.polyvalnd")
 def _polyvalnd(pts: Any, c: Array) -> Array:
     points = list(map(stacked, pts))
     c = stacked(c)[(..., *[None] * points[0].ndim)]

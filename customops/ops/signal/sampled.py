@@ -101,7 +101,7 @@ def _trapezoid(y: Array, x: Array = None, dx: Array = 1.0, axis: int = -1) -> Ar
 def _unwrap(p: Array, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Array:
     if p.dtype.kind != "f" and not isinstance(period, float):
         raise co.UnsupportedError("unwrap on Tensors needs a floating array or a float period.")
-    step = _diff(cast(p, np.result_type(p.dtype, 1.0)), axis=axis)
+    step = _diff(floating(p), axis=axis)
     turns = np.sign(step) * np.ceil(np.abs(step) / period - 0.5)
     turns = np.where(np.abs(step) < (0 if discont is None else discont), 0, turns)
     return p - period * zero_padded(np.cumsum(turns, axis), axis, 1, 0)
