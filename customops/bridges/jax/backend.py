@@ -106,25 +106,38 @@ def _pieces(outputs: Sequence[Any]) -> list[tuple[Any, tuple[int, ...] | None]]:
     ]
 
 
-class _Unlocked:
-    """Shows NumPy the memory of a read-only array as writable, and keeps it alive."""
+class _Memory:
+    """Shows NumPy a result in the CPU's memory as writable, and keeps it alive."""
 
-    def __init__(self, array: Array) -> None:
-        self.owner, interface = array, array.__array_interface__
-        self.__array_interface__ = interface | {"data": (interface["data"][0], False)}
+    def __init__(self, result: Any) -> None:
+        self.owner = result
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (result.unsafe_buffer_pointer(), False),
+            "shape": result.shape,
+            "typestr": result.dtype.str,
+        }
 
 
 def _taken_over(results: Sequence[Any], inputs: Sequence[Array], weights: Any) -> list[Array]:
-    """XLA's results as writable arrays. Nothing else refers to a large one, so it is not copied."""
-    arrays: list[Array] = []
-    for result in results:
-        y = np.asarray(result)
-        copied = (
-            y.nbytes < SMALL_BYTES
-            or any(result is weight for weight in weights)
-            or any(np.may_share_memory(y, x) for x in (*inputs, *arrays))
-        )
-        arrays.append(y.copy() if copied else np.asarray(_Unlocked(y)))
+    """XLA's results as writable arrays. Nothing else refers to a large one, so it is not copied.
+
+    Those are wrapped while XLA is still at work, which saves a twentieth of a call of 0.3 ms.
+    """
+    taken: dict[int, Array] = {}
+    for index, result in enumerate(results):
+        if (
+            result.nbytes >= SMALL_BYTES
+            and getattr(result.device, "platform", None) == "cpu"
+            and not any(result is weight for weight in weights)
+        ):
+            y = np.asarray(_Memory(result))
+            if not any(np.may_share_memory(y, x) for x in (*inputs, *taken.values())):
+                taken[index] = y
+    arrays = []
+    for index, result in enumerate(results):
+        y = np.asarray(result)  # waits, and raises what a callback raised
+        arrays.append(taken[index] if index in taken else y.copy())
     return arrays
 
 

@@ -63,7 +63,7 @@ class Native(JaxTrace):
         if isinstance(op, Narrowed):  # every value is narrow already
             return hooks.as_tuple(self.call(op.op, values))
         if (lower := lowering_of("jax", op)) and not settings_of(op).composite:
-            result = by_function(op, "lowering", functools.partial(lower, op), values)
+            result = by_function(op, "lowering", functools.partial(self._lower, lower, op), values)
         else:
             result = self.forward(op, values)
         if not hooks.can_infer(op):
@@ -75,6 +75,10 @@ class Native(JaxTrace):
             outputs = tuple(cast(y, spec.dtype) for y, spec in zip(outputs, specs, strict=True))
         hooks.check_against_specs(op, outputs, specs)
         return outputs if type(result) is tuple else outputs[0]
+
+    def _lower(self, lower: Callable[..., Any], op: UserFunction, *values: Array) -> Any:
+        result = lower(op, *values)
+        return self.forward(op, values) if result is NotImplemented else result
 
     def forward(self, op: UserFunction, values: Sequence[Array]) -> Any:
         # Any fault of a composite is that of an op inside, which names itself.

@@ -38,6 +38,14 @@ def test_a_jax_lowering_takes_the_place_of_the_callback_for_its_class_alone():
     assert calls_back(type("Child", (lowered,), {})())
 
 
+def test_a_jax_lowering_may_leave_some_inputs_to_forward():
+    cls = cube(forward=lambda self, ctx, x: x**3)
+    co.lowering("jax", cls)(lambda op, x: -x if x.ndim else NotImplemented)
+    native = co.to_jax(cls(), native=True)
+    assert native(2.0) == 8
+    assert native(np.array([2.0])) == -2
+
+
 def test_a_reference_is_no_lowering():
     assert calls_back(cube(__module__="customops.contrib", reference=lambda self, x: -x)())
 
