@@ -4,7 +4,6 @@ import importlib as _importlib
 import os as _os
 import typing as _typing
 
-from . import rules
 from .core import dims, errors
 from .core import plugins as _plugins
 from .core.arrays import Array, freeze, overwritable
@@ -46,26 +45,26 @@ from .core.tracing.tensor import At as at
 from .core.tracing.tensor import Tensor, as_value, broadcast_to
 from .core.tracing.traces import with_plain_arrays
 from .core.trees import register_container
-from .grad import (
-    debug,
-    hessian,
-    hvp,
-    jacobian,
-    jvp,
-    linearize,
-    stop_gradient,
-    value_and_grad,
-    vjp,
-    vmap,
-)
-from .grad.primitives import sum_to
 
 if _typing.TYPE_CHECKING:
-    from . import ops
+    from . import ops, rules
     from .bridges import from_onnx, onnx_converter, to_jax, to_onnx, to_torch
     from .bridges.jitting import jit
     from .checks import Finding, Report, check, check_function, from_jax, from_torch, verify
-    from .grad import grad  # at run time this is the callable subpackage
+    from .grad import (
+        debug,
+        grad,  # at run time this is the callable subpackage
+        hessian,
+        hvp,
+        jacobian,
+        jvp,
+        linearize,
+        stop_gradient,
+        value_and_grad,
+        vjp,
+        vmap,
+    )
+    from .grad.primitives import sum_to
     from .graph import (
         Graph,
         assign,
@@ -89,7 +88,13 @@ __version__ = "0.1.0"
 
 # Loaded on first use, so that `import customops` costs little more than `import numpy`.
 _LAZY: dict[str, tuple[str, ...]] = {
+    ".grad": (
+        *("debug", "grad", "hessian", "hvp", "jacobian", "jvp", "linearize", "stop_gradient"),
+        *("value_and_grad", "vjp", "vmap"),
+    ),
+    ".grad.primitives": ("sum_to",),
     ".ops": ("ops",),
+    ".rules": ("rules",),
     ".checks": ("Finding", "Report", "check", "check_function", "from_jax", "from_torch", "verify"),
     ".graph": (
         *("Graph", "assign", "closure", "cond", "constant", "explain", "load", "named"),
@@ -100,7 +105,7 @@ _LAZY: dict[str, tuple[str, ...]] = {
     ".numpy": ("numpy",),
     ".bridges": ("from_onnx", "onnx_converter", "to_jax", "to_onnx", "to_torch"),
 }
-_plugins.builtin_modules += ["customops.ops", "customops.graph", "customops.numpy"]
+_plugins.builtin_modules += [f"customops.{name}" for name in ("grad", "ops", "graph", "numpy")]
 for _folder in ("bridges", "core", "grad", "graph", "numpy", "ops", "scipy"):
     dims.written_for_names(_os.path.join(__path__[0], _folder))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import weakref
 from typing import Any, TypeAlias
 
@@ -98,6 +99,15 @@ def freeze(array: Any) -> Array:
     return memory.view(np.ndarray)
 
 
+def repeated(array: Array, shape: tuple[int, ...]) -> Array:
+    """`np.broadcast_to`, in a quarter of its time for one number, as for the gradient of a sum."""
+    if type(array) is not np.ndarray or array.size != 1 or array.ndim > len(shape):
+        return np.broadcast_to(array, shape)
+    view = np.ndarray(shape, array.dtype, array, 0, (0,) * len(shape))
+    view.setflags(False)
+    return view
+
+
 def distinct(array: Array) -> Array:
     """The smallest part of an array that broadcasts to it."""
     return array[*(slice(None if stride else 1) for stride in array.strides), ...]
@@ -166,6 +176,18 @@ def writable(value: Array) -> Array:
     if type(value) is np.ndarray and not value.flags.writeable:
         return owned_copy(value)
     return value
+
+
+def reclaim(view: Array) -> bool:
+    """Make a view that is the caller's alone writable, if nothing else refers to its memory."""
+    if type(view.base) is not np.ndarray or sys.getrefcount(view.base) > 2:
+        return False
+    is_dense = view.transpose(np.argsort(view.strides)).flags.f_contiguous
+    if not (is_dense and view.base.flags.owndata):
+        return False
+    view.base.setflags(True)
+    view.setflags(True)
+    return True
 
 
 def owned_copy(array: Array) -> Array:

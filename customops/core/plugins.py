@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 import importlib
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 ENTRY_POINT_GROUP = "customops.ops"
@@ -37,12 +39,23 @@ class PluginWarning(UserWarning):
 
 
 _plugins: dict[tuple[str, str], Plugin] = {}
+_is_postponed = contextvars.ContextVar("postponed", default=False)
 
 
 def load() -> None:
     """Import the built-in ops. They come ahead of any other definition, so the order is fixed."""
-    for module in builtin_modules:
+    for module in () if _is_postponed.get() else builtin_modules:
         importlib.import_module(module)
+
+
+@contextlib.contextmanager
+def postponed() -> Iterator[None]:
+    """For the definitions that the built-in ops are built on, and that so come ahead of them."""
+    token = _is_postponed.set(True)
+    try:
+        yield
+    finally:
+        _is_postponed.reset(token)
 
 
 def load_plugins() -> list[Plugin]:

@@ -47,7 +47,13 @@ class Spec:
     @classmethod
     def of(cls, value: Any) -> Spec:
         """The Spec of an array or a Tensor."""
-        return cls(value.shape, value.dtype)
+        shape, dtype = value.shape, value.dtype
+        if type(value) is not np.ndarray or dtype.kind not in NUMERIC or not dtype.isnative:
+            return cls(shape, dtype)
+        spec = object.__new__(cls)  # there is nothing left to check
+        _set(spec, "shape", shape)
+        _set(spec, "dtype", dtype)
+        return spec
 
     @property
     def ndim(self) -> int:

@@ -58,6 +58,9 @@ class Tree:
         self._skeleton = self._take(tree)
 
     def _take(self, node: Any) -> Any:
+        if type(node) is np.ndarray:
+            self.leaves.append(node)
+            return len(self.leaves) - 1
         if node is None or (isinstance(node, _CONTAINERS) and type(node) not in _registered):
             part = _map(self._take, node)
             if type(node) not in _CONTAINERS and (attributes := Attributes.of(node)):
@@ -79,6 +82,8 @@ class Tree:
         """A method, since a recursive closure is a cycle, and would keep the arrays alive."""
         if type(node) is int:
             return new[node]
+        if type(node) is tuple:
+            return tuple([new[x] if type(x) is int else self._build(new, x) for x in node])
         build = functools.partial(self._build, new)
         if type(node) is not _Box:
             attributes = self._attributes and self._attributes.get(id(node))

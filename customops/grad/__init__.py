@@ -5,14 +5,17 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from . import rule_ops as _rule_ops  # noqa: F401
-from .batching import vmap
-from .debugging import debug
-from .forward import jvp
-from .jacobians import hessian, jacobian
-from .linearizing import hvp, linearize
-from .primitives import stop_gradient
-from .reverse import grad, value_and_grad, vjp
+from ..core import plugins as _plugins
+
+with _plugins.postponed():
+    from . import rule_ops as _rule_ops  # noqa: F401
+    from .batching import vmap
+    from .debugging import debug
+    from .forward import jvp
+    from .jacobians import hessian, jacobian
+    from .linearizing import hvp, linearize
+    from .primitives import stop_gradient
+    from .reverse import grad, value_and_grad, vjp
 
 __all__ = [
     "debug",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -187,7 +188,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
             return f"vmap: {'args' if path.startswith('[0]') else 'kwargs'}{path[3:]}"
 
         batches = {
-            index: _batch_first(leaf, axis, describe(index))
+            index: _batch_first(leaf, axis, partial(describe, index))
             for index, (leaf, axis) in enumerate(zip(arguments.leaves, axes, strict=True))
             if axis is not None
         }
@@ -200,26 +201,26 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
             tree = Tree(f(*example_args, **example_kwargs))
             name = boundary.describing("vmap: the result", tree)
             outputs = boundary.values(tree.leaves, name)
-        placed = enumerate(zip(outputs, tree.match(out_axes, "vmap: out_axes", True), strict=True))
-        return tree.rebuild(
-            boundary.results(_stacked(trace, y, axis, name(i)) for i, (y, axis) in placed)
-        )
+        placed = enumerate(tree.match(out_axes, "vmap: out_axes", True))
+        outputs = [_stacked(trace, outputs[i], axis, partial(name, i)) for i, axis in placed]
+        tree.leaves[:] = [...] * len(outputs)  # the Tensors would keep hold of the memory
+        return tree.rebuild(boundary.results(boundary.drained(outputs)))
 
     return mapped
 
 
-def _check_axis(axis: Any, ndim: int, what: str) -> None:
+def _check_axis(axis: Any, ndim: int, what: Callable[[], str]) -> None:
     if not isinstance(axis, int | np.integer) or isinstance(axis, bool):
-        raise InputError(f"{what} is mapped along {axis!r}, expected an int or None.")
+        raise InputError(f"{what()} is mapped along {axis!r}, expected an int or None.")
     if not -ndim <= axis < ndim:
         raise IndexingError(
-            f"{what} is mapped along axis {axis}, but has {ndim} axes. "
+            f"{what()} is mapped along axis {axis}, but has {ndim} axes. "
             "For a value that all examples share, use None."
         )
 
 
-def _batch_first(leaf: Any, axis: Any, what: str) -> Array:
-    (value,) = boundary.values([leaf], lambda _: what)
+def _batch_first(leaf: Any, axis: Any, what: Callable[[], str]) -> Array:
+    (value,) = boundary.values([leaf], lambda _: what())
     _check_axis(axis, value.ndim, what)
     return np.moveaxis(value, axis, 0) if axis else value
 
@@ -238,10 +239,10 @@ def _batch_size(batches: dict[int, Array], describe: boundary.Describe) -> dims.
     return size
 
 
-def _stacked(trace: Batch, output: Array, axis: Any, what: str) -> Array:
+def _stacked(trace: Batch, output: Array, axis: Any, what: Callable[[], str]) -> Array:
     if axis is None:
         if trace.owns(output):
-            raise InputError(f"{what} differs between examples, but its out_axes is None.")
+            raise InputError(f"{what()} differs between examples, but its out_axes is None.")
         return output
     _check_axis(axis, output.ndim + 1, what)
     batch = output._value if trace.owns(output) else align(output, None, output.ndim, trace.size)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from ..core.arrays import (
     memory_of,
     owned_copy,
     read_only,
+    reclaim,
     refuse_own_arithmetic,
 )
 from ..core.errors import InputError, ShapeError
@@ -24,6 +25,8 @@ from ..core.tracing.memory import private
 from ..core.tracing.tensor import Tensor, full
 from ..core.tracing.traces import Trace
 from ..core.trees import Tree
+
+_QUICK_COPY_BYTES = 1 << 14
 
 Describe = Callable[[int], str]
 """Names a leaf, given its index. It runs only when there is an error to report."""
@@ -87,18 +90,34 @@ def tangents(leaves: list[Any], specs: list[Spec], describe: Describe) -> list[A
 
 
 def results(computed: Iterable[Array | None]) -> list[Array | None]:
-    """Ordinary writable arrays that share memory with nothing, nor with each other."""
+    """Ordinary writable arrays that share memory with nothing, nor with each other.
+
+    A large read-only one is not copied if nothing else leads to its memory. See `drained`.
+    """
+    released = [y.view() if _is_worth_reclaiming(y) else y for y in computed]
     seen = set()
-    released = []
-    for value in computed:
-        if isinstance(value, np.ndarray):
-            memory = memory_of(value)
-            whole = value.nbytes == memory.nbytes and memory.flags.owndata
-            if not (value.flags.writeable and whole) or id(memory) in seen:
-                value = owned_copy(value)
-            seen.add(id(memory))
-        released.append(private(value))
+    for index, y in enumerate(released):
+        if isinstance(y, np.ndarray):
+            is_free = y.flags.writeable or (_is_worth_reclaiming(y) and reclaim(y))
+            memory = memory_of(y)
+            whole = y.nbytes == memory.nbytes and memory.flags.owndata
+            if not (is_free and whole) or id(memory) in seen:
+                released[index] = owned_copy(y)
+            else:
+                seen.add(id(memory))
+        else:
+            released[index] = private(y)
     return released
+
+
+def drained(values: list[Array]) -> Iterator[Array]:
+    """The items of a list, which then lets go of them."""
+    yield from values
+    values.clear()
+
+
+def _is_worth_reclaiming(y: Any) -> bool:
+    return type(y) is np.ndarray and y.nbytes >= _QUICK_COPY_BYTES and not y.flags.writeable
 
 
 def derivatives(computed: Iterable[Array | None], specs: Iterable[Spec]) -> list[Array | None]:

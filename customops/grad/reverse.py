@@ -39,9 +39,10 @@ class Recording:
         arguments: Tree,
         has_aux: bool,
         describe: boundary.Describe,
+        values: list[Array] | None = None,
     ) -> None:
         self.arguments = arguments
-        values = boundary.values(arguments.leaves, describe)
+        values = values or boundary.values(arguments.leaves, describe)
         self.input_specs = [Spec.of(value) for value in values]
         self._describe, self._given = describe, values
         with (blame.SitedTape if debugging.is_on() else tape.Tape)() as trace:
@@ -69,9 +70,7 @@ class Recording:
 
     def take_value(self) -> Any:
         """The function's result. The recording lets go of it, since a sweep has no use for it."""
-        pairs, self._values = zip(self._values, self._outputs, strict=True), []
-        values = [y if marker is None else self._tape.handed_over(y) for y, marker in pairs]
-        return self.result.rebuild(boundary.results(values))
+        return self.result.rebuild(boundary.results(boundary.drained(self._values)))
 
     def gradients(
         self, seeds: Derivatives, release: bool = False, masks: Derivatives = ()
@@ -230,7 +229,8 @@ class Selection:
         def describe(index: int) -> str:
             return f"{transform}: args{Tree(chosen).path(index)}"
 
-        for index, value in enumerate(boundary.values(arguments.leaves, describe)):
+        values = boundary.values(arguments.leaves, describe)
+        for index, value in enumerate(values):
             is_data = index in arguments.in_objects and value.shape  # such as a mesh's indices
             if value.dtype.kind not in FLOATING and not is_data:
                 raise InputError(
@@ -239,11 +239,12 @@ class Selection:
                 )
 
         def partial(*watched: Any) -> Any:
-            replaced = {i: _constant(f, x) for i, x in enumerate(args) if i not in chosen}
-            replaced = dict(enumerate(args)) | replaced | dict(zip(chosen, watched, strict=True))
-            return f(*replaced.values(), **kwargs)
+            given = [x if i in chosen else _constant(f, x) for i, x in enumerate(args)]
+            for i, x in zip(chosen, watched, strict=True):
+                given[i] = x
+            return f(*given, **kwargs)
 
-        return Recording(transform, partial, arguments, has_aux, describe)
+        return Recording(transform, partial, arguments, has_aux, describe, values)
 
     def rebuild(self, run: Recording, leaves: Sequence[Any]) -> Any:
         """One value for each leaf of the chosen arguments, in the structure that argnums asks."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Sequence
+from sys import getrefcount
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -84,10 +85,9 @@ def run_backward(op: UserFunction, ctx: Context, cotangents: Derivatives) -> lis
     check_differentiable(op, ctx.needs_grad)
     ctx = _as_seen(ctx, cotangents)
     ctx.has_grad = tuple([g is not None for g in cotangents])
+    references = getrefcount(result := _call(op, "backward", ctx, cotangents, ctx._output_types))
     if op.__settings__.foreign:
-        result = vetted(_call(op, "backward", ctx, cotangents, ctx._output_types), op, ctx)
-    else:
-        result = _call(op, "backward", ctx, cotangents, ctx._output_types)
+        result = vetted(result, references, op, ctx)
     return checked_gradients(op, ctx, result)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod
+from sys import getrefcount
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -72,10 +73,9 @@ class Specialized:
             ctx._state = Deferred(partial(self._state_of, inputs)) if state is GONE else state
         if self._plain and cotangents[0] is not None:
             try:
+                references = getrefcount(g := op.backward(ctx, cotangents[0]))
                 if settings.foreign:
-                    g = vetted(op.backward(ctx, cotangents[0]), op, ctx)
-                else:
-                    g = op.backward(ctx, cotangents[0])
+                    g = vetted(g, references, op, ctx)
             except Exception as error:
                 locate(error, op, "backward")
                 raise

@@ -38,17 +38,13 @@ def unvetted() -> Iterator[None]:
         _is_off.reset(token)
 
 
-def _count(argument: object) -> int:
-    return _references(argument)
+ALONE = 2
+"""What `getrefcount(result := backward(...))` gives if nothing else holds the result."""
 
 
-_ALONE = _count(object())
-"""The references to an argument that nothing else holds, which differ between Pythons."""
-
-
-def vetted(result: Any, op: UserFunction, ctx: Context) -> Any:
-    """What `backward` returned, in memory of its own. Pass it without keeping a reference."""
-    is_held = _references(result) > _ALONE
+def vetted(result: Any, references: int, op: UserFunction, ctx: Context) -> Any:
+    """What `backward` returned, in memory of its own. `references` is counted as for `ALONE`."""
+    is_held = references > ALONE
     for _, dtype in ctx._input_types:
         if dtype.kind == "c":
             _check_complex(op, ctx)

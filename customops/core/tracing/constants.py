@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import operator
 import weakref
 from collections.abc import Callable
@@ -192,7 +193,7 @@ def _adopted(result: Any, step: Step, given: tuple[Any, ...]) -> Any:
             if np.may_share_memory(source._value, result):
                 parent, view = source._view(), object.__new__(Constant)
                 view._value = result
-                step = step._replace(args=memory.blank(step.args), position=position)
+                step = dataclasses.replace(step, args=memory.blank(step.args), position=position)
                 steps = (*parent.steps, step)
                 parent.memory.link(
                     view, View(parent.memory, steps, is_permuted(result), result.flags.writeable)

@@ -7,6 +7,7 @@ are next used. The engine holds twins, which nobody else can reach, wherever it 
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import operator
 import warnings
@@ -300,7 +301,7 @@ def with_views(function: Any, args: tuple[Any, ...], kwargs: Any, result: Any) -
             array, found, sure = None, [None] * len(results), None
         for i, y in enumerate(results):
             if sure is not None and sure[i] is not None and found[i] is not None:
-                own = step._replace(pick=i if several else None)
+                own = dataclasses.replace(step, pick=i) if several else step
                 results[i] = source if found[i] is array else linked(y, parent, own, found[i])
             elif isinstance(y, Refusals) and (
                 sure is None or (not memory.ordered and function in _BY_STRIDES)

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from .. import dims
-from ..arrays import Array, accumulator, as_array
+from ..arrays import Array, accumulator, as_array, repeated
 from ..dispatch import dispatch, may_give_views
 from ..errors import InputError, TracingError
 from ..spec import Spec
@@ -488,9 +488,11 @@ def as_value(value: Any, what: str = "The argument") -> Array:
 
 def broadcast_to(value: Array, shape: dims.Shape) -> Array:
     """`np.broadcast_to`, which also takes a plain array to a symbolic shape."""
-    if not isinstance(value, Tensor) and not dims.is_static(shape):
-        value = symbolic(value, value.dtype)
-    return np.broadcast_to(value, shape)
+    if isinstance(value, Tensor):
+        return np.broadcast_to(value, shape)
+    if not dims.is_static(shape):
+        return np.broadcast_to(symbolic(value, value.dtype), shape)
+    return repeated(value, shape)
 
 
 def full(spec: Spec, value: float) -> Array:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .. import dims
-from ..arrays import Array
+from ..arrays import Array, repeated
 from .refusals import Refusals
 from .updates import compute
 
@@ -27,8 +27,8 @@ class Step:
     position: int = 0
     pick: int | None = None
 
-    def _replace(self, **changes: Any) -> Step:
-        return dataclasses.replace(self, **changes)
+    def on_stand_ins(self) -> Step:
+        return Step(self.function, concrete(self.args), self.kwargs, self.position, self.pick)
 
     @staticmethod
     def indexing(key: Any) -> Step:
@@ -100,15 +100,17 @@ def stand_in(like: Any, steps: Sequence[Step] = (), scrambled: bool = False) -> 
         array = np.empty([n + 1 for n in shape], dtype, "F")[tuple(map(slice, shape))]
     else:
         array = np.empty(shape, dtype)
-    return replay(array, [step._replace(args=concrete(step.args)) for step in steps])
+    return replay(array, [step.on_stand_ins() for step in steps])
 
 
 def concrete(value: Any) -> Any:
     """Arguments with numbers for named sizes, and arrays without memory for Tensors."""
+    if type(value) is int:
+        return value
     if isinstance(value, dims.Dim):
         return dims.substitute(value, dict.fromkeys(value.names, _ANY_SIZE))
     if isinstance(value, Refusals):
-        return np.broadcast_to(np.int8(0), _any_shape(value.shape)) if value.shape else 0
+        return repeated(np.zeros((), np.int8), _any_shape(value.shape)) if value.shape else 0
     if isinstance(value, slice):
         return slice(*concrete((value.start, value.stop, value.step)))
     return type(value)(map(concrete, value)) if type(value) in (tuple, list) else value
@@ -122,7 +124,7 @@ def _any_shape(shape: dims.Shape) -> tuple[int, ...]:
 def ask_numpy(step: Step, source: Array) -> list[Array | None]:
     """For each result of a call on the stand-in `source`: its view, or None if it is a copy."""
     with np.errstate(all="ignore"):
-        result = step._replace(args=concrete(step.args))(source)
+        result = step.on_stand_ins()(source)
     results = result if isinstance(result, tuple | list) else [result]
     return [
         y if isinstance(y, np.ndarray) and np.may_share_memory(y, source) else None for y in results

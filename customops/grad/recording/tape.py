@@ -6,16 +6,17 @@ import contextlib
 import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from sys import getrefcount
 from typing import Any, cast
 
 import numpy as np
 
-from ...core.arrays import Array, memory_of, snapshot, spare
+from ...core.arrays import Array, snapshot, spare
 from ...core.calling import rules
 from ...core.calling.context import Context, floating_outputs, is_traced
 from ...core.calling.hooks import as_tuple, kept_result, run_forward
 from ...core.calling.rules import Derivatives, Patch
-from ...core.calling.vetting import vetted
+from ...core.calling.vetting import ALONE, vetted
 from ...core.catalog import registry
 from ...core.errors import locate
 from ...core.op.function import UserFunction
@@ -28,8 +29,9 @@ from .liveness import Call, Liveness, Slot
 from .segments import Segment
 
 _ndarray: Any = np.ndarray
+_new = object.__new__
+_SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 _WIDE = "fdgFDG"  # the floating dtypes but float16
-_WORTH_A_SEARCH = 1 << 14  # bytes that take as long to copy as one call takes to look at
 
 
 class Taped(Tensor):
@@ -133,13 +135,13 @@ class Tape(Trace):
             return self._forgotten(self._segment, op, inputs)
 
         sources: Sequence[Slot]
-        x, y = inputs[0], inputs[-1]
+        x = inputs[0]
         if len(inputs) == 1 and x._types:
             sources = (x._slot,)
             ctx = Context(op, (x._value,), (True,), x._types)
         elif (
             len(inputs) == 2
-            and type(x) is Taped is type(y)
+            and type(x) is Taped is type(y := inputs[1])
             and x._trace is y._trace
             and x._types
             and y._types
@@ -158,16 +160,19 @@ class Tape(Trace):
             )
 
         result = run_forward(op, ctx)
-        if settings.traits.selects:
-            self._selects = True
-        elif settings.remarkable:
-            self._remark(op, ctx, result)
-        if type(result) is not _ndarray or (dtype := result.dtype).char not in _WIDE:
+        if settings.remarkable:
+            if settings.traits.selects:
+                self._selects = True
+            else:
+                self._remark(op, ctx, result)
+        ((shape, last),) = types = self._latest
+        if type(result) is not _ndarray or (
+            (dtype := result.dtype) is not last and dtype.char not in _WIDE
+        ):
             return self._append(ctx, sources, kept_result(ctx, result), inputs)
         # The line above, written out for one floating output: the tape's speed is decided here.
         result = result.view()
         result.setflags(False)
-        ((shape, last),) = types = self._latest
         if dtype is not last or result.shape != shape:
             types = ((result.shape, dtype),)
             self._latest = types = self._shared(types, types)
@@ -176,9 +181,11 @@ class Tape(Trace):
             ctx._outputs = (result,)
         if not settings.keeps_inputs:
             ctx._inputs = None
-        slot = next(self._slots)
+        y = _new(Taped)
+        y._trace, y._value, y._types = self, result, types
+        y._slot = slot = next(self._slots)
         self._calls += ctx, sources, slot
-        return Taped(self, result, slot, types)
+        return y
 
     @contextlib.contextmanager
     def forgetting(self) -> Iterator[None]:
@@ -378,10 +385,14 @@ class Tape(Trace):
             g = g.view() if type(g) is _ndarray else _as_array(g)
             g.setflags(False)
             try:
-                if settings.foreign:
-                    gradients = vetted(op.backward(ctx, g), op, ctx)
-                else:
-                    gradients = op.backward(ctx, g)
+                references = getrefcount(gradients := op.backward(ctx, g))
+                if settings.foreign and not (
+                    references == ALONE
+                    and type(gradients) is _ndarray
+                    and gradients.base is None
+                    and ((dtype := ctx._input_types[0][1]) is _DOUBLE or dtype is _SINGLE)
+                ):
+                    gradients = vetted(gradients, references, op, ctx)
             except Exception as error:
                 locate(error, op, "backward")
                 raise
@@ -417,25 +428,6 @@ class Tape(Trace):
                         continue
                 owned.add(slot)
         return [rounded(slot, cotangents.get(slot)) for slot in ends]
-
-    def handed_over(self, value: Array) -> Array:
-        """A result, made writable if no recorded call can read its memory. That saves a copy."""
-        if type(value) is not _ndarray or value.nbytes < _WORTH_A_SEARCH * self.length:
-            return value
-        memory = memory_of(value)
-        if not (memory.flags.writeable and memory.flags.owndata) or any(
-            slots is None
-            or ctx._state is not None
-            or any(
-                x is not None and memory_of(x) is memory
-                for x in (*(ctx._inputs or ()), *(ctx._outputs or ()))
-            )
-            for ctx, _, slots in _grouped(self._calls)
-        ):
-            return value
-        value = value.view()
-        value.setflags(True)
-        return value
 
     def slot_of(self, value: object) -> Slot:
         return value._slot if isinstance(value, Taped) and value._trace is self else None

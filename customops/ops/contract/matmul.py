@@ -85,8 +85,8 @@ class UserMatmul(co.UserFunction):
             g = g.reshape(*g.shape[:-1], 1, g.shape[-1])
         needs_left, needs_right = ctx.needs_grad
         return (
-            _product(g, conj(b).mT, a.shape[:-2]).reshape(left.shape) if needs_left else None,
-            _product(conj(a).mT, g, b.shape[:-2]).reshape(right.shape) if needs_right else None,
+            _shaped(_product(g, conj(b).mT, a.shape[:-2]), left.shape) if needs_left else None,
+            _shaped(_product(conj(a).mT, g, b.shape[:-2]), right.shape) if needs_right else None,
         )
 
     @override
@@ -97,7 +97,7 @@ class UserMatmul(co.UserFunction):
         rank = max(len(p), len(q), 2)
 
         def aligned(x: Array, axis: int | None, own: co.dims.Shape) -> Array:
-            return x.reshape(1 if axis is None else x.shape[0], *[1] * (rank - len(own)), *own)
+            return _shaped(x, (1 if axis is None else x.shape[0], *[1] * (rank - len(own)), *own))
 
         op = self if self.shape is None else UserMatmul(None, self.stop_gradients, self.name)
         product = op(
@@ -142,6 +142,10 @@ def user_matmul(
 
 
 co.implements(np.matmul, np.linalg.matmul)(UserMatmul())
+
+
+def _shaped(x: Array, shape: co.dims.Shape) -> Array:
+    return x if co.dims.is_static(shape) and x.shape == shape else x.reshape(shape)
 
 
 def _as_matrices(left: Array, right: Array) -> tuple[Array, Array]:

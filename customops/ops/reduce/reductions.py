@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any, ClassVar, Self
@@ -69,7 +70,7 @@ class Sum(Reduction):
 
     def backward(self, ctx: co.Context, g: Array) -> Array:
         shape = ctx.specs[0].shape
-        return np.broadcast_to(self.restored(g, shape), shape)
+        return co.broadcast_to(self.restored(g, shape), shape)
 
 
 @co.register("mean")
@@ -200,7 +201,7 @@ def filled_outside(a: Array, where: Array, fill: Array) -> Array:
 
 
 def _accumulation(op: type[Reduction], function: Any, ufunc: Any) -> None:
-    what = function.__name__
+    what, made = function.__name__, functools.lru_cache(maxsize=64)(op)
 
     @co.implements(function)
     def reduce(
@@ -214,7 +215,7 @@ def _accumulation(op: type[Reduction], function: Any, ufunc: Any) -> None:
     ) -> Array:
         no_out(what, out)
         a = filled_outside(cast(a, dtype), where, ufunc.identity)
-        total = op(reduced_axes(axis, a.ndim, what), bool(keepdims))(a)
+        total = made(reduced_axes(axis, a.ndim, what), bool(keepdims))(a)
         if initial is not None:
             total = ufunc(total, cast(initial, total.dtype))
         return cast(total, dtype)
