@@ -94,7 +94,7 @@ class Encoder:
         if kind is float:
             return value if math.isfinite(value) else {"$float": _float_text(value)}
         if kind is list:
-            return [self.encode(item) for item in value]
+            return [item if type(item) is int else self.encode(item) for item in value]
         if kind is dict and all(type(key) is str and not key.startswith("$") for key in value):
             return {key: self.encode(item) for key, item in value.items()}
         tag, content = self._tagged(value)
@@ -216,7 +216,7 @@ class Decoder:
 
     def decode(self, data: Any) -> Any:
         if isinstance(data, list):
-            return [self.decode(item) for item in data]
+            return [item if type(item) is int else self.decode(item) for item in data]
         if not isinstance(data, dict):
             return data
         if not any(isinstance(key, str) and key.startswith("$") for key in data):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
 import json
 import math
@@ -76,14 +77,19 @@ class _Writer(Encoder):
 
 def write(graph: Dataflow, stream: IO[bytes]) -> None:
     writer = _Writer()
-    data = description.describe(graph)
+
+    def text_of(value: Any) -> str:
+        return json.dumps(writer.encode(value))
+
+    data = description.describe(graph, text_of)
+    data["ops"] = map(text_of, data["ops"])
     fields = []
     for key, value in data.items():
         if key in ("ops", "nodes"):  # one to a line, so that the text can be read and compared
-            lines = ",\n".join(f"  {json.dumps(writer.encode(item))}" for item in value)
+            lines = ",\n".join(f"  {line}" for line in value)
             fields.append(f' "{key}": [\n{lines}\n ]')
         else:
-            fields.append(f' "{key}": {json.dumps(writer.encode(value))}')
+            fields.append(f' "{key}": {text_of(value)}')
     body = ",\n".join(fields)
     text = f'{{"format": "{FORMAT}", "version": {VERSION}, "graph": {{\n{body}\n}}}}\n'
 
@@ -105,7 +111,7 @@ def read(stream: IO[bytes], label: str, limits: Limits, kind: type[G]) -> G:
             stream = io.BytesIO(stream.read())
         with _opened(stream) as archive:
             reader = _Reader(archive, limits)
-            return description.rebuild(reader.decode(reader.document()), kind)
+            return description.rebuild(reader.graph(), kind, reader.decode)
     except UnknownOpError as error:
         error.args = (f"Cannot load {label}: {error}",)
         raise
@@ -117,6 +123,13 @@ def read(stream: IO[bytes], label: str, limits: Limits, kind: type[G]) -> G:
     except Exception as error:  # zipfile, zlib, NumPy and hooks each have their own exceptions
         detail = " ".join([f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())])
         raise SerializationError(f"Cannot load {label}: it is damaged ({detail}).") from error
+
+
+def _sharing_outputs(seen: dict[str, Any], entry: dict[str, Any]) -> dict[str, Any]:
+    """Most nodes have the outputs of another. One copy of them halves what a long file takes."""
+    if "outputs" in entry:
+        entry["outputs"] = seen.setdefault(repr(entry["outputs"]), entry["outputs"])
+    return entry
 
 
 def _opened(stream: IO[bytes]) -> zipfile.ZipFile:
@@ -168,6 +181,13 @@ class _Reader(Decoder):
             )
         return self._archive.open(info)
 
+    def graph(self) -> Any:
+        """The graph's data, decoded but for its nodes."""
+        data = self.document()
+        if not isinstance(data, dict) or "nodes" not in data:
+            return self.decode(data)
+        return self.decode(data | {"nodes": None}) | {"nodes": data["nodes"]}
+
     def document(self) -> Any:
         size = self._members[DOCUMENT].file_size
         _check_limit(size, self._limits, "max_json_bytes", f"{DOCUMENT} unpacks to")
@@ -176,7 +196,7 @@ class _Reader(Decoder):
         try:
             text = raw.decode(json.detect_encoding(raw))
             _check_limit(_depth(text), self._limits, "max_depth", f"{DOCUMENT} is nested to")
-            document = json.loads(text)
+            document = json.loads(text, object_hook=functools.partial(_sharing_outputs, {}))
         except (json.JSONDecodeError, UnicodeError) as error:
             raise SerializationError(f"{DOCUMENT} is not valid JSON: {error}.") from None
         if not isinstance(document, dict) or document.get("format") != FORMAT:

@@ -6,6 +6,7 @@ The data holds ops, arrays and symbolic sizes as they are; `core.serialization` 
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from ...core.arrays import freeze
 from ...core.dims.solving import unbound
 from ...core.errors import CustomOpsError, SerializationError, registered_name
 from ...core.op.function import UserFunction
+from ...core.op.immutable import fields_of
 from ...core.spec import Spec
 from ...core.trees import Tree
 from ..ir import nodes
@@ -27,7 +29,8 @@ _ARITY = {"parameter": 0, "constant": 0, "size": 0, "named": 1, "read_value": 1,
 _TYPE_NAMES = {list: "a list", dict: "an object", str: "a string", int: "an integer"}
 
 
-def describe(graph: Dataflow) -> dict[str, Any]:
+def describe(graph: Dataflow, pack: Callable[[Any], Any] | None = None) -> dict[str, Any]:
+    """`pack` gets each node's entry as soon as it is made, so that they are not all held."""
     places = {node: place for place, node in enumerate(graph.nodes)}
     ops: dict[UserFunction, int] = {}
     numbered: Sizes = {}  # unknown sizes count from 0, so that equal graphs give equal data
@@ -65,7 +68,7 @@ def describe(graph: Dataflow) -> dict[str, Any]:
         data["outputs"] = list(map(output, node.specs, node.names))
         return data | {"derived": True} if node.derived else data
 
-    entries = list(map(entry, graph.nodes))
+    entries = [pack(entry(node)) if pack else entry(node) for node in graph.nodes]
     return {
         "name": graph.name,
         "inputs": references(graph.input_values),
@@ -77,9 +80,12 @@ def describe(graph: Dataflow) -> dict[str, Any]:
     }
 
 
-def rebuild(data: Any, kind: type[G]) -> G:
-    """The graph that `data` describes. Every node is inferred again and must agree."""
-    reader = _Reader(_field(data, "ops", list), _field(data, "nodes", list))
+def rebuild(data: Any, kind: type[G], unpack: Callable[[Any], Any] | None = None) -> G:
+    """The graph that `data` describes. Every node is inferred again and must agree.
+
+    With `unpack`, each node's entry passes through that, and is then dropped from `data`.
+    """
+    reader = _Reader(_field(data, "ops", list), _field(data, "nodes", list), unpack)
     inputs, outputs, sinks = (reader.values(data, key) for key in ("inputs", "outputs", "sinks"))
     if any(value.node.kind != "parameter" for value in inputs):
         raise SerializationError("an input of the graph is not a parameter.")
@@ -93,17 +99,20 @@ def rebuild(data: Any, kind: type[G]) -> G:
 
 
 class _Reader:
-    def __init__(self, ops: list[Any], entries: list[Any]) -> None:
+    def __init__(self, ops: list[Any], entries: list[Any], unpack: Any) -> None:
         self._ops, self._entries = ops, entries
         self._nodes: list[Node] = []
         self._sizes: Sizes = {}
         self._specs: dict[Any, Spec] = {}  # few are distinct, and making one takes long
-        for entry in entries:
+        for place, entry in enumerate(entries):
+            entry = unpack(entry) if unpack else entry
             try:
                 self._nodes.append(self._node(entry))
             except Exception as error:
                 detail = error if isinstance(error, CustomOpsError) else repr(error)
-                raise SerializationError(f"{self._label(len(self._nodes))}: {detail}") from error
+                raise SerializationError(f"{self._label(place)}: {detail}") from error
+            if unpack:
+                entries[place] = None
 
     def _label(self, place: int) -> str:
         entry = self._entries[place]
@@ -138,7 +147,8 @@ class _Reader:
             index = _field(entry, "op", int)
             if not 0 <= index < len(self._ops) or not isinstance(self._ops[index], UserFunction):
                 raise SerializationError(f"a dangling reference: there is no op {index}.")
-            node = nodes.call(self._resolved(self._ops[index]), args)
+            op = self._ops[index]
+            node = nodes.call(self._resolved(op) if fields_of(op) else op, args)
         elif kind not in _ARITY:
             raise SerializationError(f"the kind is not one of {['op', *_ARITY]}.")
         elif len(args) != _ARITY[kind] or len(stored) != 1:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -24,6 +23,9 @@ __all__ = ["Node", "Value"]
 
 _serials = itertools.count()
 _LONGEST_SIZE = 1000  # characters; a longer expression is treated as unknown until it has a value
+_CACHED_INFERENCES = 1024
+_inferred: dict[Any, tuple[tuple[Spec, ...], bool]] = {}
+"""Nodes that share their Specs take half the time to make, and spare the garbage collector."""
 
 
 class Value(NamedTuple):
@@ -66,7 +68,6 @@ class Node:
         "args",
         "data",
         "derived",
-        "handles",
         "kind",
         "measures",
         "names",
@@ -106,7 +107,6 @@ class Node:
         """Whether a Graph holds it, after which its names are final."""
         self.serial = next(_serials)
         """Nodes are made after their arguments, so sorting by this is a topological order."""
-        self.handles: dict[int, weakref.ref[Any]] | None = None
 
     @property
     def op_name(self) -> str:
@@ -170,18 +170,45 @@ def passing(kind: str, arg: Value, data: Any = None, name: str = "") -> Value:
 def call(op: UserFunction, args: Sequence[Value]) -> Node:
     """A node that applies `op`. Raises if the arguments' shapes or dtypes do not suit it."""
     given = [node.specs[port] for node, port in args]
+    key = _inference_key(op, given)
+    known = _inferred.get(key)
+    specs, several = known or _infer(op, given)
+    node = Node("op", tuple(args), specs)
+    node.op, node.several = op, several
+    if known:
+        return node
+    if fields_of(op):
+        node.sizes = tuple(sizes_in(op))
+    if not node.static:
+        _adopt_new_sizes(node, given)
+    if (
+        key
+        and not node.measures
+        and not any(size.is_unknown for size in sizes_in((given, node.specs)))
+    ):
+        if len(_inferred) >= _CACHED_INFERENCES:
+            _inferred.clear()
+        _inferred[key] = specs, several
+    return node
+
+
+def _inference_key(op: UserFunction, given: list[Spec]) -> Any:
+    """All that the outputs depend on, or None if the op has attributes or a hook of the user's."""
+    settings = settings_of(op)
+    if fields_of(op) or hasattr(op, "__post_init__"):
+        return None
+    if settings.foreign and "infer_outputs" in settings.hooks:
+        return None
+    return settings, *[(spec.shape, spec.dtype) for spec in given]
+
+
+def _infer(op: UserFunction, given: list[Spec]) -> tuple[tuple[Spec, ...], bool]:
     settings = settings_of(op)
     settings.check_arity(op, len(given))
     if settings.fits_shapes:
         settings.layout(op, tuple([spec.shape for spec in given]))
     inferred = hooks.infer(op, given)
-    node = Node("op", tuple(args), hooks.as_tuple(inferred))
-    node.op, node.several = op, type(inferred) is tuple
-    if fields_of(op):
-        node.sizes = tuple(sizes_in(op))
-    if not node.static:
-        _adopt_new_sizes(node, given)
-    return node
+    return hooks.as_tuple(inferred), type(inferred) is tuple
 
 
 def _adopt_new_sizes(node: Node, given: list[Spec]) -> None:

@@ -25,7 +25,7 @@ class _Optimizer(Rewriter):
     def __init__(self, order: Sequence[Node]) -> None:
         super().__init__()
         self.extensible = {(node.op, node.args): node for node in order if _is_extensible(node)}
-        self._seen: dict[Any, list[Value]] = {}
+        self._seen: dict[Any, Node | list[Value]] = {}
 
     def copy(self, node: Node) -> None:
         args = self[node.args]
@@ -46,9 +46,9 @@ class _Optimizer(Rewriter):
             key = node.data.dtype, node.data.shape, part.shape, part.tobytes()
         else:
             key = id(node.data)
-        if key not in self._seen:
-            self._seen[key] = self._folded(node) if _foldable(node) else node.values
-        return self._seen[key]
+        if (found := self._seen.get(key)) is None:
+            found = self._seen[key] = self._folded(node) if _foldable(node) else node
+        return found.values if isinstance(found, Node) else found
 
     def _folded(self, node: Node) -> list[Value]:
         assert node.op is not None

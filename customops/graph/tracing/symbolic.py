@@ -120,17 +120,14 @@ class Recorder(Trace):
 GRAPHS = Recorder()
 """The trace of every graph under construction. It lies below all transforms and never ends."""
 GRAPHS.level = 0
+_handles: weakref.WeakValueDictionary[nodes.Value, Symbolic] = weakref.WeakValueDictionary()
 
 
 def handle(value: nodes.Value) -> Symbolic:
     """The Tensor for a value: the same object for as long as anyone holds and can use it."""
-    node, port = value
-    if node.handles is None:
-        node.handles = {}
-    found = node.handles[port]() if port in node.handles else None
+    found = _handles.get(value)
     if type(found) is not Symbolic or found._value != value or found._trace is not GRAPHS:
-        found = Symbolic(GRAPHS, value)
-        node.handles[port] = weakref.ref(found)
+        found = _handles[value] = Symbolic(GRAPHS, value)
     return found
 
 
