@@ -15,7 +15,7 @@ from ..errors import NotDifferentiableError, locate
 from ..spec import Spec
 from . import hooks, rules
 from .context import Context, Deferred, Types
-from .vetting import vetted
+from .vetting import ALONE, vetted
 
 if TYPE_CHECKING:
     from ..op.function import UserFunction
@@ -40,17 +40,22 @@ class Specialized:
         self.input_types, self.output_types = tuple(inputs), tuple(outputs)
         self._plain = len(outputs) == 1 and self.settings.plain_backward
         self._hook: Any = op.forward
+        self._unary = len(inputs) == 1
+        self._shape, self._dtype = outputs[0] if len(outputs) == 1 else (None, None)
+        self._real_input = inputs[0] if self._unary and inputs[0][1].kind == "f" else None
 
     def forward(self, inputs: tuple[Array, ...]) -> tuple[Any, Any]:
         """The result, which is one array or a tuple, and the state, from read-only arrays."""
         ctx = Context(self.op, inputs, self.needs_grad, self.input_types)
-        try:
-            y = self._hook(ctx, *inputs) if self._plain else hooks.run_forward(self.op, ctx)
-        except Exception as error:
-            if self._plain:
+        if not self._plain:
+            y = hooks.run_forward(self.op, ctx)
+        else:
+            try:  # Python makes a call without a star in half the time
+                y = self._hook(ctx, inputs[0]) if self._unary else self._hook(ctx, *inputs)
+            except Exception as error:
                 locate(error, self.op, "forward")
-            raise
-        if type(y) is not _ndarray or ((y.shape, y.dtype),) != self.output_types:
+                raise
+        if type(y) is not _ndarray or y.shape != self._shape or y.dtype != self._dtype:
             y = hooks.checked_outputs(self.op, y)
             specs = [Spec(*pair) for pair in self.output_types]
             hooks.check_against_specs(self.op, hooks.as_tuple(y), specs)
@@ -67,21 +72,21 @@ class Specialized:
         op, settings = self.op, self.settings
         kept: Any = inputs if settings.keeps_inputs else None
         ctx = Context(op, kept, self.needs_grad, self.input_types)
-        ctx._outputs = outputs if settings.keeps_outputs else None
+        if settings.keeps_outputs:
+            ctx._outputs = outputs
         ctx._output_types = self.output_types
         if state is not None:
             ctx._state = Deferred(partial(self._state_of, inputs)) if state is GONE else state
         if self._plain and cotangents[0] is not None:
             try:
                 references = getrefcount(g := op.backward(ctx, cotangents[0]))
-                if settings.foreign:
+                fits = type(g) is _ndarray and (g.shape, g.dtype) == self._real_input
+                if settings.foreign and not (fits and references == ALONE and g.base is None):
                     g = vetted(g, references, op, ctx)
             except Exception as error:
                 locate(error, op, "backward")
                 raise
-            if type(g) is _ndarray and ((g.shape, g.dtype),) == self.input_types:
-                return (g,)
-            return rules.checked_gradients(op, ctx, g)
+            return (g,) if fits else rules.checked_gradients(op, ctx, g)
         try:
             return rules.run_backward(op, ctx, cotangents)
         except NotDifferentiableError:
