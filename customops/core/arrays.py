@@ -103,7 +103,7 @@ def repeated(array: Array, shape: tuple[int, ...]) -> Array:
     """`np.broadcast_to`, in a quarter of its time for one number, as for the gradient of a sum."""
     if type(array) is not np.ndarray or array.size != 1 or array.ndim > len(shape):
         return np.broadcast_to(array, shape)
-    view = np.ndarray(shape, array.dtype, array, 0, (0,) * len(shape))
+    view: Array = np.ndarray(shape, array.dtype, array, 0, (0,) * len(shape))
     view.setflags(False)
     return view
 
@@ -185,8 +185,8 @@ def reclaim(view: Array) -> bool:
     is_dense = view.transpose(np.argsort(view.strides)).flags.f_contiguous
     if not (is_dense and view.base.flags.owndata):
         return False
-    view.base.setflags(True)
-    view.setflags(True)
+    view.base.setflags(write=True)
+    view.setflags(write=True)
     return True
 
 

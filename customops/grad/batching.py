@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..core import dims
+from ..core import dims, heap
 from ..core.arrays import Array, read_only
 from ..core.calling import hooks
 from ..core.calling.call import bind
@@ -86,6 +86,8 @@ class Batch(Trace):
                 f"{self.size} along axis {axis}. Do the hooks handle leading axes?"
             )
             raise hook_error(op, hook, message, "batching")
+        if type(value) is np.ndarray:
+            heap.expect(value.nbytes)
         return Batched(self, np.moveaxis(value, axis, 0) if axis else value)
 
 

@@ -89,7 +89,7 @@ def tangents(leaves: list[Any], specs: list[Spec], describe: Describe) -> list[A
     return directions(leaves, specs, describe)
 
 
-def results(computed: Iterable[Array | None]) -> list[Array | None]:
+def results(computed: Iterable[Array]) -> list[Array | None]:
     """Ordinary writable arrays that share memory with nothing, nor with each other.
 
     A large read-only one is not copied if nothing else leads to its memory. See `drained`.

@@ -98,7 +98,7 @@ class Recording:
             )
             if faults and faults[0]:
                 faults[0].report()
-        return boundary.derivatives(gradients, self.input_specs)
+        return boundary.derivatives(boundary.drained(gradients), self.input_specs)
 
     def _is_large(self) -> bool:
         arrays = map(array_under, self._given)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .. import dims
+from .. import dims, heap
 from ..arrays import Array, as_array, read_only
 from ..dims import branching
 from ..dispatch import dispatch
@@ -72,6 +72,7 @@ def kept_result(ctx: Context, result: Any) -> Any:
     """Record what `forward` gave in its ctx. Returns it read-only, since the ctx may hold it."""
     outputs = tuple(map(read_only, as_tuple(result)))
     ctx._keep(outputs)
+    heap.expect(outputs[0].nbytes)
     return outputs if type(result) is tuple else outputs[0]
 
 

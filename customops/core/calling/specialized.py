@@ -41,7 +41,8 @@ class Specialized:
         self._plain = len(outputs) == 1 and self.settings.plain_backward
         self._hook: Any = op.forward
         self._unary = len(inputs) == 1
-        self._shape, self._dtype = outputs[0] if len(outputs) == 1 else (None, None)
+        sole: Any = outputs[0] if len(outputs) == 1 else (None, None)
+        self._shape, self._dtype = sole
         self._real_input = inputs[0] if self._unary and inputs[0][1].kind == "f" else None
 
     def forward(self, inputs: tuple[Array, ...]) -> tuple[Any, Any]:

@@ -11,6 +11,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from ...core import heap
 from ...core.arrays import Array, snapshot, spare
 from ...core.calling import rules
 from ...core.calling.context import Context, floating_outputs, is_traced
@@ -176,6 +177,7 @@ class Tape(Trace):
         if dtype is not last or result.shape != shape:
             types = ((result.shape, dtype),)
             self._latest = types = self._shared(types, types)
+            heap.expect(result.nbytes)
         ctx._output_types = types
         if settings.keeps_outputs:
             ctx._outputs = (result,)

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core import dims
+from ...core import dims, heap
 from ...core.arrays import Array, read_only
 from ...core.calling import hooks
 from ...core.calling.call import evaluate
@@ -143,6 +143,8 @@ class Program:
         return step
 
     def _fast_steps(self) -> list[Step]:
+        specs = [spec for node in self._body if node.static for spec in node.specs]
+        heap.expect(max((spec.size * spec.dtype.itemsize for spec in specs), default=0))
         ufuncs = {
             node: lowering_of("numpy", node.op) for node in self._body if self._is_simple(node)
         }

@@ -21,6 +21,8 @@ from ..common.batching import InAxes, aligned_batches, with_batch_axis
 from ..common.layout import Shape, along, full
 from ..common.verifying import Examples, Rng, checks_on
 
+_BLOCK = 1 << 15  # elements whose places are worked out at a time, so that they stay in the cache
+
 
 class _Indexed(co.UserFunction):
     paired: int = 0
@@ -111,6 +113,23 @@ class Gather(_Indexed):
         yield rng.normal(size=(2, 3, 2)), *self._example_indices()
 
 
+def _added_up(rows: Array, terms: Array, count: int) -> Array:
+    """A matrix of `count` rows, to which each row of `terms` has been added."""
+    result = np.zeros((count, terms.shape[1]), terms.dtype)
+    target = result
+    if terms.dtype.char in "fd" and terms.size and terms.shape[1] % 2 == 0:
+        # As complex numbers, two elements take the time of one.
+        pair = terms.dtype.char.upper()
+        target, terms = result.view(pair), np.ascontiguousarray(terms).view(pair)
+    width = terms.shape[1]
+    for start in range(0, len(rows), step := _BLOCK // (width + 1) + 1):
+        part = rows[start : start + step]
+        places = part if width == 1 else part[:, None] * width + np.arange(width)
+        # Only the 1-D form of `at` is fast.
+        np.add.at(target.ravel(), places.ravel(), terms[start : start + step].ravel())
+    return result
+
+
 @co.register("scatter_add")
 @co.traits(moves=True)
 class ScatterAdd(_Indexed):
@@ -125,10 +144,8 @@ class ScatterAdd(_Indexed):
     def forward(self, ctx: co.Context, values: Array, *indices: Array) -> Array:
         self._check_fit(self.shape, values, indices)
         rows, (count, width) = self._rows(self.shape, indices)
-        places = rows if width == 1 else rows[..., None] * width + np.arange(width)
         terms = values.astype(np.float32) if values.dtype == np.float16 else values
-        result = np.zeros(count * width, terms.dtype)
-        np.add.at(result, places.ravel(), terms.ravel())  # only its 1-D form is fast
+        result = _added_up(rows.ravel(), terms.reshape(rows.size, width), count)
         return result.reshape(self.shape).astype(values.dtype, copy=False)
 
     def backward(self, ctx: co.Context, g: Array) -> tuple[Array, ...]:
