@@ -20,7 +20,7 @@ BUILTINS = [
     if co.get(name).__module__.startswith("customops.") and not name.startswith(SOLVERS)
 ]
 LINEAR_ALGEBRA_ON_THE_HOST = {
-    *("cholesky_banded", "solve_banded", "solveh_banded", "eigh_function", "legacy_lstsq"),
+    *("cholesky_banded", "solve_banded", "solveh_banded"),
     *("logm", "sqrtm", "solve_riccati", "solve_sylvester"),
 }
 SPECIAL_IN_PYTORCH = {
@@ -29,6 +29,9 @@ SPECIAL_IN_PYTORCH = {
     *("huber", "hurwitz_zeta", "i0", "i0e", "i1", "i1e", "legacy_i0", "bessel_derivative", "k0"),
     *("k0e", "k1", "k1e", "kl_div", "log_expit", "log_ndtr", "logit", "logsumexp", "mills_ratio"),
     *("ndtr", "ndtri", "polygamma", "rel_entr", "xlog1py", "xlogy"),
+    *("boxcox", "boxcox1p", "inv_boxcox", "inv_boxcox1p", "exprel", "loggamma", "rgamma", "powm1"),
+    *("pseudo_huber", "sindg", "cosdg", "tandg", "cotdg"),
+    *(name.removeprefix("special.") for name in BUILTINS if name.startswith("special.eval_")),
 }
 VECTORS = "eig", "eigvals", "eigh", "svd", "qr"
 

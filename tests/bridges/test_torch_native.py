@@ -12,6 +12,8 @@ import scipy.ndimage
 import scipy.special
 import torch
 from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils.flop_counter import FlopCounterMode
 
 import customops as co
 from benchmarks import kernels
@@ -185,3 +187,67 @@ def test_an_exported_program_runs_without_customops(tmp_path):
 def test_torch_jit_is_refused():
     with pytest.raises(co.UnsupportedError, match=r"torch\.export"):
         torch.jit.trace(co.to_torch(np.sin, native=True), torch.ones(2))
+
+
+def newton(a):
+    return co.while_loop(lambda x: np.max(abs(x * x - a)) > 1e-13, lambda x: (x + a / x) / 2, a)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(("backend", "dynamic"), [("inductor", True), ("aot_eager", False)])
+def test_a_while_loop_compiles(backend, dynamic, device):
+    root = co.to_torch(newton, native=True)
+    compiled = torch.compile(root, fullgraph=True, backend=backend, dynamic=dynamic)
+    for values in [2.0, 3.0], [50.0, 0.5], [4.0, 9.0, 7.0][: 2 + dynamic]:
+        a = torch.tensor(values, dtype=torch.float64, device=device, requires_grad=True)
+        torch.testing.assert_close(both(compiled, [a]), both(torch.sqrt, [a]), rtol=1e-9, atol=0)
+
+
+def test_a_loop_in_the_branch_that_is_not_taken_does_not_run():
+    def halved(x):  # never ends for x <= 0
+        return co.while_loop(lambda x: (x > 1) | (x <= 0), lambda x: x / 2, x)
+
+    f = co.to_torch(lambda x: co.cond(x > 0, halved, np.negative, x), native=True)
+    compiled = torch.compile(f, fullgraph=True, backend="aot_eager")
+    for x, expected in (6.0, [0.75, 0.125]), (-6.0, [6, -1]):
+        assert [*map(float, both(compiled, [torch.tensor(x, requires_grad=True)]))] == expected
+
+
+def test_a_while_loop_under_a_counter_and_a_tracer():
+    root, a = co.to_torch(newton, native=True), torch.tensor([4.0, 9.0], dtype=torch.float64)
+    with FlopCounterMode(display=False):
+        torch.testing.assert_close(root(a), a.sqrt())
+    torch.testing.assert_close(make_fx(lambda a: root(a))(a)(1e4 * a), 100 * a.sqrt())
+
+
+def test_a_while_loop_needs_no_data():
+    root = co.to_torch(newton, native=True)
+    assert all(y.is_meta for y in both(root, [torch.ones(3, device="meta", requires_grad=True)]))
+    with FakeTensorMode():
+        y = root(torch.ones(3, device="cuda"))
+    assert (y.shape, y.device.type) == ((3,), "cuda")
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_while_loop_is_exported(strict):
+    a = torch.tensor([2.0, 3.0], dtype=torch.float64)
+    program = torch.export.export(co.to_torch(newton, native=True), (a,), strict=strict)
+    torch.testing.assert_close(program.module()(100 * a), (100 * a).sqrt())
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_function_of_a_matrix_at_repeated_eigenvalues(compiled):
+    exp = co.to_torch(lambda a: co.ops.linalg.eigh_function(a, np.exp, np.exp), native=True)
+    weights = torch.arange(9.0, dtype=torch.float64).reshape(3, 3)
+    a = torch.diag(torch.tensor([1.0, 1, 2], dtype=torch.float64)).requires_grad_()
+
+    def loss(f):
+        return lambda a: (weights * f((a + a.T) / 2)).sum()
+
+    ours, theirs = loss(exp), loss(torch.linalg.matrix_exp)
+    if compiled:
+        ours = torch.compile(ours, fullgraph=True, backend="aot_eager")
+    else:
+        hessians = [torch.autograd.functional.hessian(f, a) for f in (ours, theirs)]
+        torch.testing.assert_close(*hessians)
+    torch.testing.assert_close(both(ours, [a]), both(theirs, [a]))

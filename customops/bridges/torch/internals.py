@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from ...core.errors import UnsupportedError
 
@@ -89,8 +90,24 @@ def tangent(tensor: torch.Tensor) -> torch.Tensor | None:
 
 def has_data(tensor: torch.Tensor) -> bool:
     """Whether a tensor is an ordinary one with memory, and no tracer records what is done to it."""
+    return not _dispatch_modes() and _is_ordinary(tensor)
+
+
+def may_be_read(tensor: torch.Tensor) -> bool:
+    """The same, but also under a mode that only looks on, as a counter of operations does."""
+    return _is_ordinary(tensor) and get_proxy_mode() is None
+
+
+def _is_ordinary(tensor: torch.Tensor) -> bool:
     plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and not tensor.is_meta
-    return plain and not _dispatch_modes() and _has_storage(tensor)
+    return plain and _has_storage(tensor)
+
+
+def only_shapes_matter(tensor: torch.Tensor) -> bool:
+    """Whether a tensor has no values, and nothing records what is done to it for a later run."""
+    mode = getattr(tensor, "fake_mode", None)
+    is_bare = tensor.is_meta if mode is None else mode.shape_env is None
+    return is_bare and get_proxy_mode() is None
 
 
 def base(tensor: torch.Tensor) -> torch.Tensor | None:
@@ -111,3 +128,13 @@ def is_no_weight(tensor: torch.Tensor) -> bool:
 def stored(x: torch.Tensor) -> torch.Tensor:
     """Forward mode has zeros without any memory. This gives them some."""
     return torch.zeros(x.shape, dtype=x.dtype, device=x.device) if x._is_zerotensor() else x
+
+
+def while_loop(test: Any, body: Any, carry: Any, constants: Any) -> Any:
+    """A loop as one node of what is being traced. `torch.while_loop` would start Dynamo anew."""
+    return torch.ops.higher_order.while_loop(test, body, carry, constants)
+
+
+def cond(*arguments: Any) -> Any:
+    """The same for `torch.cond`."""
+    return torch.ops.higher_order.cond(*arguments)

@@ -80,6 +80,10 @@ class EighFunction(MatrixOp):
         dtype = self.infer_outputs(*map(co.Spec.of, (a, *directions))).dtype
         return ctx.state.derivative(*directions).astype(dtype, copy=False)
 
+    def formula(self, a: Array, *directions: Array) -> Array:
+        """The result in double precision. It takes Tensors too, and then checks no values."""
+        return _Calculus(a, self.f, self.df).derivative(*directions)
+
     def backward(self, ctx: co.Context, g: Array) -> tuple[Array, ...]:
         (a, *directions), gh = ctx.inputs, adjoint(g)
         gradients = [None] * len(ctx.inputs)
@@ -121,7 +125,7 @@ class EighFunction(MatrixOp):
 
 
 class _Calculus:
-    """The eigendecomposition of a plain array, and the divided differences of f on it.
+    """The eigendecomposition of a matrix, and the divided differences of f on it.
 
     A difference quotient cancels when its points are close, and a mean of the derivative errs when
     they are far apart. The mean is taken wherever it lies within the quotient's rounding error, or
@@ -130,7 +134,8 @@ class _Calculus:
 
     def __init__(self, a: Array, f: Scalar, df: Scalar) -> None:
         with lapack(a):
-            check_finite(a)
+            if not isinstance(a, co.Tensor):
+                check_finite(a)
             self.w, self.v = np.linalg.eigh(in_double(a))
         self.df, self.values = df, _finite(f, self.w, "f", co.LinAlgError)
         self.radius = resolution(np.dtype(float)) * np.abs(self.w).max(-1, initial=0)
@@ -177,7 +182,7 @@ class _Calculus:
                 mean, curve = (corners + 9 * centre) / 24, np.abs(corners - 3 * centre)
                 close = self._close(gap, curve, centre) | (np.abs(mean - quotient) <= error)
             pairs = column(e[..., k]) * row(h[..., k, :]) + column(h[..., k]) * row(e[..., k, :])
-            total += np.where(close, mean, quotient) * pairs
+            total = total + np.where(close, mean, quotient) * pairs
         return total
 
     def _close(self, gap: Array, curve: Array, derivative: Array) -> Array:
@@ -190,16 +195,16 @@ class _Calculus:
 
 
 def _apply(function: Scalar, x: Array) -> Array:
-    y = np.asarray(function(x.copy()))
+    y = co.as_value(function(x.copy()), "A result of f or df")
     if y.shape not in (x.shape, ()):
         raise co.ShapeError(f"f and df must act elementwise, but {x.shape} became {y.shape}.")
-    return np.broadcast_to(y.astype(common_dtype(y, x), copy=False), x.shape)
+    return co.broadcast_to(y.astype(common_dtype(y, x), copy=False), x.shape)
 
 
 def _finite(function: Scalar, w: Array, name: str, kind: type[co.CustomOpsError]) -> Array:
     with np.errstate(all="ignore"):
         y = _apply(function, w)
-    if (bad := ~np.isfinite(y)).any():
+    if not isinstance(y, co.Tensor) and (bad := ~np.isfinite(y)).any():
         raise kind(f"{name} is {y[bad][0]} at the eigenvalue {w[bad][0]:.6g}, expected finite.")
     return y
 

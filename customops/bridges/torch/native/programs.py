@@ -47,16 +47,25 @@ class Result(NamedTuple):
 def constant(data: Array, device: torch.device) -> torch.Tensor:
     """An array as a tensor. A single number is made on the device, and `number` can read it."""
     part, dtype = distinct(np.asarray(data)), TORCH_DTYPES[np.asarray(data).dtype]
-    if part.size != 1:
-        return torch.tensor(np.array(part, order="C"), device=device).expand(data.shape)
-    tensor = torch.full((), part.item(), dtype=dtype, device=device).expand(np.shape(data))
-    tensor.customops_number = part.item()  # type: ignore[attr-defined]
+    if part.size == 1:
+        tensor = torch.full((), part.item(), dtype=dtype, device=device)
+    else:
+        tensor = torch.tensor(np.array(part, order="C"), device=device)
+    tensor = tensor.expand(np.shape(data))
+    tensor.customops_data = part  # type: ignore[attr-defined]
     return tensor
 
 
 def number(tensor: torch.Tensor) -> Any:
     """The value of all elements of a graph's constant, or None for any other tensor."""
-    return getattr(tensor, "customops_number", None)
+    part = getattr(tensor, "customops_data", None)
+    return part.item() if part is not None and part.size == 1 else None
+
+
+def contents(tensor: torch.Tensor) -> Array | None:
+    """An array that broadcasts to the tensor, or None if only a compiler's later run has one."""
+    part = getattr(tensor, "customops_data", None)
+    return tensor.numpy(force=True) if part is None and internals.has_data(tensor) else part
 
 
 class Program:

@@ -4,7 +4,17 @@ A lowering takes the op, the `Result` that it has to give (a tuple of them for s
 It gives NumPy's values, and is never differentiated. An op that is not here is traced instead.
 """
 
-from . import control, elementwise, indexing, layers, linalg, reductions, shapes, special
+from . import (
+    control,
+    elementwise,
+    indexing,
+    layers,
+    linalg,
+    recurrences,
+    reductions,
+    shapes,
+    special,
+)
 
 __all__ = [
     "control",
@@ -12,6 +22,7 @@ __all__ = [
     "indexing",
     "layers",
     "linalg",
+    "recurrences",
     "reductions",
     "shapes",
     "special",

@@ -11,9 +11,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
+from ....graphs import Function
 from ... import internals
-from ..programs import Result, lowers
+from ..programs import Result, lowers, run
 
 
 def _unless(failed: Tensor, y: Tensor) -> Tensor:
@@ -168,3 +170,27 @@ def _legacy_svd(op: Any, out: Sequence[Result], a: Tensor) -> Any:
 @lowers("linalg.expm")
 def _expm(op: Any, out: Result, a: Tensor) -> Tensor:
     return torch.linalg.matrix_exp(a.to(out.dtype).contiguous())
+
+
+@lowers("linalg.legacy_lstsq")
+def _legacy_lstsq(op: Any, out: Sequence[Result], b: Tensor, a: Tensor) -> Any:
+    a, b = out[0].cast(a.expand(out[1].shape), b if b.ndim > 1 else b.unsqueeze(-1))
+    (m, n), b = a.shape[-2:], b.expand(*a.shape[:-2], -1, -1)
+    packed, scales = torch.geqrf(a if m >= n else a.mH)
+    if m < n:
+        y = torch.linalg.solve_triangular(packed[..., :m, :].mH, b, upper=False)
+        return torch.ormqr(packed, scales, functional.pad(y, (0, 0, 0, n - m))), packed.mH
+    c = torch.ormqr(packed, scales, b, transpose=True)
+    x = torch.linalg.solve_triangular(packed[..., :n, :], c[..., :n, :], upper=True)
+    return torch.cat([x, c[..., n:, :]], -2), packed
+
+
+@lowers("linalg.eigh_function")
+def _eigh_function(op: Any, out: Result, *inputs: Tensor) -> Tensor:
+    """Not the op's "formula" for every back end, since it needs float64, which JAX may lack."""
+    return run(_formula(op), inputs)[0]
+
+
+@functools.lru_cache(maxsize=64)
+def _formula(op: Any) -> Function:
+    return Function.of(op.formula)
