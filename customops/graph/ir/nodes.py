@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -49,6 +50,10 @@ class Value(NamedTuple):
     @property
     def name(self) -> str:
         return self.node.names[self.port]
+
+
+HANDLES: weakref.WeakValueDictionary[Value, Any] = weakref.WeakValueDictionary()
+"""The Tensor of each value, for as long as anyone holds it."""
 
 
 class Node:
@@ -133,6 +138,12 @@ class Node:
     def outputs(self) -> tuple[Any, ...]:
         """The values, as Tensors to build on."""
         return tuple(symbolic(value, value.dtype) for value in self.values)
+
+    @property
+    def handles(self) -> dict[int, weakref.ref[Any]] | None:
+        """Those of the `outputs` that are in use, by port."""
+        held = {value.port: HANDLES.get(value) for value in self.values}
+        return {port: weakref.ref(x) for port, x in held.items() if x is not None} or None
 
     def __repr__(self) -> str:
         name = f" {self.name!r}" if self.name else ""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
@@ -120,14 +119,13 @@ class Recorder(Trace):
 GRAPHS = Recorder()
 """The trace of every graph under construction. It lies below all transforms and never ends."""
 GRAPHS.level = 0
-_handles: weakref.WeakValueDictionary[nodes.Value, Symbolic] = weakref.WeakValueDictionary()
 
 
 def handle(value: nodes.Value) -> Symbolic:
     """The Tensor for a value: the same object for as long as anyone holds and can use it."""
-    found = _handles.get(value)
+    found = nodes.HANDLES.get(value)
     if type(found) is not Symbolic or found._value != value or found._trace is not GRAPHS:
-        found = _handles[value] = Symbolic(GRAPHS, value)
+        found = nodes.HANDLES[value] = Symbolic(GRAPHS, value)
     return found
 
 
