@@ -20,10 +20,10 @@ from ...grad.rule_ops import Pullback, Pushforward, Rule
 from ...graph import Graph
 from ...graph.io.text import subgraphs
 from ..holding import SMALL_BYTES
-from .callback import original_error
 from .graphs import Translator, embedded
 from .native import is_primitive, run_natively
 from .primitive import Mode
+from .threads import original_error
 
 __all__ = ["lower"]
 

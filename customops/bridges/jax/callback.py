@@ -4,9 +4,6 @@
 
 from __future__ import annotations
 
-import collections
-import contextlib
-import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,27 +15,12 @@ from ...core.arrays import Array, read_only
 from ...core.spec import Spec
 from ..holding import SMALL_BYTES
 from ..hosts import Host
-from . import subnormals
+from .threads import run
 
 try:
     from jax.experimental.buffer_callback import buffer_callback
 except ImportError:
     buffer_callback = None  # type: ignore[assignment]
-
-_failures: collections.deque[Exception] = collections.deque(maxlen=8)
-
-
-def original_error(error: Exception) -> Exception | None:
-    """The exception of a hook, if that is what XLA reports in `error` as text."""
-    for failure in reversed(list(_failures)):
-        if f"{type(failure).__name__}: {failure}" in str(error):
-            return copy.copy(failure)
-    return None
-
-
-def _remember(error: Exception) -> None:
-    with contextlib.suppress(Exception):  # a copy has no traceback to hold XLA's buffers
-        _failures.append(copy.copy(error))
 
 
 def call_host(host: Host, values: Sequence[Array], specs: Sequence[Spec], on_cpu: bool) -> Any:
@@ -49,9 +31,8 @@ def call_host(host: Host, values: Sequence[Array], specs: Sequence[Spec], on_cpu
 
 def _in_place(host: Host, values: Sequence[Array], specs: Sequence[Spec]) -> Any:
     """Let `host` read XLA's own buffers. Small ones are copied, so that keeping them is safe."""
-    several = len(specs) > 1
 
-    def callback(_: object, targets: Any, *buffers: Any) -> None:
+    def general(_: object, targets: Any, *buffers: Any) -> None:
         inputs: tuple[Array, ...] = ()
         for buffer in buffers:
             x = buffer.__array__()
@@ -59,19 +40,21 @@ def _in_place(host: Host, values: Sequence[Array], specs: Sequence[Spec]) -> Any
                 x = x.copy()
             x.setflags(False)
             inputs += (x,)
-        try:
-            results = subnormals.kept(host, inputs)
-        except Exception as error:
-            _remember(error)
-            raise
-        if several:
-            for target, result in zip(targets, results, strict=True):
-                target.__array__()[...] = result
-        else:
-            targets[0].__array__()[...] = results[0]
+        for target, result in zip(targets, run(host, inputs), strict=True):
+            target.__array__()[()] = result
+
+    def small(_: object, target: Any, first: Any, second: Any = None) -> None:
+        """The same for one result of one or two small inputs, in nine tenths of the time."""
+        (x := first.__array__().copy()).setflags(False)
+        if second is not None:
+            (y := second.__array__().copy()).setflags(False)
+        target.__array__()[()] = run(host, (x,) if second is None else (x, y))[0]
 
     types = [jax.ShapeDtypeStruct(spec.shape, spec.dtype) for spec in specs]
-    return buffer_callback(callback, types)(*values)
+    is_small = all(x.size * x.dtype.itemsize < SMALL_BYTES for x in values)
+    if is_small and len(values) in (1, 2) and len(types) == 1:
+        return [buffer_callback(small, types[0])(*values)]
+    return buffer_callback(general, types)(*values)
 
 
 def _by_copying(host: Host, values: Sequence[Array], specs: Sequence[Spec]) -> Any:
@@ -87,11 +70,7 @@ def _by_copying(host: Host, values: Sequence[Array], specs: Sequence[Spec]) -> A
             np.ascontiguousarray(x).view(dtype)[..., 0] if _is_wide(dtype) else np.asarray(x)
             for x, dtype in zip(arrays, dtypes, strict=True)
         ]
-        try:
-            results = subnormals.kept(host, tuple(map(read_only, inputs)))
-        except Exception as error:
-            _remember(error)
-            raise
+        results = run(host, tuple(map(read_only, inputs)))
         return [
             np.ascontiguousarray(y[..., None]).view(np.uint32) if _is_wide(y.dtype) else y
             for y in results

@@ -45,9 +45,21 @@ class Specialized:
         self._shape, self._dtype = sole
         self._real_input = inputs[0] if self._unary and inputs[0][1].kind == "f" else None
 
+    def _context(self, inputs: tuple[Array, ...] | None) -> Context:
+        """`Context(...)`, in half the time that Python takes to call a class."""
+        ctx = _new(Context)
+        ctx._op = self.op
+        ctx._inputs = inputs
+        ctx._input_types = self.input_types
+        ctx._outputs = ctx._state = None
+        ctx.needs_grad = self.needs_grad
+        ctx.has_grad = (True,)
+        ctx.higher_order = False
+        return ctx
+
     def forward(self, inputs: tuple[Array, ...]) -> tuple[Any, Any]:
         """The result, which is one array or a tuple, and the state, from read-only arrays."""
-        ctx = Context(self.op, inputs, self.needs_grad, self.input_types)
+        ctx = self._context(inputs)
         if not self._plain:
             y = hooks.run_forward(self.op, ctx)
         else:
@@ -56,7 +68,7 @@ class Specialized:
             except Exception as error:
                 locate(error, self.op, "forward")
                 raise
-        if type(y) is not _ndarray or y.shape != self._shape or y.dtype != self._dtype:
+        if type(y) is not _ndarray or y.shape != self._shape or y.dtype is not self._dtype:
             y = hooks.checked_outputs(self.op, y)
             specs = [Spec(*pair) for pair in self.output_types]
             hooks.check_against_specs(self.op, hooks.as_tuple(y), specs)
@@ -71,8 +83,7 @@ class Specialized:
         derivative.
         """
         op, settings = self.op, self.settings
-        kept: Any = inputs if settings.keeps_inputs else None
-        ctx = Context(op, kept, self.needs_grad, self.input_types)
+        ctx = self._context(inputs if settings.keeps_inputs else None)
         if settings.keeps_outputs:
             ctx._outputs = outputs
         ctx._output_types = self.output_types
