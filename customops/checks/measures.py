@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -28,13 +29,16 @@ def finite_part(x: Array) -> Array:
 
 def largest(x: Array) -> float:
     """The largest finite magnitude."""
-    return float(np.maximum.reduce(abs(x), None, initial=0, where=np.isfinite(x)))
+    if math.isfinite(size := float(np.maximum.reduce(sizes := abs(x), None, initial=0))):
+        return size
+    return float(np.maximum.reduce(sizes, None, initial=0, where=np.isfinite(x)))
 
 
 def typical(x: Array) -> float:
     """The median of the finite magnitudes that are not zero."""
-    sizes = abs(np.ravel(x)[:: x.size // 4099 + 1])
-    sizes = np.sort(sizes[np.isfinite(sizes) & (sizes > 0)])
+    sizes = abs(x.ravel()[:: x.size // 4099 + 1])
+    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+    sizes.sort()
     return float(sizes[(sizes.size - 1) // 2]) if sizes.size else 0.0
 
 

@@ -68,7 +68,7 @@ class Point:
         return [y.shape for y in outputs] == [y.shape for y in self.outputs]
 
     def rng(self, purpose: str) -> sampling.Rng:
-        return sampling.generator(self.seed, purpose)
+        return sampling.restarted(self.seed, purpose)
 
     def run(self, inputs: Arrays | None = None) -> Call:
         return self.subject.run(self.inputs if inputs is None else inputs, self.needs)

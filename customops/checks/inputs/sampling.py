@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import zlib
 from typing import Any
@@ -26,12 +27,31 @@ def generator(seed: int, purpose: str) -> Rng:
     return np.random.default_rng([seed, zlib.crc32(purpose.encode())])
 
 
+def restarted(seed: int, purpose: str) -> Rng:
+    """The same, more quickly, for a stream that every point draws from. It cannot spawn."""
+    return Rng(np.random.PCG64(_start(seed, purpose)))  # type: ignore[arg-type]
+
+
+class _Start(np.random.bit_generator.ISeedSequence):
+    def __init__(self, seed: int, purpose: str) -> None:
+        self._words = functools.cache(
+            generator(seed, purpose).bit_generator.seed_seq.generate_state
+        )
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Array:
+        return self._words(n_words, dtype)
+
+
+_start = functools.lru_cache(maxsize=256)(_Start)
+
+
 def signed(rng: Rng, shape: Shape, dtype: Any = np.float64) -> Array:
     """Values of both signs that keep away from zero, so that no element goes unweighted."""
 
     def draw() -> Array:
         u = rng.uniform(-1, 1, shape)
-        return u + np.copysign(0.5, u)
+        u += np.copysign(0.5, u)
+        return u
 
     return np.asarray(draw() + 1j * draw() if np.dtype(dtype).kind == "c" else draw(), dtype)
 

@@ -23,6 +23,28 @@ SAFETY = 10
 _MOST_LADDERS = 4096
 
 
+def _row_sums(x: Array, count: int) -> Array:
+    if x.size == count and x.dtype.kind == "f":
+        return x.ravel()
+    return np.add.reduce(x.reshape(count, -1), 1)
+
+
+def _where_weighted(weights: Array, terms: Array) -> Array:
+    """A term whose weight is zero counts as zero, even if it is not finite."""
+    return terms if np.count_nonzero(weights) == weights.size else np.where(weights != 0, terms, 0)
+
+
+def _root_mean_squares(sizes: Array) -> Array:
+    """That of each row, which neither overflows nor underflows."""
+    if sizes.shape[1] <= 1:
+        return sizes.sum(axis=1)
+    if sizes.size < 512:
+        return np.hypot.reduce(sizes, axis=1) / math.sqrt(sizes.shape[1])
+    peaks = sizes.max(axis=1, keepdims=True)
+    scaled = sizes / np.where(peaks > 0, peaks, 1)
+    return peaks[:, 0] * np.sqrt(np.einsum("ij,ij->i", scaled, scaled) / sizes.shape[1])
+
+
 class Rows:
     """The parts of a point that are judged separately: each pull, times each row of one input.
 
@@ -46,17 +68,17 @@ class Rows:
         total = np.zeros(math.prod(self._batch))
         for t in terms:
             if t.size:
-                total = total + t.reshape(total.size, -1).sum(axis=1)
+                total = total + _row_sums(t, total.size)
         if self._batch == self.shape:
             return total
         return unbroadcast(total.reshape(self._batch), self.shape).ravel()
 
     def of_input(self, terms: Array) -> Array:
-        return np.reshape(terms, (self.count, -1)).sum(axis=1)
+        return _row_sums(np.asarray(terms), self.count)
 
     def claim(self, gradients: Sequence[Array], direction: Direction) -> Array:
         return sum(
-            self.of_input(np.where(v != 0, inner(gradients[i], v), 0)) for i, v in direction.items()
+            self.of_input(_where_weighted(v, inner(gradients[i], v))) for i, v in direction.items()
         )
 
     def claims(self, direction: Direction) -> Array:
@@ -79,7 +101,7 @@ class Rows:
             [
                 self.of_outputs(
                     [
-                        np.where(g != 0, inner(widened(y) - base, g), 0)
+                        _where_weighted(g, inner(widened(y) - base, g))
                         for y, base, g in zip(outputs, point.outputs, cotangents, strict=True)
                         if g is not None
                     ]
@@ -142,7 +164,7 @@ class Rows:
             cells = []
             for _, gradients in point.pulls:
                 g = finite_part(abs(widened(gradients[index])) * weights).reshape(self.count, -1)
-                rms = np.hypot.reduce(g, axis=1, initial=0) / math.sqrt(g.shape[1] or 1)
+                rms = _root_mean_squares(g)
                 cells.append(np.maximum(rms, typical(rms)))
             return np.maximum(np.concatenate(cells), self.accuracy.declared * least)
 
@@ -270,5 +292,6 @@ class Probe:
         # The slope along many elements grows with their number, and the tolerance must not.
         own = np.minimum(abs(self.slope), np.where(self.size > 0, 30 * self.size, np.inf))
         excess = np.where(gap > 0, gap / (rtol * (own + self.size)), 0.0)
-        broken = ~np.isfinite(self.claim) & self.resolved & ~self.rows.tainted
-        return np.where(np.isfinite(self.claim), excess, np.where(broken, np.inf, 0.0))
+        if (is_finite := np.isfinite(self.claim)).all():
+            return excess
+        return np.where(is_finite, excess, np.where(self.resolved & ~self.rows.tainted, np.inf, 0))

@@ -7,7 +7,7 @@ import importlib
 import os
 import re
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from ...core.arrays import Array
@@ -38,19 +38,34 @@ class Failure(Exception):
         return Finding(self.cause, f"{prefix}{self}")
 
 
-@contextlib.contextmanager
-def calling(hook: str) -> Iterator[None]:
-    """Turn whatever the user's code raises into a Failure, whose `__cause__` it is."""
-    clock = current_clock()
-    began = clock.admit() if clock else 0.0
-    try:
-        yield
-    except Failure:
-        raise
-    except (Exception, SystemExit) as error:
-        raise _failure(hook, error) from error
-    if clock:
-        clock.ended(hook, began)
+class calling:
+    """Turn whatever the user's code raises into a Failure, whose `__cause__` it is.
+
+    It also catches writes to `arrays` that get past the read-only flag, as those of C code do,
+    and undoes them.
+    """
+
+    def __init__(self, hook: str, **arrays: Sequence[Array | None]) -> None:
+        self._hook, self._arrays = hook, arrays
+
+    def __enter__(self) -> None:
+        self._clock = clock = current_clock()
+        self._began = clock.admit() if clock else 0.0
+        self._saved = [
+            (noun, i, x, x.copy())
+            for noun, group in self._arrays.items()
+            for i, x in enumerate(group)
+            if x is not None
+        ]
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None:
+            if changed := [entry for entry in self._saved if not same_bits(*entry[2:])]:
+                raise _undone(self._hook, changed)
+            if self._clock:
+                self._clock.ended(self._hook, self._began)
+        elif isinstance(error, Exception | SystemExit) and not isinstance(error, Failure):
+            raise _failure(self._hook, error) from error
 
 
 def user_line(error: BaseException) -> str:
@@ -81,23 +96,13 @@ def _failure(hook: str, error: BaseException) -> Failure:
     return Failure(hook, "raised", text + where)
 
 
-@contextlib.contextmanager
-def unchanged(hook: str, arrays: dict[str, Sequence[Array | None]]) -> Iterator[None]:
-    """Catch writes that get past the read-only flag, as those of C code do, and undo them."""
-    saved = [
-        (noun, i, x, x.copy())
-        for noun, group in arrays.items()
-        for i, x in enumerate(group)
-        if x is not None
-    ]
-    yield
-    changed = [(f"{noun} {i}", x, old) for noun, i, x, old in saved if not same_bits(x, old)]
-    for _, x, old in changed:
+def _undone(hook: str, changed: list[tuple[str, int, Array, Array]]) -> Failure:
+    for _, _, x, old in changed:
         if x.flags.writeable:
             x[...] = old
-    if changed:
-        message = (
-            f"{hook} overwrites {changed[0][0]}, although it is read-only. Work on a copy, or "
-            "set copy_arguments = True."
-        )
-        raise Failure(hook, "mutation", message)
+    noun, index, *_ = changed[0]
+    message = (
+        f"{hook} overwrites {noun} {index}, although it is read-only. Work on a copy, or "
+        "set copy_arguments = True."
+    )
+    return Failure(hook, "mutation", message)

@@ -18,7 +18,7 @@ from ...core.op.settings import settings_of
 from ...core.op.signature import Layout
 from ...grad import derivatives, forward, vjp
 from ..measures import replaced
-from .failures import calling, unchanged
+from .failures import calling
 from .subject import Arrays, Call, Can, Cotangents, Needs, Subject, filled
 
 
@@ -86,19 +86,17 @@ class OpSubject(Subject):
             return hooks.as_tuple(call.evaluate(self.op, inputs))
 
     def run(self, inputs: Arrays, needs: Needs) -> Call:
-        with calling("forward"), unchanged("forward", {"input": inputs}):
+        with calling("forward", input=inputs):
             result, ctx = hooks.recorded_forward(self.op, inputs, needs)
         outputs = hooks.as_tuple(result)
 
         def pull(cotangents: Cotangents) -> list[Array | None]:
-            watched = {"input": inputs, "cotangent": cotangents}
-            if self.settings.keeps_outputs:
-                watched["output"] = outputs
-            with calling("backward"), unchanged("backward", watched):
+            kept = outputs if self.settings.keeps_outputs else ()
+            with calling("backward", input=inputs, cotangent=cotangents, output=kept):
                 return filled(derivatives.pull(self.op, ctx, cotangents), inputs, needs)
 
         def push(tangents: Cotangents, wanted: Needs) -> list[Array | None]:
-            with calling("jvp"), unchanged("jvp", {"input": inputs, "tangent": tangents}):
+            with calling("jvp", input=inputs, tangent=tangents):
                 return filled(forward.push(self.op, ctx, tangents, wanted), outputs, wanted)
 
         return Call(outputs, pull, push)

@@ -1,8 +1,11 @@
 """The inputs that hooks get."""
 
+import zlib
+
 import numpy as np
 
 import customops as co
+from customops.checks.inputs import sampling
 from tests.checks.zoo import make, unary, within
 
 
@@ -35,3 +38,9 @@ def test_hooks_get_only_the_declared_dtypes_and_domain():
     checks = co.Checks({"x": co.domains.symmetric}, order=1)
     co.verify(make("(n,n)->(n,n)", forward, lambda g, x: 2 * g * x, checks=checks))
     assert seen and all(np.array_equal(x, x.T) for x in seen)
+
+
+def test_a_points_stream_starts_anew_each_time():
+    expected = np.random.default_rng([3, zlib.crc32(b"ties")]).normal(size=5)
+    for _ in range(2):
+        np.testing.assert_array_equal(sampling.restarted(3, "ties").normal(size=5), expected)

@@ -47,3 +47,14 @@ def test_a_million_elements(signature, f, error):
     assert peak < 80 * x.nbytes
     assert report.passed == (error == 0)
     assert not error or report.findings[0].overview.worst == (777_123,)
+
+
+@pytest.mark.parametrize("scale", [1e-180, 1.0, 1e140])
+def test_a_long_gradient_is_judged_at_any_scale(scale):
+    x = np.linspace(1, 2, 2000)
+
+    def op(error):
+        return make("(n)->()", lambda x: scale * (x @ x), lambda g, x: 2 * scale * error * g * x)
+
+    assert co.check(op(1.0), x).passed
+    assert not co.check(op(1.001), x).passed
