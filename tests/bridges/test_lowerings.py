@@ -19,10 +19,7 @@ BUILTINS = [
     for name in co.list_ops()
     if co.get(name).__module__.startswith("customops.") and not name.startswith(SOLVERS)
 ]
-LINEAR_ALGEBRA_ON_THE_HOST = {
-    *("cholesky_banded", "solve_banded", "solveh_banded"),
-    *("logm", "sqrtm", "solve_riccati", "solve_sylvester"),
-}
+LINEAR_ALGEBRA_ON_THE_HOST = {"logm", "sqrtm", "solve_riccati", "solve_sylvester"}
 SPECIAL_IN_PYTORCH = {
     *("beta", "betaln", "chdtr", "chdtrc", "cosm1", "digamma", "entr", "erf", "erfc", "erfcinv"),
     *("erfcx", "erfinv", "exp10", "expit", "gamma", "gammainc", "gammaincc", "gammaln", "gammasgn"),
@@ -157,3 +154,17 @@ def test_jax_needs_no_callback(jax64, name):
     assert "callback" not in lowered.as_text()
     for got, expected in zip(lowered.compile()(*inputs), [*outputs, *gradients], strict=True):
         close(got, expected, np.float64)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.complex128])
+@pytest.mark.parametrize("rows, n", [(1, 4), (3, 2), (4, 7)])
+def test_a_stack_of_banded_systems(dtype, rows, n):
+    rng = np.random.default_rng(0)
+    band, b = (rng.normal(size=(*shape, 2)) @ [1, 1j] for shape in [(2, rows, n), (n, 3)])
+    band, b = (x if dtype is np.complex128 else x.real for x in (band, b))
+    band[:, 0] = 20
+    compare(co.get("linalg.cholesky_banded")(), (band,), "cpu")
+    compare(co.get("linalg.solveh_banded")(), (band, b), "cpu")
+    for above, adjoint in itertools.product(range(rows), [False, True]):
+        op = co.get("linalg.solve_banded")(above, adjoint)
+        compare(op, (np.roll(band, above, 1), b), "cpu")

@@ -105,6 +105,39 @@ def _solve_triangular(op: Any, out: Result, a: Tensor, b: Tensor) -> Tensor:
     return _on_columns(functools.partial(torch.linalg.solve_triangular, **options), out, a, b)
 
 
+def _dense(band: Tensor, above: int = 0) -> Tensor:
+    """The matrix that a band stands for. PyTorch has no solvers that work on the band itself."""
+    (rows, n), places = band.shape[-2:], torch.arange(band.shape[-1], device=band.device)
+    row = above + places[:, None] - places
+    entries = band.gather(-2, row.clamp(0, rows - 1).expand(*band.shape[:-2], n, n))
+    return torch.where((row >= 0) & (row < rows), entries, 0)
+
+
+def _banded_factor(band: Tensor) -> Tensor:
+    factor, info = torch.linalg.cholesky_ex(_mirrored(_dense(band), upper=False))
+    return _unless(info, factor)
+
+
+@lowers("linalg.solve_banded")
+def _solve_banded(op: Any, out: Result, band: Tensor, b: Tensor) -> Tensor:
+    a = _dense(band, op.above)
+    return _solve(op, out, a.mH if op.adjoint else a, b)
+
+
+@lowers("linalg.solveh_banded")
+def _solveh_banded(op: Any, out: Result, band: Tensor, b: Tensor) -> Tensor:
+    factor = _banded_factor(band.to(out.dtype))
+    return _on_columns(lambda factor, b: torch.cholesky_solve(b, factor), out, factor, b)
+
+
+@lowers("linalg.cholesky_banded")
+def _cholesky_banded(op: Any, out: Result, band: Tensor) -> Tensor:
+    (rows, n), band = band.shape[-2:], band.to(out.dtype)
+    row = torch.arange(rows, device=band.device)[:, None] + torch.arange(n, device=band.device)
+    entries = _banded_factor(band).gather(-2, row.clamp(max=n - 1).expand(out.shape))
+    return torch.where(row < n, entries, band)  # LAPACK leaves the corner as it is
+
+
 @lowers("linalg.lu_factor")
 def _lu_factor(op: Any, out: Sequence[Result], a: Tensor) -> Any:
     lu, swaps, _ = torch.linalg.lu_factor_ex(a.to(out[0].dtype))
