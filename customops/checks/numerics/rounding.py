@@ -22,6 +22,7 @@ from ..measures import (
     inner,
     is_floating,
     is_hermitian,
+    largest,
     same_bits,
     typical,
     widened,
@@ -160,11 +161,14 @@ def first_difference(
     `rtol` holds in double precision. `arguments` gave `expected`, if they are not the point's own.
     """
     precision = precision or point.precision
-    if not precision.narrow:
-        return point.difference(witness, got, expected, rtol, point.rounding)
+    arguments = arguments or (point.inputs, point.cotangents)
     if len(got) != len(expected):
         return "the number of outputs", None
-    arguments = arguments or (point.inputs, point.cotangents)
+    if not precision.narrow:
+        differing = functools.partial(
+            point.difference, witness, got, rtol=rtol, floor=point.rounding
+        )
+        return differing(expected) and differing(_without_tails(point, got, expected, arguments[1]))
     yardstick = Yardstick(point, functools.partial(_results, point), arguments, expected, precision)
     for k, (name, a, b) in enumerate(zip(point.result_names(), got, expected, strict=False)):
         if a is None or b is None or same_bits(a, b):
@@ -176,6 +180,19 @@ def first_difference(
         if comparison := yardstick.judge(k, name, witness, a, 8):
             return name, comparison
     return None
+
+
+def _without_tails(
+    point: Point, got: Results, expected: Results, cotangents: Cotangents
+) -> Results:
+    """`expected`, with None for each gradient that is off only by what cancels in a flat tail."""
+    kept = list(expected)
+    for i, k in enumerate(range(len(point.outputs), len(kept))):
+        a, b = got[k], expected[k]
+        if a is not None and b is not None and a.shape == b.shape:
+            gap = float(np.max(abs(a - b), initial=0))
+            kept[k] = None if point.is_flat_tail(i, cotangents, largest(b), gap) else b
+    return kept
 
 
 def working_precision(point: Point) -> Precision:

@@ -121,6 +121,11 @@ def _along(trial: Trial, point: Point, moving: list[int]) -> Iterator[Finding]:
         if not np.any(comparison.excess > 1):
             continue
         gap = largest(got - comparison.expected) or 1e-2 * (size + usual)
+        if np.isfinite(got).all() and all(
+            point.is_flat_tail(i, cotangents, largest(gradients[i]), gap / (largest(v) or 1.0))
+            for i, v in directions[0].items()
+        ):
+            continue
         if point.unsteadiness(cotangents, along, gap / 8):
             continue  # at a kink the two rules may choose differently
         pairs: list[tuple[Array, Array]] = list(

@@ -167,6 +167,9 @@ class _Inquiry:
                 self.resolution = 0.0
             return None
         if evidence.is_wrong or (self._hastily and evidence.is_blatant):
+            if self._is_only_rounding(evidence, step):
+                self._is_best, self.resolution = True, 0.0
+                return None
             shorter = Evidence(self._precision)
             for _ in range(0 if self._hastily else 3 if self._large else 6):
                 if measured := self._segments.measure(step._replace(size=step.size / 4), *part[:2]):
@@ -223,6 +226,14 @@ class _Inquiry:
         moving = sum(np.count_nonzero(y != z) for y, z, _, _ in groups)
         sloped = sum(np.count_nonzero((y != a) & (y != b)) for y, _, a, b in groups)
         return bool(2 * sloped < moving)
+
+    def _is_only_rounding(self, evidence: Evidence, step: Step) -> bool:
+        """Where an input has no effect, the few outputs that seem to move have rounded smoothly.
+
+        In half precision, a few that do move could hide among the rounding of the rest.
+        """
+        is_faint = bool(np.all(abs(evidence.claim) < evidence.noise))
+        return is_faint and not self._precision.half and self._segments.has_no_effect(step)
 
     def _is_nothing(self, evidence: Evidence, step: Step) -> bool:
         """Whether the input has no effect, and its gradient is zero but for rounding."""

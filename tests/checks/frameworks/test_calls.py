@@ -197,3 +197,12 @@ def test_a_small_factor_in_float32_is_named(by):
 
 def test_an_operators_inputs_are_named_as_in_its_schema():
     assert "for 'x' is" in co.check(torch.ops.customops_tests.wrong_cube, randn(4)).summary
+
+
+@pytest.mark.parametrize("seed", [0, 10, 12])
+def test_a_bias_that_a_normalization_cancels_raises_no_alarm(seed):
+    nn = torch.nn
+    with torch.random.fork_rng():
+        torch.manual_seed(seed)
+        layers = nn.Linear(8, 16), nn.BatchNorm1d(16), nn.ReLU(), nn.Linear(16, 4)
+        co.verify(nn.Sequential(*layers), torch.randn(12, 8), seed=seed)

@@ -2,6 +2,7 @@
 
 import os
 
+import numpy as np
 import pytest
 
 import customops as co
@@ -9,6 +10,7 @@ from customops.checks.diagnosis import shrinking
 from customops.checks.properties.hooks import jax_oracle
 from tests.checks.awkward_ops import AWKWARD
 from tests.checks.faulty_ops import CASES
+from tests.checks.zoo import make, softmax
 
 # CUSTOMOPS_TEST_SEEDS=50 sweeps that many seeds. By default each op gets one, which differs from
 # its neighbour's.
@@ -42,7 +44,7 @@ def test_awkward_op_passes(name, seed):
         ("ode without a domain", 8),
         ("soft sort", 1),
         ("faint elements through an FFT in float32", 4),
-        ("tails of a softmax", 3),
+        *(("tails of a softmax", seed) for seed in (3, 9, 32, 46)),
     ],
 )
 def test_the_hardest_seeds_raise_no_alarm(name, seed):
@@ -53,3 +55,16 @@ def test_the_hardest_seeds_raise_no_alarm(name, seed):
 def test_differences_alone_are_enough(name, monkeypatch):
     monkeypatch.setattr(jax_oracle, "check_against_jax", lambda trial, points: None)
     assert "finite differences" in co.verify(AWKWARD[name]).checked
+
+
+def test_a_last_bit_in_a_flat_tail_may_depend_on_the_layout():
+    def op(error):
+        def backward(g, x):
+            y = softmax(x)
+            return y * (g - (g @ y) * (1 if g.flags.c_contiguous else 1 + error))
+
+        return make("(n)->(n)", softmax, backward, checks=co.Checks(order=1))
+
+    x = np.array([4.4, 37.9])
+    assert not co.check(op(2.0**-52), x).findings
+    assert co.check(op(1e-9), x).findings[0].cause == "memory_layout"
