@@ -1,10 +1,11 @@
+import mpmath
 import numpy as np
 import pytest
 import scipy.optimize
 
 import customops as co
 from customops.scipy import optimize
-from tests.ops.implicit.derivatives import differences, follows
+from tests.ops.implicit.derivatives import follows
 
 ROOTS = {
     "brentq": lambda a: optimize.brentq(lambda x: x * x - a, 0, a + 1),
@@ -93,30 +94,41 @@ def test_a_bounded_scalar_minimizer_follows_its_bound():
     assert (slope(2.0), slope(7.0)) == (pytest.approx(1), 0)
 
 
+def robust_fit(t, y):
+    options = {"loss": "soft_l1", "f_scale": 0.1, "ftol": 1e-15, "xtol": 1e-15, "gtol": 1e-15}
+    return optimize.least_squares(lambda p: p[0] * np.exp(p[1] * t) - y, [1, 0], **options).x
+
+
+def weighted_fit(t, y):
+    options = {"sigma": 1 + t, "ftol": 1e-15, "xtol": 1e-15}
+    return optimize.curve_fit(lambda t, a, b: a * np.exp(b * t), t, y, **options)[0]
+
+
 @pytest.mark.parametrize(
-    "fit",
+    ("fit", "slope_of_loss"),
     [
-        lambda t, y: (
-            optimize.least_squares(
-                lambda p: p[0] * np.exp(p[1] * t) - y,
-                [1, 0],
-                loss="soft_l1",
-                f_scale=0.1,
-                ftol=1e-15,
-                xtol=1e-15,
-                gtol=1e-15,
-            ).x
-        ),
-        lambda t, y: optimize.curve_fit(
-            lambda t, a, b: a * np.exp(b * t), t, y, sigma=1 + t, ftol=1e-15, xtol=1e-15
-        )[0],
+        (robust_fit, lambda r, t: r / mpmath.sqrt(1 + 100 * r * r)),
+        (weighted_fit, lambda r, t: r / (1 + t) ** 2),
     ],
 )
-def test_a_fit_that_leaves_residuals(fit):
+def test_a_fit_that_leaves_residuals(fit, slope_of_loss):
     t, y = np.linspace(0, 1, 4), np.array([1.0, 1.6, 1.7, 2.9])
-    np.testing.assert_allclose(
-        co.grad(lambda y: fit(t, y)[1])(y), differences(lambda y: fit(t, y)[1], y, 1e-3), rtol=1e-4
-    )
+
+    def rate(index, step):
+        """The minimum itself: SciPy stops too far from it for differences of its results."""
+
+        def gradient(a, b):
+            curve = [mpmath.exp(b * s) for s in t]
+            residuals = [a * curve[i] - y[i] - step * (i == index) for i in range(4)]
+            terms = [slope_of_loss(r, s) * e for r, s, e in zip(residuals, t, curve, strict=True)]
+            return sum(terms), mpmath.fdot(terms, t)
+
+        return mpmath.findroot(gradient, tuple(fit(t, y)))[1]
+
+    with mpmath.workdps(40):
+        h = mpmath.mpf("1e-12")
+        expected = [float((rate(i, h) - rate(i, -h)) / (2 * h)) for i in range(4)]
+    np.testing.assert_allclose(co.grad(lambda y: fit(t, y)[1])(y), expected, rtol=1e-5)
 
 
 @pytest.mark.parametrize(
