@@ -25,7 +25,7 @@ _OURS = tuple(
     os.path.join(folder, "")
     for folder in (os.path.dirname(os.path.dirname(__file__)), os.path.dirname(np.__file__))
 )
-_BLOCK = 1 << 16  # elements that are looked at at a time, so that a check takes no memory
+_MANY = 1 << 16  # elements whose sum shows them finite in half the time, and with no memory
 _debugging = contextvars.ContextVar("debugging", default=False)
 is_on = _debugging.get
 
@@ -112,10 +112,9 @@ def is_finite(value: Any) -> bool:
     if not x.ndim and x.dtype.kind == "f":
         return math.isfinite(x)
     # Not a dot product, which would set NumPy's BLAS threads spinning beside those of SciPy.
-    if x.size <= _BLOCK:
-        return bool(np.isfinite(x).all())
-    blocks = np.nditer(x, ["buffered", "external_loop"], buffersize=_BLOCK)
-    return all(np.isfinite(block).all() for block in blocks)
+    if x.size > _MANY and np.isfinite(np.einsum(x, range(x.ndim), ())):
+        return True
+    return bool(np.isfinite(x).all())
 
 
 def first_not_finite(values: Iterable[Any]) -> Array | None:

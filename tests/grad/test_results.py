@@ -90,3 +90,9 @@ def test_a_repeated_gradient_finds_its_memory_in_the_heap():
         assert faults[-1] - faults[-2] < x.nbytes / resource.getpagesize(), faults
     """
     subprocess.run([sys.executable, "-c", code], check=True, timeout=60)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_gradient_whose_sum_overflows_is_finite():
+    _, pullback = co.vjp(np.negative, np.ones(100_000))
+    np.testing.assert_array_equal(pullback(np.full(100_000, 1e308))[0], -1e308)
