@@ -25,9 +25,12 @@ def _softplus(x: Array) -> Array:
 
 def _tanh(x: Array) -> Array:
     """1 / cosh(x)**2. Beyond the limits that keep it from overflowing, it has long been zero."""
-    if x.dtype.kind == "f":
+    if x.dtype.kind == "f" and isinstance(x, co.Tensor):  # a compiler's exp is its quickest
         small = np.exp(-2 * np.minimum(np.abs(x), 6000))
         return 4 * small / np.square(1 + small)
+    if x.dtype.kind == "f":  # NumPy takes a pass over the memory for each operation
+        with np.errstate(over="ignore"):
+            return np.square(1 / np.cosh(x))
     limit = float(np.log(np.finfo(x.dtype).max)) - 1
     bounded = np.clip(x.real, -limit, limit)
     return np.square(1 / np.cosh(bounded + 1j * x.imag))
