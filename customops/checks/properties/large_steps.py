@@ -230,10 +230,13 @@ class _Inquiry:
     def _is_only_rounding(self, evidence: Evidence, step: Step) -> bool:
         """Where an input has no effect, the few outputs that seem to move have rounded smoothly.
 
-        In half precision, a few that do move could hide among the rounding of the rest.
+        In a narrow dtype, a few that do move could hide among the rounding of the rest. So there
+        the gradient has to be rounding too, which one that was left out is not.
         """
+        if self._precision.half or (self._precision.narrow and not evidence.claim.any()):
+            return False
         is_faint = bool(np.all(abs(evidence.claim) < evidence.noise))
-        return is_faint and not self._precision.half and self._segments.has_no_effect(step)
+        return is_faint and self._segments.has_no_effect(step)
 
     def _is_nothing(self, evidence: Evidence, step: Step) -> bool:
         """Whether the input has no effect, and its gradient is zero but for rounding."""

@@ -46,7 +46,7 @@ class Specialized:
         self._real_input = inputs[0] if self._unary and inputs[0][1].kind == "f" else None
 
     def _context(self, inputs: tuple[Array, ...] | None) -> Context:
-        """`Context(...)`, in half the time that Python takes to call a class."""
+        """`Context(...)`, less the eighth of its time that goes to calling a class."""
         ctx = _new(Context)
         ctx._op = self.op
         ctx._inputs = inputs

@@ -206,3 +206,12 @@ def test_a_bias_that_a_normalization_cancels_raises_no_alarm(seed):
         torch.manual_seed(seed)
         layers = nn.Linear(8, 16), nn.BatchNorm1d(16), nn.ReLU(), nn.Linear(16, 4)
         co.verify(nn.Sequential(*layers), torch.randn(12, 8), seed=seed)
+
+
+def test_a_missing_gradient_does_not_hide_behind_far_larger_outputs():
+    def f(a, b):
+        if a.dtype != F32:
+            raise TypeError("float32 only")
+        return torch.cat([1e7 * a, b.detach() + 0 * b])
+
+    assert causes(co.check(f, randn(50), randn(3))) == ["zero"]
