@@ -80,10 +80,14 @@ def _inv(op: Any, out: Result, a: Tensor) -> Tensor:
     return _unless(info, inverse)
 
 
+def _factor(a: Tensor, upper: bool = False) -> Tensor:
+    factor, info = torch.linalg.cholesky_ex(_mirrored(a, upper), upper=upper)
+    return _unless(info, factor)
+
+
 @lowers("linalg.cholesky")
 def _cholesky(op: Any, out: Result, a: Tensor) -> Tensor:
-    factor, info = torch.linalg.cholesky_ex(_mirrored(a.to(out.dtype), op.upper), upper=op.upper)
-    return _unless(info, factor)
+    return _factor(a.to(out.dtype), op.upper)
 
 
 def _on_columns(solve: Callable[..., Tensor], out: Result, a: Tensor, b: Tensor) -> Tensor:
@@ -113,11 +117,6 @@ def _dense(band: Tensor, above: int = 0) -> Tensor:
     return torch.where((row >= 0) & (row < rows), entries, 0)
 
 
-def _banded_factor(band: Tensor) -> Tensor:
-    factor, info = torch.linalg.cholesky_ex(_mirrored(_dense(band), upper=False))
-    return _unless(info, factor)
-
-
 @lowers("linalg.solve_banded")
 def _solve_banded(op: Any, out: Result, band: Tensor, b: Tensor) -> Tensor:
     a = _dense(band, op.above)
@@ -126,7 +125,7 @@ def _solve_banded(op: Any, out: Result, band: Tensor, b: Tensor) -> Tensor:
 
 @lowers("linalg.solveh_banded")
 def _solveh_banded(op: Any, out: Result, band: Tensor, b: Tensor) -> Tensor:
-    factor = _banded_factor(band.to(out.dtype))
+    factor = _factor(_dense(band.to(out.dtype)))
     return _on_columns(lambda factor, b: torch.cholesky_solve(b, factor), out, factor, b)
 
 
@@ -134,7 +133,7 @@ def _solveh_banded(op: Any, out: Result, band: Tensor, b: Tensor) -> Tensor:
 def _cholesky_banded(op: Any, out: Result, band: Tensor) -> Tensor:
     (rows, n), band = band.shape[-2:], band.to(out.dtype)
     row = torch.arange(rows, device=band.device)[:, None] + torch.arange(n, device=band.device)
-    entries = _banded_factor(band).gather(-2, row.clamp(max=n - 1).expand(out.shape))
+    entries = _factor(_dense(band)).gather(-2, row.clamp(max=n - 1).expand(out.shape))
     return torch.where(row < n, entries, band)  # LAPACK leaves the corner as it is
 
 
