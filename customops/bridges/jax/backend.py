@@ -21,6 +21,7 @@ from ...graph import Graph
 from ...graph.io.text import subgraphs
 from ..holding import SMALL_BYTES
 from .graphs import Translator, embedded
+from .memory import Window, taken_over, windowed
 from .native import is_primitive, run_natively
 from .primitive import Mode
 from .threads import original_error
@@ -62,11 +63,15 @@ class _Executable:
         def program(*values: Array) -> Any:
             given = dict(zip(places, values, strict=False))
             constants = [given.get(i, x) for i, x in enumerate(traced.consts)]
-            results = jaxpr_as_fun(ClosedJaxpr(traced.jaxpr, constants))(*values[len(places) :])
+            inputs = [
+                x.cut(like) if isinstance(x, Window) else x
+                for x, like in zip(values[len(places) :], types, strict=True)
+            ]
+            results = jaxpr_as_fun(ClosedJaxpr(traced.jaxpr, constants))(*inputs)
             return jax.numpy.concatenate(results, None) if self._pieces else results
 
         self.jitted = jax.jit(program)
-        self._pieces = _pieces(traced.out_avals)
+        self._pieces, self._windowed = _pieces(traced.out_avals), windowed(graph)
 
     def _constant(self, data: Array) -> Array:
         if data.nbytes <= _EMBEDDED_BYTES or 0 in data.strides:
@@ -76,18 +81,24 @@ class _Executable:
         return weight.value
 
     def __call__(self, *inputs: Array) -> Sequence[Array]:
+        passed: Sequence[Any] = inputs
+        if self._windowed:  # JAX rearranges any other layout quicker than NumPy would
+            passed = [
+                Window.around(x) if i in self._windowed and x.flags.c_contiguous else x
+                for i, x in enumerate(inputs)
+            ]
         try:
             if jax.enable_x64.value:  # switching it takes a fifth of a small call's time
-                results = self.jitted(*self._arguments, *inputs)
+                results = self.jitted(*self._arguments, *passed)
             else:
                 with jax.enable_x64(True):
-                    results = self.jitted(*self._arguments, *inputs)
+                    results = self.jitted(*self._arguments, *passed)
             if self._pieces:
                 flat, arrays = np.asarray(results).copy(), []
                 for place, shape in self._pieces:
                     arrays.append(flat[place].reshape(shape) if shape else flat[place])
                 return arrays
-            return _taken_over(results, inputs, self._arguments)
+            return taken_over(results, inputs, self._arguments)
         except (jax.errors.JaxRuntimeError, ValueError) as error:
             if (original := original_error(error)) is None:
                 raise
@@ -104,41 +115,6 @@ def _pieces(outputs: Sequence[Any]) -> list[tuple[Any, tuple[int, ...] | None]]:
         (slice(a, b) if y.shape else (a, ...), y.shape if y.ndim > 1 else None)
         for (a, b), y in zip(ends, outputs, strict=True)
     ]
-
-
-class _Memory:
-    """Shows NumPy a result in the CPU's memory as writable, and keeps it alive."""
-
-    def __init__(self, result: Any) -> None:
-        self.owner = result
-        self.__array_interface__ = {
-            "version": 3,
-            "data": (result.unsafe_buffer_pointer(), False),
-            "shape": result.shape,
-            "typestr": result.dtype.str,
-        }
-
-
-def _taken_over(results: Sequence[Any], inputs: Sequence[Array], weights: Any) -> list[Array]:
-    """XLA's results as writable arrays. Nothing else refers to a large one, so it is not copied.
-
-    Those are wrapped while XLA is still at work, which saves a twentieth of a call of 0.3 ms.
-    """
-    taken: dict[int, Array] = {}
-    for index, result in enumerate(results):
-        if (
-            result.nbytes >= SMALL_BYTES
-            and getattr(result.device, "platform", None) == "cpu"
-            and not any(result is weight for weight in weights)
-        ):
-            y = np.asarray(_Memory(result))
-            if not any(np.may_share_memory(y, x) for x in (*inputs, *taken.values())):
-                taken[index] = y
-    arrays = []
-    for index, result in enumerate(results):
-        y = np.asarray(result)  # waits, and raises what a callback raised
-        arrays.append(taken[index] if index in taken else y.copy())
-    return arrays
 
 
 def lower(graph: Graph, fuse: bool = False) -> _Executable:
