@@ -20,16 +20,24 @@ from ...grad.rule_ops import Pullback, Pushforward, Rule
 from ...graph import Graph
 from ...graph.io.text import subgraphs
 from ..holding import SMALL_BYTES
-from .graphs import Translator, embedded
+from .graphs import embedded
 from .memory import Window, taken_over, windowed
 from .native import is_primitive, run_natively
+from .options import first_known
 from .primitive import Mode
+from .stacks import StackingTranslator
 from .threads import original_error
 
 __all__ = ["lower"]
 
 _EMBEDDED_BYTES = 1024
 """A constant up to this size is compiled in, where XLA can simplify with it."""
+
+
+@functools.cache
+def _wide_vectors() -> dict[str, Any]:
+    """With AVX-512, these save `tanh` or `exp` of a large array a sixth. Small stencils lose."""
+    return first_known({"xla_cpu_prefer_vector_width": 512})
 
 
 class _Weight:
@@ -52,7 +60,7 @@ class _Executable:
 
     def __init__(self, graph: Graph, mode: Mode) -> None:
         self._weights: list[_Weight] = []
-        translator = Translator(mode, self._constant)
+        translator = StackingTranslator(mode, self._constant)
         types = [jax.ShapeDtypeStruct(value.shape, value.dtype) for value in graph.input_values]
         with jax.enable_x64(True):
             traced = jax.make_jaxpr(lambda *inputs: translator.run(graph, inputs))(*types)
@@ -70,8 +78,8 @@ class _Executable:
             results = jaxpr_as_fun(ClosedJaxpr(traced.jaxpr, constants))(*inputs)
             return jax.numpy.concatenate(results, None) if self._pieces else results
 
-        self.jitted = jax.jit(program)
         self._pieces, self._windowed = _pieces(traced.out_avals), windowed(graph)
+        self.jitted = jax.jit(program, compiler_options=_wide_vectors() if self._windowed else None)
 
     def _constant(self, data: Array) -> Array:
         if data.nbytes <= _EMBEDDED_BYTES or 0 in data.strides:

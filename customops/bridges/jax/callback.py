@@ -4,7 +4,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -23,10 +23,20 @@ except ImportError:
     buffer_callback = None  # type: ignore[assignment]
 
 
+def has_buffers() -> bool:
+    return buffer_callback is not None
+
+
 def call_host(host: Host, values: Sequence[Array], specs: Sequence[Spec], on_cpu: bool) -> Any:
     """Stage a call of `host`, whose results have `specs`."""
-    in_place = on_cpu and buffer_callback is not None
+    in_place = on_cpu and has_buffers()
     return (_in_place if in_place else _by_copying)(host, values, specs)
+
+
+def uninitialized(spec: Spec, prepare: Callable[[Array], None], after: Sequence[Array]) -> Any:
+    """Stage a buffer that only `prepare` has seen. It stays in any loop in which `after` varies."""
+    like = jax.ShapeDtypeStruct(spec.shape, spec.dtype)
+    return buffer_callback(lambda _, target, *after: prepare(target.__array__()), like)(*after)
 
 
 def _in_place(host: Host, values: Sequence[Array], specs: Sequence[Spec]) -> Any:

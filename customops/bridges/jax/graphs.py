@@ -88,7 +88,7 @@ def _cond(op: Cond, run: Any, pred: Array, *operands: Array) -> Sequence[Array]:
 
 
 @lowering("jax", Scan)
-def _scan(op: Scan, run: Any, *values: Array) -> Sequence[Array]:
+def scan(op: Scan, run: Any, *values: Array, loop: Any = jax.lax.scan) -> Sequence[Array]:
     n, m = op.carries, op.carries + op.sequences
 
     def step(carry: list[Array], row: list[Array]) -> Any:
@@ -101,7 +101,7 @@ def _scan(op: Scan, run: Any, *values: Array) -> Sequence[Array]:
         for node in op.body.nodes
     )
     unroll = 4 if is_small and len(values[n]) >= 256 else 1
-    carry, ys = jax.lax.scan(step, list(values[:n]), list(values[n:m]), None, op.reverse, unroll)
+    carry, ys = loop(step, list(values[:n]), list(values[n:m]), reverse=op.reverse, unroll=unroll)
     return [*carry, *ys]
 
 

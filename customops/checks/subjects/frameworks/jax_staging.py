@@ -13,6 +13,8 @@ from typing import Any
 
 import jax
 
+from ....bridges.jax.options import first_known
+
 _EXACT = {"xla_allow_excess_precision": False}
 _QUICK = {"xla_backend_optimization_level": 0}
 
@@ -56,8 +58,4 @@ def _with_real_constants(f: Callable[..., Any]) -> Callable[..., Any]:
 def _options() -> dict[str, Any]:
     """Those that compile fastest among the ones that this release of XLA knows."""
     quick = [_QUICK | {"xla_cpu_use_fusion_emitters": False}, _QUICK]
-    for options in quick if jax.default_backend() == "cpu" else ():
-        with contextlib.suppress(Exception):
-            jax.jit(lambda x: -x, compiler_options=_EXACT | options).lower(1.0).compile()
-            return _EXACT | options
-    return _EXACT
+    return _EXACT | (first_known(*quick) if jax.default_backend() == "cpu" else {})
