@@ -49,15 +49,14 @@ class Window(NamedTuple):
     @classmethod
     def around(cls, x: Array) -> Window:
         """The window of a contiguous array, or of a copy if the array lies awkwardly."""
-        address, size = x.ctypes.data, x.nbytes + _ALIGNMENT - x.itemsize
-        start = address - address % _ALIGNMENT
-        last_page = (address + x.nbytes - 1) // mmap.PAGESIZE
-        leaves_page = (start + size - 1) // mmap.PAGESIZE > last_page  # the next may not be mapped
-        if not (leaves_page or address % x.itemsize):
-            elements = np.asarray(_Memory(x, start, (size,), "|u1")).view(x.dtype)
-            return cls(elements, np.uint64((address - start) // x.itemsize))
-        room = np.empty(size + _ALIGNMENT, np.uint8)
-        elements = room[-room.ctypes.data % _ALIGNMENT :][:size].view(x.dtype)
+        address, width = x.__array_interface__["data"][0], x.itemsize
+        start, length = address - address % _ALIGNMENT, x.size + _ALIGNMENT // width - 1
+        last_page = (address + x.nbytes - 1) // mmap.PAGESIZE  # the next one may not be mapped
+        if (start + length * width - 1) // mmap.PAGESIZE <= last_page and not address % width:
+            elements = np.asarray(_Memory(x, start, (length,), x.dtype.str))
+            return cls(elements, np.uint64((address - start) // width))
+        room = np.empty(length * width + _ALIGNMENT, np.uint8)
+        elements = np.ndarray(length, x.dtype, room, -room.ctypes.data % _ALIGNMENT)
         elements[: x.size] = x.ravel()
         return cls(elements, np.uint64(0))
 
