@@ -1,8 +1,9 @@
-"""Large arguments that XLA reads in place, wherever in memory they lie."""
+"""Large arrays that pass between NumPy and XLA without a copy, wherever in memory they lie."""
 
 import ctypes
 import mmap
 import sys
+import tracemalloc
 
 import jax
 import numpy as np
@@ -115,3 +116,30 @@ def test_an_op_that_is_called_back_gets_the_array_alone():
     value, gradient = run(x)
     assert value == (VALUES**3).sum()
     np.testing.assert_array_equal(gradient, 3 * VALUES**2)
+
+
+@pytest.mark.parametrize("rows", [1, len(VALUES)])
+@pytest.mark.parametrize("offset", [0, 16])
+def test_a_compiled_graphs_results_are_the_callers_own(rows, offset):
+    values = VALUES[:rows] / 1
+    weight, x = co.freeze(3 * values), placed(values, offset)
+    graph = co.trace(lambda x: (x, x, weight, x.T.T, -x, -x), x)
+    run = graph.compile(backend="jax")
+    for _ in range(2):
+        for y, factor in zip(run(x), (1, 1, 3, 1, -1, -1), strict=True):
+            np.testing.assert_array_equal(y, factor * values, strict=True)
+            y[...] = np.nan
+    np.testing.assert_array_equal(x, values)
+
+
+def test_a_compiled_graphs_large_result_is_not_copied():
+    x = placed(VALUES / 1, 16)
+    run = co.trace(np.negative, x).compile(backend="jax")
+    run(x)
+    tracemalloc.start()
+    try:
+        y, peak = run(x), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    np.testing.assert_array_equal(y, -x)
+    assert peak < x.nbytes / 10

@@ -144,8 +144,8 @@ def runner_of(graph: Dataflow) -> Runner:
     )
 
 
-def returned(outputs: Sequence[Array]) -> Any:
-    results = boundary.results(outputs)
+def returned(outputs: Sequence[Array], are_own: bool = False) -> Any:
+    results = outputs if are_own else boundary.results(outputs)
     return results[0] if len(results) == 1 else tuple(results)
 
 
@@ -232,10 +232,11 @@ class Compiled:
 
     def __call__(self, /, *inputs: Any, weights: Any = None, **named: Any) -> Any:
         values, names = self._runner.gather(inputs, named, weights)
-        ids = self.graph.variables
+        ids, is_transformed = self.graph.variables, any(isinstance(x, Tensor) for x in values)
+        are_own = self.backend == "jax" and not is_transformed  # it hands its buffers over
         if not ids:
-            return returned(self._runner.apply(values, names))
-        if any(isinstance(x, Tensor) for x in values):
+            return returned(self._runner.apply(values, names), are_own)
+        if is_transformed:
             raise TracingError(
                 "A compiled graph with state cannot be called inside a transform, since no "
                 "derivative can follow the state. Make the state an input, or call the graph."
@@ -248,7 +249,7 @@ class Compiled:
                 np.asarray(y) for y in self._runner.lowered(values, names, held).run(*values)
             ]
             updated = dict(zip(ids, map(freeze, outputs[-len(ids) :]), strict=True))
-            result = returned(outputs[: -len(ids)])
+            result = returned(outputs[: -len(ids)], are_own)
             state.held = updated
         return result
 
