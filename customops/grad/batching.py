@@ -158,7 +158,7 @@ def _refuse_data_dependence(op: UserFunction, specs: list[Spec]) -> None:
     settings = settings_of(op)
     if isinstance(op, loops.Mapped) or not hooks.can_infer(op):
         return  # the op inside a loop has been through this already
-    if settings.signature and settings.signature.elementwise:
+    if settings.elementwise:
         return
     if all(dims.is_static(spec.shape) for spec in specs) and not all(
         dims.is_static(spec.shape) for spec in hooks.as_tuple(hooks.infer(op, specs))

@@ -8,7 +8,6 @@ offset there. The program cuts the array out again, and never reads the few byte
 
 from __future__ import annotations
 
-import math
 import mmap
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -71,7 +70,7 @@ def windowed(graph: Graph) -> set[int]:
     XLA fuses the cut into such work. For any other it would make a copy of its own.
     """
     inputs = graph.input_values
-    large = {x for x in inputs if math.prod(x.shape) * x.dtype.itemsize >= _WINDOW_BYTES}
+    large = {x for x in inputs if x.spec.size * x.dtype.itemsize >= _WINDOW_BYTES}
     if not large or jax.default_backend() != "cpu":
         return set()
     readers = [node for node in graph.nodes if not large.isdisjoint(node.args)]
@@ -81,8 +80,7 @@ def windowed(graph: Graph) -> set[int]:
 
 
 def _is_elementwise(node: Node) -> bool:
-    signature = None if node.op is None else settings_of(node.op).signature
-    return signature is not None and signature.elementwise
+    return node.op is not None and settings_of(node.op).elementwise
 
 
 def taken_over(results: Sequence[Any], inputs: Sequence[Array], weights: Any) -> list[Array]:

@@ -11,7 +11,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import math
 import mmap
 import os
 from collections.abc import Callable, Sequence
@@ -58,7 +57,7 @@ def _has_huge_pages() -> bool:
 
 
 def _is_large(stack: Spec) -> bool:
-    return bool(math.prod(stack.shape) * stack.dtype.itemsize >= _FRESH_BYTES)
+    return bool(stack.size * stack.dtype.itemsize >= _FRESH_BYTES)
 
 
 def _advise(x: Array) -> None:

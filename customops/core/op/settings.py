@@ -67,6 +67,7 @@ class Settings:
         self.traits = traits = traits_of(cls)
 
         self.signature = None if op.signature is None else Signature.parse(op.signature)
+        self.elementwise = self.signature is not None and self.signature.elementwise
         self.output_count = None
         self.fits_shapes, self.loops = False, loops
         if self.signature is not None:
@@ -78,8 +79,8 @@ class Settings:
                 )
             self.fewest = self.most = arity
             self.output_count = len(self.signature.outputs)
-            self.fits_shapes = arity > 1 or not self.signature.elementwise
-            vectorized = self.signature.elementwise if op.vectorized is None else op.vectorized
+            self.fits_shapes = arity > 1 or not self.elementwise
+            vectorized = self.elementwise if op.vectorized is None else op.vectorized
             self.loops = not vectorized
 
         self.may_give_one = self.output_count in (None, 1)

@@ -131,7 +131,7 @@ def kind_of(settings: Settings) -> str:
     """How an op treats a mask: "moves", "linear", "nonlinear", or "" if it ends it."""
     if settings.traits.moves or settings.traits.selects:
         return "moves"
-    if settings.signature is None or not settings.signature.elementwise:
+    if not settings.elementwise:
         return ""
     reads_nothing = not (settings.keeps_inputs or settings.keeps_outputs)
     return "linear" if reads_nothing and settings.traits.primitive else "nonlinear"

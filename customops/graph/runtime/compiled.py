@@ -105,10 +105,14 @@ class Runner:
         values, names = self.gather(inputs, named, weights)
         return returned(self.apply(values, names))
 
+    def run(self, values: Sequence[Array], weights: Names = (), held: Names = ()) -> list[Array]:
+        """The back end's outputs for arrays."""
+        return [np.asarray(y) for y in self.lowered(values, weights, held).run(*values)]
+
     def apply(self, values: Sequence[Array], weights: Names = ()) -> Sequence[Array]:
         """The outputs for arrays or Tensors. They may be read-only, or the inputs themselves."""
         if not any(isinstance(x, Tensor) for x in values):
-            return [np.asarray(y) for y in self.lowered(values, weights).run(*values)]
+            return self.run(values, weights)
         graph = self._graph
         if any(symbolic.GRAPHS.owns(symbolic.innermost(x)) for x in values):
             self.check(values, weights, ())
@@ -232,22 +236,22 @@ class Compiled:
 
     def __call__(self, /, *inputs: Any, weights: Any = None, **named: Any) -> Any:
         values, names = self._runner.gather(inputs, named, weights)
-        ids, is_transformed = self.graph.variables, any(isinstance(x, Tensor) for x in values)
-        are_own = self.backend == "jax" and not is_transformed  # it hands its buffers over
-        if not ids:
-            return returned(self._runner.apply(values, names), are_own)
-        if is_transformed:
+        ids = self.graph.variables
+        if any(isinstance(x, Tensor) for x in values):
+            if not ids:
+                return returned(self._runner.apply(values, names))
             raise TracingError(
                 "A compiled graph with state cannot be called inside a transform, since no "
                 "derivative can follow the state. Make the state an input, or call the graph."
             )
+        are_own = self.backend == "jax"  # it hands its buffers over
+        if not ids:
+            return returned(self._runner.run(values, names), are_own)
         state = self._state
         with state.lock:
             held = tuple(key for key in ids if key in state.held)
             values += (state.held[key] for key in held)
-            outputs = [
-                np.asarray(y) for y in self._runner.lowered(values, names, held).run(*values)
-            ]
+            outputs = self._runner.run(values, names, held)
             updated = dict(zip(ids, map(freeze, outputs[-len(ids) :]), strict=True))
             result = returned(outputs[: -len(ids)], are_own)
             state.held = updated
